@@ -1,0 +1,58 @@
+// Package backends defines what a way of building infrastructure must offer.
+//
+// A backend does work and never orders it: the runner in package stages does.
+// Backends know nothing of preserve mode.
+package backends
+
+import (
+	"context"
+	"errors"
+)
+
+// Backend builds one cluster's infrastructure. Every method is safe to repeat,
+// and any of them may be the first one that a new process calls.
+type Backend interface {
+	// Provision makes whatever is missing of the network, the control-plane
+	// machines and the bootstrap machine. It never deletes or replaces a
+	// control-plane machine.
+	Provision(ctx context.Context) error
+
+	// CollectState reports what the backend has made, without secrets, and
+	// changes nothing. It works after a failed or cancelled Provision, and
+	// returns ErrNoData when the backend has no record of the cluster.
+	CollectState(ctx context.Context) (*State, error)
+
+	// DestroyBootstrap removes the backend's part of the bootstrap set and
+	// leaves all else as it is, changes made by others included.
+	DestroyBootstrap(ctx context.Context) error
+
+	// Close stops the backend's own processes and keeps its data.
+	Close() error
+}
+
+// Preflighter is a Backend with requirements of its own, such as programs.
+type Preflighter interface {
+	// Preflight runs before Provision and changes nothing in the cloud.
+	Preflight(ctx context.Context) error
+}
+
+// Releaser is a Backend whose records live outside the asset directory, where
+// they would outlast the cluster or rebuild it.
+type Releaser interface {
+	// Suspend stops anything from rebuilding what a sweep is about to delete.
+	Suspend(ctx context.Context) error
+	// Forget drops the records, once the cloud is known to be clean.
+	Forget(ctx context.Context) error
+}
+
+// ErrNoData means that a backend has no record of the cluster: it never wrote
+// one, or it was lost. The runner then lists the cloud instead.
+var ErrNoData = errors.New("the backend has no record of this cluster")
+
+// ConfigError marks a failure that the user's input or set-up caused, so that
+// trying again unchanged cannot help.
+type ConfigError struct{ Err error }
+
+func (e *ConfigError) Error() string { return e.Err.Error() }
+
+func (e *ConfigError) Unwrap() error { return e.Err }

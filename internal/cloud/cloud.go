@@ -1,0 +1,76 @@
+// Package cloud defines what both backends and the commands need from a cloud.
+package cloud
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"provisioner/backends"
+	"provisioner/internal/assets"
+	"provisioner/internal/cluster"
+	"provisioner/internal/preflight"
+	"provisioner/internal/redact"
+	"provisioner/stages"
+)
+
+// Cloud is one cluster's place in AWS or OpenStack.
+type Cloud interface {
+	stages.Cloud
+
+	// Resolve fills in the parts of d that only the cloud knows. It only reads.
+	Resolve(ctx context.Context, d *cluster.Description) error
+	// Checks returns the cloud's preflight checks for a resolved description.
+	Checks(a *assets.Assets, d *cluster.Description) []preflight.Check
+	// Prepare does what precedes either backend, such as copying the image and
+	// tagging shared resources, and records the results in d.
+	Prepare(ctx context.Context, d *cluster.Description) error
+	// StageBootstrap stores bootstrap.ign in the cloud, unless it is there, and
+	// returns user data that fetches it with a newly issued URL or token.
+	StageBootstrap(ctx context.Context, d *cluster.Description, ignition []byte) ([]byte, error)
+	// ChildEnv returns the variables, as KEY=VALUE, with which a child process
+	// logs in exactly as we do. They replace the cloud's inherited variables.
+	ChildEnv(ctx context.Context) ([]string, error)
+
+	// Machines lists the cluster's machines, which is cheaper than Inventory.
+	Machines(ctx context.Context) ([]backends.Machine, error)
+	// Console returns a machine's serial console output.
+	Console(ctx context.Context, m backends.Machine) (string, error)
+	// TargetHealth reports the load balancers' view of the machines, if any.
+	TargetHealth(ctx context.Context) ([]Target, error)
+
+	// Close ends whatever ChildEnv started.
+	Close() error
+}
+
+// Target is one machine as one load balancer listener sees it.
+type Target struct {
+	LoadBalancer string `json:"loadBalancer"`
+	Port         int    `json:"port"`
+	Target       string `json:"target"`
+	State        string `json:"state"`
+	Reason       string `json:"reason,omitempty"`
+}
+
+// Summary is a cluster that was found by its tags.
+type Summary struct {
+	InfraID string `json:"infraID"`
+	// Created is zero when nothing that is left records a time.
+	Created          time.Time `json:"created,omitzero"`
+	Machines         int       `json:"machines"`
+	BootstrapRunning bool      `json:"bootstrapRunning"`
+}
+
+// Job is what a backend is given to work on.
+type Job struct {
+	Identity cluster.Identity
+	Cloud    Cloud
+	// Assets and Description are nil where a teardown has only metadata.json.
+	// Description is resolved before Provision, and not otherwise.
+	Assets      *assets.Assets
+	Description *cluster.Description
+	// DataDir is the backend's private folder. It may not exist yet.
+	DataDir string
+	Log     *slog.Logger
+	Secrets *redact.Set
+}

@@ -1,0 +1,36 @@
+package stages
+
+import (
+	"context"
+
+	"provisioner/backends"
+)
+
+// Mark is a fact about a run that is kept both in the journal and as a tag in
+// the cloud, so that it holds when the journal is lost.
+type Mark string
+
+// The marks. None is ever taken back while the cluster exists.
+const (
+	MarkProvisioned       Mark = "provisioned"
+	MarkBootstrapComplete Mark = "bootstrap-complete"
+	MarkPreserved         Mark = "preserved"
+)
+
+// Cloud is one cluster's place in a cloud, reached without any backend.
+// Every method is safe to repeat.
+type Cloud interface {
+	// Account identifies the account or project that the credentials act in.
+	Account(ctx context.Context) (string, error)
+	// Marks returns the marks found in the cloud: none if there is no cluster.
+	Marks(ctx context.Context) ([]Mark, error)
+	// Mark stores a mark. It fails if nothing exists yet that could carry it.
+	Mark(ctx context.Context, mark Mark) error
+	// Inventory lists exactly what Destroy would act on, and changes nothing.
+	Inventory(ctx context.Context) (*backends.State, error)
+	// RemoveBootstrap removes whatever is left of the bootstrap set.
+	RemoveBootstrap(ctx context.Context) error
+	// Destroy removes the cluster. It succeeds only when a fresh listing is
+	// empty; at the context's deadline it names each blocker.
+	Destroy(ctx context.Context) error
+}
