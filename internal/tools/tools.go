@@ -1,0 +1,147 @@
+// Package tools finds the programs that backends run, and fills the tool
+// directory with those that are missing.
+package tools
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+
+	"provisioner/backends"
+)
+
+// DirVariable names the tool directory.
+const DirVariable = "PROVISIONER_TOOLS_DIR"
+
+// ErrNotFound means that a tool is nowhere to be found.
+var ErrNotFound = errors.New("not found")
+
+// Tool is a program, or a file that one needs.
+type Tool struct {
+	// Name is the file's name.
+	Name string
+	// Version is the one that Install provides.
+	Version string
+	// Path is the user's own choice, from a flag. Nothing else is tried then.
+	Path string
+	// Data marks a file that is not a program, and so is not sought on PATH.
+	Data bool
+	// Install puts the file into an empty directory. It may be nil.
+	Install func(ctx context.Context, dir string) error
+}
+
+// Source is where a tool was found.
+type Source string
+
+// The sources, in the order in which they are tried.
+const (
+	FromFlag    Source = "flag"
+	FromPath    Source = "PATH"
+	FromRelease Source = "release"
+	FromCache   Source = "cache"
+)
+
+// Location is a tool's absolute path and how it was found.
+type Location struct {
+	Path   string `json:"path"`
+	Source Source `json:"source"`
+}
+
+// Store is the places where tools are kept.
+type Store struct {
+	// Dir is the tool directory. It is empty if the user has no home.
+	Dir string
+	// ReleaseDir holds our executable. A release archive has programs there,
+	// or a folder "tools" that is laid out as Dir is.
+	ReleaseDir string
+	Log        *slog.Logger
+}
+
+// NewStore returns the store that the environment names. It touches no file.
+func NewStore(log *slog.Logger) *Store {
+	s := &Store{Log: log}
+	if dir := os.Getenv(DirVariable); dir != "" {
+		s.Dir, _ = filepath.Abs(dir) // an empty Dir is reported when it is needed
+	} else if cache, err := os.UserCacheDir(); err == nil {
+		s.Dir = filepath.Join(cache, "provisioner", "tools")
+	}
+	if self, err := os.Executable(); err == nil {
+		if self, err = filepath.EvalSymlinks(self); err == nil {
+			s.ReleaseDir = filepath.Dir(self)
+		}
+	}
+	return s
+}
+
+// Find locates a tool without installing it. The error may be ErrNotFound.
+func (s *Store) Find(t Tool) (Location, error) {
+	if t.Path != "" {
+		path, err := exec.LookPath(t.Path)
+		if err == nil {
+			path, err = filepath.Abs(path)
+		}
+		if err != nil {
+			return Location{}, &backends.ConfigError{Err: fmt.Errorf("the program given for %s cannot be run: %w", t.Name, err)}
+		}
+		return Location{path, FromFlag}, nil
+	}
+	if path, err := exec.LookPath(t.Name); err == nil && !t.Data {
+		return Location{path, FromPath}, nil
+	}
+	if s.ReleaseDir != "" {
+		for _, path := range []string{filepath.Join(s.ReleaseDir, t.Name), t.pathIn(filepath.Join(s.ReleaseDir, "tools"))} {
+			if isFile(path) && t.checkRunnable(path) == nil {
+				return Location{path, FromRelease}, nil
+			}
+		}
+	}
+	if path := t.pathIn(s.Dir); s.Dir != "" && isFile(path) {
+		return Location{path, FromCache}, t.checkRunnable(path)
+	}
+	return Location{}, fmt.Errorf("%s: %w on PATH or in the tool directory %s", t.Name, ErrNotFound, s.Dir)
+}
+
+// Ensure returns a tool's path, and installs it first if it is not found.
+func (s *Store) Ensure(ctx context.Context, t Tool) (string, error) {
+	location, err := s.Find(t)
+	if !errors.Is(err, ErrNotFound) {
+		return location.Path, err
+	}
+	if t.Install == nil {
+		return "", &backends.ConfigError{Err: err}
+	}
+	return s.Install(ctx, t)
+}
+
+func (t Tool) pathIn(dir string) string {
+	entry := t.Name + "_" + t.Version
+	if !t.Data {
+		entry += "_" + runtime.GOOS + "_" + runtime.GOARCH
+	}
+	return filepath.Join(dir, entry, t.Name)
+}
+
+// checkRunnable asks the kernel, which also knows of noexec mounts.
+func (t Tool) checkRunnable(path string) error {
+	if t.Data {
+		return nil
+	}
+	if err := unix.Access(path, unix.X_OK); err != nil {
+		return &backends.ConfigError{Err: fmt.Errorf(
+			"programs in %s cannot be run (%w), as on a file system mounted noexec; set %s to a directory where they can",
+			filepath.Dir(filepath.Dir(path)), err, DirVariable)}
+	}
+	return nil
+}
+
+func isFile(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular()
+}
