@@ -24,7 +24,7 @@ const (
 
 // Finding is one result of a check.
 type Finding struct {
-	// Check is filled in by the caller of Run.
+	// Check is filled in by Run.
 	Check    string   `json:"check"`
 	Severity Severity `json:"severity"`
 	Message  string   `json:"message"`

@@ -1,0 +1,152 @@
+// Package shim builds the bootstrap machine's user data: a small Ignition
+// config that fetches bootstrap.ign, which is too large to be user data itself.
+package shim
+
+import (
+	"crypto/sha512"
+	"encoding/base64"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net/url"
+	"slices"
+
+	"github.com/coreos/ignition/v2/config/v3_2"
+	"github.com/coreos/ignition/v2/config/v3_2/types"
+
+	"provisioner/backends"
+	"provisioner/internal/cluster"
+)
+
+// Glance can take long to start sending an image; Ignition's default is 10 s.
+const responseHeaderSeconds = 120
+
+// Spec says where bootstrap.ign is and what it takes to get there.
+type Spec struct {
+	// Source is the http or https URL of bootstrap.ign.
+	Source  string
+	Headers map[string]string
+	// Content is bootstrap.ign. The machine refuses anything with another hash.
+	Content []byte
+	Proxy   *cluster.Proxy
+	// Trust holds the CAs that the fetch needs: the source's and the proxy's.
+	Trust []Bundle
+	Files []File
+	Limit Limit
+	// Log may be nil.
+	Log *slog.Logger
+}
+
+// File is written to the machine beside what bootstrap.ign holds.
+type File struct {
+	Path    string
+	Content []byte
+	// Origin is what the user knows the content as. It defaults to Path.
+	Origin string
+}
+
+// For returns the part of a Spec that follows from the description. The caller
+// adds the source and whatever its cloud's credentials bring.
+func For(d *cluster.Description, ignition []byte) Spec {
+	spec := Spec{
+		Content: ignition,
+		Proxy:   d.Proxy,
+		Trust:   []Bundle{{Origin: "additionalTrustBundle in install-config.yaml", PEM: []byte(d.TrustBundle)}},
+		Limit:   EC2,
+	}
+	if d.Platform == cluster.PlatformOpenStack {
+		spec.Limit = Nova
+		spec.Files = []File{{Path: "/etc/hostname", Content: []byte(d.InfraID + "-bootstrap\n")}}
+	}
+	return spec
+}
+
+// Build returns the user data. It holds the source's signature or token and the
+// proxy's password, which no error does. Every error is a backends.ConfigError.
+func Build(spec Spec) ([]byte, error) {
+	data, err := build(spec)
+	if err != nil {
+		return nil, &backends.ConfigError{Err: err}
+	}
+	return data, nil
+}
+
+func build(spec Spec) ([]byte, error) {
+	source, err := url.Parse(spec.Source)
+	if err != nil || source.Host == "" || source.Scheme != "http" && source.Scheme != "https" {
+		return nil, errors.New("the address of bootstrap.ign is not an http or https URL; check the cloud's endpoint")
+	}
+	shares := map[string]int{}
+	authorities, err := certificateAuthorities(spec.Trust, shares)
+	if err != nil {
+		return nil, err
+	}
+	config := types.Config{Ignition: types.Ignition{
+		Version: types.MaxVersion.String(),
+		// Unlike replace, merge keeps this config's proxy, CAs and files.
+		Config:   types.IgnitionConfig{Merge: []types.Resource{reference(spec)}},
+		Proxy:    proxyFor(source, spec.Proxy, spec.Log),
+		Security: types.Security{TLS: types.TLS{CertificateAuthorities: authorities}},
+		// No total timeout: a route or proxy that comes up late must not strand the machine.
+		Timeouts: types.Timeouts{HTTPResponseHeaders: new(responseHeaderSeconds)},
+	}}
+	for _, file := range spec.Files {
+		contents := inline(file.Content)
+		shares[file.origin()] += len(*contents.Source)
+		config.Storage.Files = append(config.Storage.Files, types.File{
+			Node:          types.Node{Path: file.Path, Overwrite: new(true)},
+			FileEmbedded1: types.FileEmbedded1{Mode: new(0o644), Contents: contents},
+		})
+	}
+	data, err := json.Marshal(config)
+	if err != nil {
+		return nil, fmt.Errorf("encode the bootstrap machine's user data: %w", err)
+	}
+	if err := validate(data); err != nil {
+		return nil, err
+	}
+	shares["the address of bootstrap.ign"] = len(spec.Source)
+	shares["proxy in install-config.yaml"] = proxySize(config.Ignition.Proxy)
+	return data, spec.Limit.check(data, shares)
+}
+
+func (f File) origin() string {
+	if f.Origin != "" {
+		return f.Origin
+	}
+	return f.Path
+}
+
+func reference(spec Spec) types.Resource {
+	digest := sha512.Sum512(spec.Content)
+	resource := types.Resource{
+		Source:       &spec.Source,
+		Verification: types.Verification{Hash: new("sha512-" + hex.EncodeToString(digest[:]))},
+	}
+	for _, name := range slices.Sorted(maps.Keys(spec.Headers)) {
+		resource.HTTPHeaders = append(resource.HTTPHeaders, types.HTTPHeader{Name: name, Value: new(spec.Headers[name])})
+	}
+	return resource
+}
+
+func inline(content []byte) types.Resource {
+	return types.Resource{Source: new("data:text/plain;charset=utf-8;base64," + base64.StdEncoding.EncodeToString(content))}
+}
+
+// validate asks Ignition's own parser. Its messages can quote a URL, so only
+// the place of a fault is passed on.
+func validate(data []byte) error {
+	_, report, err := v3_2.Parse(data)
+	if err == nil {
+		return nil
+	}
+	for _, entry := range report.Entries {
+		if entry.Kind.IsFatal() {
+			return fmt.Errorf("the bootstrap machine's user data would be refused by Ignition at %s", entry.Context)
+		}
+	}
+	return fmt.Errorf("the bootstrap machine's user data would be refused by Ignition: %w", err)
+}
