@@ -1,0 +1,76 @@
+package capi
+
+import (
+	"context"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"provisioner/backends"
+	"provisioner/internal/management"
+	"provisioner/internal/tools"
+)
+
+// Object is any Kubernetes object.
+type Object = unstructured.Unstructured
+
+// Platform is one cloud's part of the backend, made for one cloud.Job.
+//
+// The backend makes the Namespace, the Cluster, the Machines and their user
+// data. It follows the provider's objects by Cluster API's contract: they are
+// done at status.initialization.provisioned or status.ready, a False condition's
+// message is shown to the user, and status.failureMessage ends the run.
+type Platform interface {
+	// Provider returns the infrastructure provider, installing what it needs.
+	Provider(ctx context.Context, store *tools.Store) (management.Provider, error)
+	Kinds() Kinds
+	// Render turns the job's description into objects, with no cloud call. It
+	// is called again after each of a Completer's steps.
+	Render() (*Manifests, error)
+	// Inventory reads the cloud's IDs from the provider's objects; cluster may
+	// be nil. It must work without a description. The backend adds the addresses.
+	Inventory(cluster *Object, machines []*Object) *backends.State
+	// Permanent reports whether a provider's error message is one that trying
+	// again cannot mend.
+	Permanent(message string) bool
+}
+
+// Kinds are the provider's kinds.
+type Kinds struct {
+	// Provider is the name that "providers add" knows it by.
+	Provider         string
+	Cluster, Machine schema.GroupVersionKind
+}
+
+// Manifests are a platform's objects. The backend sets their namespace, unless
+// they are Shared, and the label that names the cluster.
+type Manifests struct {
+	// Shared objects have no namespace. They are made if missing, never removed.
+	Shared []*Object
+	// Secrets are written afresh by every run, and are never collected.
+	Secrets []*Object
+	// Cluster is named by the infrastructure ID.
+	Cluster      *Object
+	Bootstrap    MachineManifest
+	ControlPlane []MachineManifest
+}
+
+// MachineManifest is a provider's machine. Its Machine gets the same name.
+type MachineManifest struct {
+	Object        *Object
+	FailureDomain string
+	// UserData replaces master.ign for a control-plane machine, if it is set.
+	UserData []byte
+}
+
+// Completer is a Platform that makes part of the cluster without its provider.
+// Each step is safe to repeat.
+type Completer interface {
+	// BeforeCluster runs while no controller acts on the cluster. recorded is
+	// the provider's cluster object from an earlier run, or nil.
+	BeforeCluster(ctx context.Context, recorded *Object) error
+	// BeforeMachines runs once the provider's cluster object is ready.
+	BeforeMachines(ctx context.Context, cluster *Object) error
+	// AfterMachines runs once every machine is ready.
+	AfterMachines(ctx context.Context, cluster *Object, machines []*Object) error
+}
