@@ -1,0 +1,60 @@
+package main
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/urfave/cli/v2"
+
+	"provisioner/internal/sandbox/sample"
+)
+
+func assetsCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "assets",
+		Usage: "write a sample asset directory, without starting a cloud",
+		Flags: append(sampleFlags(), &cli.PathFlag{Name: "to", Usage: "write to `DIR`", Required: true}),
+		Action: func(c *cli.Context) error {
+			if c.Args().Present() {
+				return fmt.Errorf("unexpected argument %q", c.Args().First())
+			}
+			options, err := sampleOptions(c)
+			if err != nil {
+				return err
+			}
+			cluster, err := sample.Write(c.Path("to"), options)
+			if err != nil {
+				return err
+			}
+			_, err = fmt.Fprintf(c.App.Writer, "Wrote the assets of %s to %s\n", cluster.InfraID, cluster.Dir)
+			return err
+		},
+	}
+}
+
+func sampleFlags() []cli.Flag {
+	return []cli.Flag{
+		&cli.StringFlag{Name: "platform", Value: sample.AWS, Usage: "aws or openstack"},
+		&cli.StringFlag{Name: "name", Value: "demo", Usage: "the cluster's `NAME`"},
+		&cli.BoolFlag{Name: "old-names", Usage: "use the resource names of releases up to 4.15"},
+		&cli.StringSliceFlag{Name: "zone", Usage: "place machines in `ZONE` (repeatable)"},
+		&cli.PathFlag{Name: "install-config", Usage: "lay the YAML in `FILE` over the sample's install-config"},
+	}
+}
+
+func sampleOptions(c *cli.Context) (sample.Options, error) {
+	options := sample.Options{
+		Platform: c.String("platform"),
+		Name:     c.String("name"),
+		OldNames: c.Bool("old-names"),
+		Zones:    c.StringSlice("zone"),
+	}
+	if path := c.Path("install-config"); path != "" {
+		overlay, err := os.ReadFile(path)
+		if err != nil {
+			return options, err
+		}
+		options.InstallConfig = string(overlay)
+	}
+	return options, nil
+}

@@ -1,0 +1,238 @@
+package sample
+
+import (
+	"cmp"
+	"crypto/rand"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/google/uuid"
+	"sigs.k8s.io/yaml"
+)
+
+// Cluster tells what was written.
+type Cluster struct {
+	// Options has every default filled in.
+	Options
+	Dir       string
+	ClusterID string
+	// Domain is the name followed by the base domain.
+	Domain string
+	// Inputs holds each file that was written, by slash-separated relative path.
+	Inputs map[string][]byte
+	// BootstrapFiles holds the files inside bootstrap.ign, by absolute path.
+	BootstrapFiles map[string][]byte
+	// BootstrapSSHKey is in the state file. UserSSHKey is install-config's
+	// sshKey, whose private half is in no file.
+	BootstrapSSHKey, UserSSHKey SSHKey
+	// Canaries are the secrets planted in the inputs.
+	Canaries []string
+}
+
+type generator struct {
+	Options
+	document     object
+	config       config
+	pullSecret   string
+	certificates map[string]*KeyPair
+	canaries     []string
+}
+
+// Write makes dir if need be and fills it. It overwrites no file.
+func Write(dir string, o Options) (*Cluster, error) {
+	o = o.withDefaults()
+	if o.Platform != AWS && o.Platform != OpenStack {
+		return nil, fmt.Errorf("unknown platform %q: use %s or %s", o.Platform, AWS, OpenStack)
+	}
+	cluster, err := (&generator{Options: o}).generate()
+	if err != nil {
+		return nil, fmt.Errorf("generate sample assets: %w", err)
+	}
+	for name := range cluster.Inputs {
+		if _, err := os.Lstat(filepath.Join(dir, name)); err == nil {
+			return nil, fmt.Errorf("%s already holds %s: choose another directory", dir, name)
+		}
+	}
+	if err := cluster.CopyTo(dir); err != nil {
+		return nil, err
+	}
+	cluster.Dir = dir
+	return cluster, nil
+}
+
+// CopyTo writes the same assets to a directory, as a second machine would have them.
+func (c *Cluster) CopyTo(dir string) error {
+	if err := os.MkdirAll(filepath.Join(dir, "auth"), 0o750); err != nil {
+		return err
+	}
+	for name, content := range c.Inputs {
+		if err := os.WriteFile(filepath.Join(dir, name), content, 0o640); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (g *generator) generate() (*Cluster, error) {
+	c := &Cluster{Options: g.Options, ClusterID: uuid.NewString(), Inputs: map[string][]byte{}}
+	var err error
+	if c.BootstrapSSHKey, err = newSSHKey(); err != nil {
+		return nil, err
+	}
+	if c.UserSSHKey, err = newSSHKey(); err != nil {
+		return nil, err
+	}
+	login := base64.StdEncoding.EncodeToString([]byte("sample:" + g.canary("pull")))
+	g.pullSecret = `{"auths":{"registry.example.test":{"auth":"` + login + `"}}}`
+	if g.document, err = installConfig(g.Options, g.pullSecret, c.UserSSHKey.Authorized); err != nil {
+		return nil, err
+	}
+	if err = convert(g.document, &g.config); err != nil {
+		return nil, err
+	}
+	c.Domain = g.domain()
+	if g.certificates, err = issueCertificates(c.Domain, g.Issued); err != nil {
+		return nil, err
+	}
+
+	in := c.Inputs
+	in["auth/kubeadmin-password"] = []byte(g.canary("pw"))
+	if in["auth/kubeconfig"], err = g.kubeconfig(); err != nil {
+		return nil, err
+	}
+	if c.BootstrapFiles, err = g.bootstrapFiles(in["auth/kubeconfig"]); err != nil {
+		return nil, err
+	}
+	if in["bootstrap.ign"], err = bootstrapIgnition(c.BootstrapFiles, c.UserSSHKey.Authorized, c.BootstrapSSHKey.Authorized); err != nil {
+		return nil, err
+	}
+	for _, role := range []string{master, worker} {
+		if in[role+".ign"], err = g.pointerIgnition(role); err != nil {
+			return nil, err
+		}
+	}
+	if in["metadata.json"], err = json.Marshal(g.metadata(c.ClusterID)); err != nil {
+		return nil, err
+	}
+	if in[".openshift_install_state.json"], err = g.state(c); err != nil {
+		return nil, err
+	}
+	in[".openshift_install.log"] = fmt.Appendf(nil, "time=%q level=info msg=\"Ignition-Configs created in: . and auth\"\n",
+		g.Issued.UTC().Format("2006-01-02T15:04:05Z"))
+	c.Canaries = append(g.canaries, login, keyLine(c.BootstrapSSHKey.Private), keyLine(g.certificates["admin-kubeconfig-client"].Key))
+	c.Canaries = append(c.Canaries, g.proxyPasswords()...)
+	return c, nil
+}
+
+// canary draws a secret of 23 characters that is easy to find in output.
+func (g *generator) canary(kind string) string {
+	secret := ("canary" + kind + rand.Text())[:23]
+	g.canaries = append(g.canaries, secret)
+	return secret
+}
+
+// keyLine is the line of a PEM key that holds the private scalar.
+func keyLine(key []byte) string { return strings.Split(string(key), "\n")[1] }
+
+func (g *generator) proxyPasswords() []string {
+	if g.config.Proxy == nil {
+		return nil
+	}
+	var passwords []string
+	for _, address := range []string{g.config.Proxy.HTTP, g.config.Proxy.HTTPS} {
+		if parsed, err := url.Parse(address); err == nil {
+			if password, _ := parsed.User.Password(); password != "" {
+				passwords = append(passwords, password)
+			}
+		}
+	}
+	return passwords
+}
+
+func (g *generator) domain() string { return g.config.Metadata.Name + "." + g.config.BaseDomain }
+
+func (g *generator) external() bool { return g.config.Publish != "Internal" }
+
+func (g *generator) arm64() bool { return g.config.ControlPlane.Architecture == "arm64" }
+
+func (g *generator) image() string {
+	switch {
+	case g.Platform == OpenStack:
+		return cmp.Or(g.config.Platform.OpenStack.ClusterOSImage, g.ReleaseImage)
+	case g.arm64():
+		return cmp.Or(g.ReleaseImage, ARM64AMI)
+	}
+	return cmp.Or(g.ReleaseImage, AMI)
+}
+
+func (g *generator) kubeconfig() ([]byte, error) {
+	name, admin := g.config.Metadata.Name, g.certificates["admin-kubeconfig-client"]
+	cluster := object{
+		"server":                     "https://api." + g.domain() + ":6443",
+		"certificate-authority-data": g.certificates["kube-apiserver-lb-signer"].Cert,
+	}
+	if g.APIProxy != "" {
+		cluster["proxy-url"] = g.APIProxy
+	}
+	return yaml.Marshal(object{
+		"apiVersion": "v1", "kind": "Config", "preferences": object{}, "current-context": "admin",
+		"clusters": []object{{"name": name, "cluster": cluster}},
+		"contexts": []object{{"name": "admin", "context": object{"cluster": name, "user": "admin"}}},
+		"users":    []object{{"name": "admin", "user": object{"client-certificate-data": admin.Cert, "client-key-data": admin.Key}}},
+	})
+}
+
+func (g *generator) metadata(clusterID string) object {
+	metadata := object{"clusterName": g.config.Metadata.Name, "clusterID": clusterID, "infraID": g.InfraID}
+	if !g.OldNames {
+		metadata["featureSet"], metadata["customFeatureSet"] = "", nil
+	}
+	if g.Platform == OpenStack {
+		metadata[OpenStack] = object{"cloud": g.config.Platform.OpenStack.Cloud, "identifier": object{"openshiftClusterID": g.InfraID}}
+		return metadata
+	}
+	platform := g.config.Platform.AWS
+	filters := []object{{"kubernetes.io/cluster/" + g.InfraID: "owned"}, {"openshiftClusterID": clusterID}}
+	if !g.OldNames {
+		filters = append(filters, object{"sigs.k8s.io/cluster-api-provider-aws/cluster/" + g.InfraID: "owned"})
+	}
+	aws := object{"region": platform.Region, "identifier": filters, "clusterDomain": g.domain()}
+	if len(platform.ServiceEndpoints) > 0 {
+		aws["serviceEndpoints"] = platform.ServiceEndpoints
+	}
+	if platform.HostedZoneRole != "" {
+		aws["hostedZoneRole"] = platform.HostedZoneRole
+	}
+	metadata[AWS] = aws
+	return metadata
+}
+
+func (g *generator) state(c *Cluster) ([]byte, error) {
+	configYAML, err := yaml.Marshal(g.document)
+	if err != nil {
+		return nil, err
+	}
+	var image any = object{"ControlPlane": g.image(), "Compute": g.image()}
+	if g.OldNames {
+		image = g.image()
+	}
+	file := func(name string) object { return object{"Filename": name, "Data": c.Inputs[name]} }
+	ignition := func(name string) object { return object{"Config": json.RawMessage(c.Inputs[name]), "File": file(name)} }
+	return json.MarshalIndent(object{
+		"*installconfig.InstallConfig":      object{"config": g.document, "file": object{"Filename": "install-config.yaml", "Data": configYAML}},
+		"*installconfig.ClusterID":          object{"UUID": c.ClusterID, "InfraID": g.InfraID},
+		"*installconfig.PlatformCredsCheck": object{},
+		"*rhcos.Image":                      image,
+		"*tls.BootstrapSSHKeyPair":          object{"Priv": c.BootstrapSSHKey.Private, "Pub": []byte(c.BootstrapSSHKey.Authorized + "\n")},
+		"*tls.RootCA":                       object{"CertRaw": g.certificates["root-ca"].Cert, "KeyRaw": g.certificates["root-ca"].Key},
+		"*password.KubeadminPassword":       object{"Password": string(c.Inputs["auth/kubeadmin-password"]), "File": file("auth/kubeadmin-password")},
+		"*bootstrap.Bootstrap":              ignition("bootstrap.ign"),
+		"*machine.Master":                   ignition("master.ign"),
+		"*machine.Worker":                   ignition("worker.ign"),
+	}, "", "    ")
+}
