@@ -5,6 +5,7 @@
 package progress
 
 import (
+	"fmt"
 	"log/slog"
 	"sync"
 	"time"
@@ -19,6 +20,23 @@ const (
 	eventWait     = "wait"
 	eventTransfer = "transfer"
 )
+
+// Stage reports that a stage of the runner has started, or how it ended.
+func Stage(log *slog.Logger, name, outcome string, took time.Duration) {
+	message := name + ": " + outcome
+	if took > 0 {
+		message += " after " + Duration(took)
+	}
+	log.Info(message, eventKey, eventStage, "name", name, "state", outcome, "seconds", took.Seconds())
+}
+
+// Duration formats a time span no finer than a person cares for.
+func Duration(d time.Duration) string {
+	if d < 10*time.Second {
+		return fmt.Sprintf("%.1fs", d.Seconds())
+	}
+	return d.Round(time.Second).String()
+}
 
 // State is where a resource is in its life.
 type State string

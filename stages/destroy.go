@@ -1,0 +1,113 @@
+package stages
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+
+	"provisioner/backends"
+	"provisioner/internal/workdir"
+	"provisioner/stages/internal/custody"
+)
+
+// DestroyOptions are the choices of one Destroy.
+type DestroyOptions struct {
+	// IncludeBootstrap allows the removal of a preserved bootstrap machine.
+	IncludeBootstrap bool
+	// DryRun only lists. It changes neither the cloud nor the directory.
+	DryRun bool
+	// Confirm, if set, is shown what would go, and must agree.
+	Confirm func(ctx context.Context, account string, state *backends.State) (bool, error)
+}
+
+// Destroy removes the cluster by what the cloud holds, whoever built it.
+func (runner *Runner) Destroy(ctx context.Context, options DestroyOptions) (*Result, error) {
+	if options.DryRun {
+		return runner.previewDestroy(ctx, options)
+	}
+	return runner.locked("destroy", func(r *run) error {
+		if err := r.claim(); err != nil {
+			return err
+		}
+		if err := r.stage(ctx, StagePreflight, func() error { return r.survey(ctx) }); err != nil {
+			return err
+		}
+		terms := r.terms(cmp.Or(r.journal.Backend, r.Backend))
+		terms.ListCloud = true
+		err := custody.With(ctx, terms, func(keeper *custody.Keeper) error { return r.destroy(ctx, keeper, options) })
+		if err != nil || !r.journal.Destroyed {
+			return err
+		}
+		// The backend's data describes nothing now, and it holds secrets.
+		return os.RemoveAll(workdir.Path(r.Dir, workdir.Backend))
+	})
+}
+
+func (r *run) destroy(ctx context.Context, keeper *custody.Keeper, options DestroyOptions) error {
+	receipt, err := keeper.Collect(ctx)
+	if err != nil {
+		return err
+	}
+	state := receipt.State()
+	if err := r.protectPreserved(state, options); err != nil {
+		return err
+	}
+	if len(state.Resources) == 0 && r.journal.Account == "" {
+		// With no account on record, this may be the wrong one: forget nothing.
+		r.Log.Warn(fmt.Sprintf("found nothing of cluster %s in %s; if it should be there, check the credentials and the region",
+			r.InfraID, r.account))
+		return nil
+	}
+	if options.Confirm != nil && len(state.Resources) > 0 {
+		agreed, err := options.Confirm(ctx, r.account, state)
+		if err != nil {
+			return err
+		}
+		if !agreed {
+			return ErrDeclined
+		}
+	}
+	r.removed = state.Resources
+	return r.stage(ctx, StageDestroy, func() error {
+		r.journal.Account, r.journal.Destroying, r.journal.Destroyed = r.account, true, false
+		if err := r.save(); err != nil {
+			return err
+		}
+		if err := within(ctx, r.DestroyTimeout, receipt.Destroy); err != nil {
+			return err
+		}
+		r.journal.Destroying, r.journal.Destroyed = false, true
+		return nil
+	})
+}
+
+func (r *run) protectPreserved(state *backends.State, options DestroyOptions) error {
+	machine, exists := state.BootstrapMachine()
+	if !exists || !r.journal.Has(MarkPreserved) || options.IncludeBootstrap {
+		return nil
+	}
+	return refuse("%w %s; nothing was deleted. Take what you need from it, then pass --include-bootstrap",
+		ErrPreserved, machine.Name)
+}
+
+func (runner *Runner) previewDestroy(ctx context.Context, options DestroyOptions) (*Result, error) {
+	r, err := runner.newRun("destroy")
+	if err != nil {
+		return nil, err
+	}
+	if r.journal.InfraID != r.InfraID {
+		r.journal = r.newJournal()
+	}
+	if err := r.survey(ctx); err != nil {
+		return nil, err
+	}
+	state, err := r.Cloud.Inventory(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if r.protectPreserved(state, options) != nil {
+		r.Log.Warn(ErrPreserved.Error() + ", so the destroy itself will need --include-bootstrap")
+	}
+	return &Result{Journal: *r.journal, State: state, Removed: state.Resources}, nil
+}

@@ -1,0 +1,95 @@
+package stages
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"provisioner/internal/workdir"
+)
+
+// JournalVersion is the format version of journal.json.
+const JournalVersion = 1
+
+// Stage is one step of a run.
+type Stage string
+
+// The stages.
+const (
+	StagePreflight        Stage = "preflight"
+	StageProvision        Stage = "provision"
+	StageCollect          Stage = "collect"
+	StageWait             Stage = "wait-for-bootstrap"
+	StageDiagnose         Stage = "diagnose"
+	StageDestroyBootstrap Stage = "destroy-bootstrap"
+	StageDestroy          Stage = "destroy"
+)
+
+// Outcome is how a stage ended.
+type Outcome string
+
+// The outcomes. A stage stays Started if its process is killed.
+const (
+	Started     Outcome = "started"
+	Succeeded   Outcome = "succeeded"
+	Failed      Outcome = "failed"
+	Interrupted Outcome = "interrupted"
+	Skipped     Outcome = "skipped"
+)
+
+// Journal is what a directory remembers of its cluster.
+type Journal struct {
+	Version int    `json:"version"`
+	InfraID string `json:"infraID"`
+	// Backend and Account are recorded before the first change to the cloud.
+	Backend string `json:"backend,omitempty"`
+	Account string `json:"account,omitempty"`
+	Marks   []Mark `json:"marks,omitempty"`
+
+	BootstrapDestroyed bool `json:"bootstrapDestroyed,omitempty"`
+	// Destroying is recorded before the first deletion, Destroyed after the last.
+	Destroying bool `json:"destroying,omitempty"`
+	Destroyed  bool `json:"destroyed,omitempty"`
+
+	Timeline []Entry `json:"timeline"`
+}
+
+// Entry is one stage of one run.
+type Entry struct {
+	// Run counts the commands that wrote to the journal, from 1.
+	Run     int       `json:"run"`
+	Command string    `json:"command"`
+	Stage   Stage     `json:"stage"`
+	Start   time.Time `json:"start"`
+	End     time.Time `json:"end,omitzero"`
+	Outcome Outcome   `json:"outcome"`
+	Error   string    `json:"error,omitempty"`
+}
+
+// Has reports whether a mark is recorded.
+func (j *Journal) Has(mark Mark) bool { return slices.Contains(j.Marks, mark) }
+
+func (j *Journal) add(mark Mark) {
+	if !j.Has(mark) {
+		j.Marks = append(j.Marks, mark)
+	}
+}
+
+// ReadJournal reads the journal of an asset directory: nil if there is none.
+func ReadJournal(dir string) (*Journal, error) {
+	var j Journal
+	path := workdir.Path(dir, workdir.Journal)
+	found, err := workdir.ReadJSON(path, JournalVersion, &j)
+	if found && j.InfraID == "" {
+		err = fmt.Errorf("%s %w: it names no cluster", path, workdir.ErrDamaged)
+	}
+	if errors.Is(err, workdir.ErrDamaged) {
+		err = fmt.Errorf("%w; nothing was changed. Move the file aside and run again with the same account "+
+			"and --backend: the tags in the cloud say how far the cluster got", err)
+	}
+	if err != nil || !found {
+		return nil, err
+	}
+	return &j, nil
+}
