@@ -1,0 +1,29 @@
+"""A cinder backend that accepts everything and stores nothing."""
+
+# mypy: disable-error-code="import-not-found,import-untyped,misc"
+from cinder.volume import driver
+
+
+class Volumes(driver.VolumeDriver):
+    def _nothing(self, *_args: object, **_kwargs: object) -> None:
+        pass
+
+    check_for_setup_error = create_volume = delete_volume = extend_volume = _nothing
+    create_snapshot = delete_snapshot = _nothing
+    create_export = ensure_export = remove_export = terminate_connection = _nothing
+
+    def clone_image(self, *_args: object, **_kwargs: object) -> tuple[None, bool]:
+        return None, True  # "already copied", so cinder never opens a block device
+
+    def initialize_connection(self, *_args: object, **_kwargs: object) -> dict[str, object]:
+        return {"driver_volume_type": "fake", "data": {}}
+
+    def get_volume_stats(self, *_args: object, **_kwargs: object) -> dict[str, object]:
+        return {
+            "volume_backend_name": "lab",
+            "vendor_name": "lab",
+            "driver_version": "1",
+            "storage_protocol": "fake",
+            "total_capacity_gb": "infinite",
+            "free_capacity_gb": "infinite",
+        }
