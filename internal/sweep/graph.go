@@ -1,0 +1,128 @@
+package sweep
+
+import (
+	"errors"
+	"slices"
+	"time"
+)
+
+type status int
+
+const (
+	waiting status = iota // never tried
+	pending               // the cloud is deleting it
+	refused               // the last attempt failed, and another may not
+	failed                // will not be tried again
+	gone
+)
+
+var errStillListed = errors.New("it was deleted, but is still listed")
+
+// task is an item and what has happened to it. It outlives listings, so that
+// its pace of attempts does too.
+type task struct {
+	Item
+	needs []*task
+
+	status   status
+	err      error
+	running  bool
+	attempts int
+	due      time.Time
+}
+
+func (t *task) live() bool { return t.status != gone && t.status != failed }
+
+func (t *task) ready() bool {
+	return t.live() && !slices.ContainsFunc(t.needs, func(need *task) bool { return need.status != gone })
+}
+
+// graph is the latest listing with its dependencies resolved.
+type graph struct {
+	// tasks has the creators and early items first, to get the free slots.
+	tasks []*task
+	known map[Key]*task
+}
+
+// merge replaces the graph's content with a fresh listing.
+func (g *graph) merge(items []Item) {
+	listed := map[Key]*task{}
+	var first, rest []*task
+	for _, item := range items {
+		if listed[item.Key()] != nil {
+			continue
+		}
+		t := g.adopt(item)
+		listed[item.Key()] = t
+		if item.Creator || item.Early {
+			first = append(first, t)
+		} else {
+			rest = append(rest, t)
+		}
+	}
+	g.tasks = append(first, rest...)
+	g.link(listed)
+}
+
+func (g *graph) adopt(item Item) *task {
+	t := g.known[item.Key()]
+	if t == nil || t.Remove == nil {
+		t = &task{}
+		g.known[item.Key()] = t
+	}
+	t.Item, t.needs = item, nil
+	switch {
+	case item.Remove == nil:
+		t.status, t.err = failed, errors.New(item.obstacle())
+	case t.status == gone:
+		t.status, t.err = pending, errStillListed
+	}
+	return t
+}
+
+func (g *graph) link(listed map[Key]*task) {
+	named := map[Key][]*task{}
+	for key, t := range listed {
+		named[key] = append(named[key], t)
+		named[Key{Kind: key.Kind}] = append(named[Key{Kind: key.Kind}], t)
+	}
+	order := func(first, then *task) {
+		if first != then {
+			then.needs = append(then.needs, first)
+		}
+	}
+	for _, t := range g.tasks {
+		for _, key := range t.After {
+			for _, other := range named[key] {
+				order(other, t)
+			}
+		}
+		for _, key := range slices.Concat(t.Before, t.ProvenBy) {
+			for _, other := range named[key] {
+				order(t, other)
+			}
+		}
+	}
+}
+
+func (g *graph) any(test func(*task) bool) bool { return slices.ContainsFunc(g.tasks, test) }
+
+// report describes what is left.
+func (g *graph) report(cause error) *Error {
+	e := &Error{Cause: cause}
+	for _, t := range g.tasks {
+		switch {
+		case t.status == gone:
+		case t.err != nil:
+			e.Blockers = append(e.Blockers, Blocker{t.Resource, t.err})
+		default:
+			e.Waiting = append(e.Waiting, t.Resource)
+		}
+	}
+	if cause == nil && len(e.Blockers) == 0 {
+		e.Cause = errors.New("these resources depend on each other in a circle")
+	}
+	slices.SortFunc(e.Blockers, func(a, b Blocker) int { return compareResources(a.Resource, b.Resource) })
+	slices.SortFunc(e.Waiting, compareResources)
+	return e
+}

@@ -1,0 +1,101 @@
+// Package sweep deletes what a listing shows, in dependency order and in
+// parallel, until a fresh listing is empty. It knows no cloud.
+package sweep
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"provisioner/backends"
+)
+
+// Key names an item. In a dependency, an empty ID means every item of the kind,
+// and a key that is not in the listing is ignored.
+type Key struct{ Kind, ID string }
+
+// Item is one thing in a listing.
+type Item struct {
+	backends.Resource
+
+	// After names what must be gone before this item is touched.
+	After []Key
+	// Before names what cannot go while this item exists.
+	Before []Key
+	// ProvenBy names the items without which this one could not be recognised
+	// as ours. They outlive it, so that an interrupted sweep still finds it.
+	ProvenBy []Key
+
+	// Creator marks a machine that may make further resources while it lives.
+	// Other items wait until the creators are gone and the cloud has been listed
+	// again, unless they are Early. A creator that will not go is not waited for.
+	Creator bool
+	// Early marks a slow deletion that no creator would undo.
+	Early bool
+
+	// Remove makes one attempt and may be called again. It returns nil only
+	// once the item is gone, and Pending while the cloud is still working. If
+	// Remove is nil, the item is reported, and holds back what depends on it.
+	Remove func(ctx context.Context) error
+	// Obstacle says why Remove is nil. The default is that the kind is unknown.
+	Obstacle string
+	// Foreign marks someone else's resource, listed only because it is in the
+	// way. Its Remove, if any, must do no more than watch it go.
+	Foreign bool
+}
+
+// Key returns the name by which other items refer to this one.
+func (i Item) Key() Key { return Key{i.Kind, i.ID} }
+
+func (i Item) obstacle() string {
+	return cmp.Or(i.Obstacle, "this kind of resource is unknown to provisioner; delete it by hand")
+}
+
+// Resources returns the cluster's own part of a listing, sorted.
+func Resources(items []Item) []backends.Resource {
+	resources := []backends.Resource{}
+	for _, item := range items {
+		if item.Foreign {
+			continue
+		}
+		if item.Remove == nil {
+			item.Evidence += " (will not be removed: " + item.obstacle() + ")"
+		}
+		resources = append(resources, item.Resource)
+	}
+	slices.SortFunc(resources, compareResources)
+	return slices.CompactFunc(resources, func(a, b backends.Resource) bool { return compareResources(a, b) == 0 })
+}
+
+func compareResources(a, b backends.Resource) int {
+	return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.ID, b.ID))
+}
+
+func label(r backends.Resource) string {
+	if r.Name == "" || r.Name == r.ID {
+		return r.Kind + " " + r.ID
+	}
+	return fmt.Sprintf("%s %s (%s)", r.Kind, r.ID, r.Name)
+}
+
+// Verdict is what an error from the cloud means for a sweep.
+type Verdict int
+
+// The verdicts.
+const (
+	// Permanent errors, such as a denial, are reported and not retried.
+	Permanent Verdict = iota
+	// Gone means that the resource does not exist, which is success.
+	Gone
+	// Retry is for a resource in use and for a fault that may pass.
+	Retry
+)
+
+type pendingError struct{ observation string }
+
+func (e *pendingError) Error() string { return e.observation }
+
+// Pending is what Remove returns while a deletion is under way. The observation
+// is shown to the user, as in "still shutting-down".
+func Pending(observation string) error { return &pendingError{observation} }

@@ -1,0 +1,281 @@
+package sweep
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"time"
+
+	"provisioner/internal/progress"
+)
+
+const (
+	defaultParallel = 16
+	// Attempts on one item start this far apart and slow down to the longest.
+	shortestPause, longestPause = 100 * time.Millisecond, 5 * time.Second
+	// While something is refused, the cloud is listed again for an unseen
+	// dependant: at first soon, and then less and less often.
+	firstRelist, longestRelist = 2 * time.Second, 30 * time.Second
+	// creatorPatience is how long other items wait for a machine to die.
+	creatorPatience = 5 * time.Minute
+	// Once a sweep is bound to fail, refusals are retried only for this long
+	// after the last progress: their cause is likely the failed item.
+	lostCausePatience = 5 * time.Second
+)
+
+// Sweep removes one set of resources.
+type Sweep struct {
+	// List returns what exists now. It must leave out what the owning service
+	// knows to be deleted, and fail rather than return part of the truth.
+	List func(ctx context.Context) ([]Item, error)
+	// Classify judges the errors of List and of each Remove.
+	Classify func(error) Verdict
+	Log      *slog.Logger
+	// Parallel limits the attempts in flight. The default is 16.
+	Parallel int
+}
+
+// Run returns nil once a fresh listing is empty. It logs a permanent error at
+// once and goes on with all that does not depend on it. When nothing more can
+// be done, or the context ends, it returns an *Error that names what is left.
+func (s Sweep) Run(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	s.Parallel = cmp.Or(s.Parallel, defaultParallel)
+	patience := creatorPatience
+	if deadline, ok := ctx.Deadline(); ok {
+		patience = min(patience, time.Until(deadline)/2)
+	}
+	r := &run{
+		Sweep:       s,
+		graph:       graph{known: map[Key]*task{}},
+		results:     make(chan result, s.Parallel),
+		holdUntil:   time.Now().Add(patience),
+		relistPause: firstRelist,
+		progressed:  time.Now(),
+	}
+	done, cause := r.loop(ctx)
+	cancel()
+	for r.inFlight > 0 {
+		r.record(<-r.results)
+	}
+	if r.wait != nil {
+		r.wait.End()
+	}
+	switch {
+	case done:
+		return nil
+	case len(r.tasks) == 0:
+		return cause
+	default:
+		return r.report(cause)
+	}
+}
+
+type result struct {
+	task   *task
+	status status
+	err    error
+}
+
+// run is the state of one sweep. Only the goroutine of Run touches it.
+type run struct {
+	Sweep
+	graph
+	results  chan result
+	inFlight int
+	wait     *progress.Wait
+
+	// holding is set while the listing is one that creators may have outdated.
+	holding   bool
+	holdUntil time.Time
+
+	listed      time.Time
+	relistPause time.Duration
+	// changed is set once something has gone since the last listing.
+	changed    bool
+	progressed time.Time
+}
+
+func (r *run) loop(ctx context.Context) (done bool, cause error) {
+	for {
+		if err := r.list(ctx); err != nil {
+			return false, err
+		}
+		if len(r.tasks) == 0 {
+			return true, nil
+		}
+		if again := r.work(ctx); !again {
+			return false, context.Cause(ctx)
+		}
+	}
+}
+
+func (r *run) list(ctx context.Context) error {
+	for attempt := 0; ; attempt++ {
+		items, err := r.List(ctx)
+		if err == nil {
+			r.merge(items)
+			r.listed, r.changed = time.Now(), false
+			r.holding = r.creatorsAreGoing()
+			return nil
+		}
+		// Gone means here that something vanished between two calls.
+		if ctx.Err() == nil && r.Classify(err) == Permanent {
+			return fmt.Errorf("list resources: %w", err)
+		}
+		r.Log.Debug("listing failed", "error", err)
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("list resources: %w (last answer: %v)", context.Cause(ctx), err)
+		case <-time.After(pause(attempt)):
+		}
+	}
+}
+
+// work acts on the current listing, and says whether another could help.
+func (r *run) work(ctx context.Context) (listAgain bool) {
+	for ctx.Err() == nil {
+		if r.holding && !r.creatorsAreGoing() {
+			return true
+		}
+		next := r.startDue(ctx)
+		if r.inFlight == 0 && next.IsZero() {
+			return r.changed
+		}
+		if r.lostCause() {
+			return false
+		}
+		if r.any(func(t *task) bool { return t.status == refused }) && time.Since(r.listed) >= r.relistPause {
+			r.relistPause = min(2*r.relistPause, longestRelist)
+			return true
+		}
+		sleep := time.Second // the timed conditions above need no finer clock
+		if !next.IsZero() {
+			sleep = min(sleep, time.Until(next))
+		}
+		select {
+		case res := <-r.results:
+			r.record(res)
+		case <-time.After(sleep):
+			r.observe()
+		case <-ctx.Done():
+		}
+	}
+	return false
+}
+
+func (r *run) creatorsAreGoing() bool {
+	return time.Now().Before(r.holdUntil) &&
+		r.any(func(t *task) bool { return t.Creator && t.live() }) &&
+		r.any(func(t *task) bool { return (t.Creator || t.Early) && t.ready() })
+}
+
+func (r *run) lostCause() bool {
+	return r.inFlight == 0 && time.Since(r.progressed) > lostCausePatience &&
+		r.any(func(t *task) bool { return t.status == failed }) &&
+		!r.any(func(t *task) bool { return t.ready() && t.status != refused })
+}
+
+// startDue starts what can start, and returns when the next attempt is due.
+func (r *run) startDue(ctx context.Context) (next time.Time) {
+	for _, t := range r.tasks {
+		switch {
+		case t.running, !t.ready(), r.holding && !t.Creator && !t.Early:
+		case time.Now().Before(t.due):
+			if next.IsZero() || t.due.Before(next) {
+				next = t.due
+			}
+		case r.inFlight < r.Parallel:
+			if t.attempts == 0 {
+				r.announce(t.Item, progress.Deleting)
+			}
+			t.running = true
+			r.inFlight++
+			go func(item Item) {
+				status, err := r.attempt(ctx, item)
+				r.results <- result{t, status, err}
+			}(t.Item)
+		}
+	}
+	return next
+}
+
+// attempt logs a permanent error itself, as the loop may be busy listing.
+func (r *run) attempt(ctx context.Context, item Item) (status, error) {
+	err := item.Remove(ctx)
+	if err == nil {
+		return gone, nil
+	}
+	if _, ok := errors.AsType[*pendingError](err); ok {
+		return pending, err
+	}
+	if ctx.Err() != nil {
+		return waiting, err
+	}
+	switch r.Classify(err) {
+	case Gone:
+		return gone, nil
+	case Retry:
+		return refused, err
+	default:
+		r.announce(item, progress.Failed)
+		r.Log.Error(fmt.Sprintf("cannot remove %s: %v", label(item.Resource), err))
+		return failed, err
+	}
+}
+
+func (r *run) record(res result) {
+	t := res.task
+	t.running = false
+	r.inFlight--
+	if res.status == waiting { // cut short, which says less than the answer before
+		t.err = cmp.Or(t.err, res.err)
+		return
+	}
+	if res.status == gone {
+		r.changed = true
+		if !errors.Is(t.err, errStillListed) {
+			r.progressed = time.Now()
+			r.announce(t.Item, progress.Deleted)
+		}
+	}
+	if t.Remove != nil { // a listing in between may have disowned it
+		t.status, t.err = res.status, res.err
+	}
+	t.due = time.Now().Add(pause(t.attempts))
+	t.attempts++
+}
+
+func (r *run) announce(item Item, state progress.State) {
+	kind := item.Kind
+	if item.Shared {
+		kind = "tag on " + kind
+	}
+	if !item.Foreign {
+		progress.Resource(r.Log, kind, cmp.Or(item.Name, item.ID), state)
+	}
+}
+
+// observe tells the user what a sweep that has gone quiet is waiting for.
+func (r *run) observe() {
+	if time.Since(r.progressed) < firstRelist {
+		return
+	}
+	for _, t := range r.tasks {
+		if t.live() && t.err != nil {
+			if r.wait == nil {
+				r.wait = progress.StartWait(r.Log, "deletions to finish")
+			}
+			r.wait.Observe(fmt.Sprintf("%s: %v", label(t.Resource), t.err))
+			return
+		}
+	}
+}
+
+func pause(attempts int) time.Duration {
+	return time.Duration(min(float64(shortestPause)*math.Pow(1.5, float64(attempts)), float64(longestPause)))
+}
