@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os/exec"
+	"strconv"
 	"syscall"
 )
 
@@ -19,8 +20,8 @@ type guard struct {
 	lifeline io.Closer
 }
 
-func startGuard() (*guard, error) {
-	cmd := exec.Command("/bin/sh", "-c", guardScript)
+func startShell(script string) (*guard, error) {
+	cmd := exec.Command("/bin/sh", "-c", script)
 	cmd.Env = []string{}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	lifeline, err := cmd.StdinPipe()
@@ -40,4 +41,20 @@ func (g *guard) killGroup() {
 	_ = syscall.Kill(-g.group(), syscall.SIGKILL)
 	g.lifeline.Close()
 	_ = g.cmd.Wait() // reports the kill
+}
+
+// GuardGroup kills a process group that someone else started, when we die or
+// when release is called.
+func GuardGroup(group int) (release func(), err error) {
+	if group <= 1 {
+		return nil, fmt.Errorf("%d is not a child's process group", group)
+	}
+	g, err := startShell(`trap '' HUP INT TERM; read -r _; kill -s KILL -- -` + strconv.Itoa(group))
+	if err != nil {
+		return nil, err
+	}
+	return func() {
+		g.lifeline.Close()
+		_ = g.cmd.Wait() // fails if the group had already ended
+	}, nil
 }

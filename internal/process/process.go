@@ -59,7 +59,7 @@ type Process struct {
 // Start starts a program. The caller must Stop it or see it Done.
 func Start(spec Spec) (*Process, error) {
 	spec.Name = cmp.Or(spec.Name, filepath.Base(spec.Path))
-	guard, err := startGuard()
+	guard, err := startShell(guardScript)
 	if err != nil {
 		return nil, fmt.Errorf("start %s: %w", spec.Name, err)
 	}

@@ -1,0 +1,208 @@
+package management
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"provisioner/internal/process"
+)
+
+const (
+	// Whatever a controller is cut off in, its next start takes up again.
+	controllerStopGrace = 2 * time.Second
+	probeTimeout        = 5 * time.Second
+	longestRestartPause = 30 * time.Second
+	// A controller that ran for this long is not crashing over and over.
+	steadyAfter   = time.Minute
+	fatalRestarts = 3
+)
+
+// controller is a provider's program, which is restarted whenever it ends.
+type controller struct {
+	provider                Provider
+	crds                    []string
+	spec                    process.Spec
+	healthPort, webhookPort int // webhookPort is zero if it has no webhooks
+
+	quit    context.CancelFunc
+	stopped chan struct{}
+
+	mu       sync.Mutex
+	child    *process.Process
+	restarts int
+}
+
+// newController picks the program's ports and writes the files that it reads.
+func (p *Plane) newController(provider Provider, parts *components) (*controller, error) {
+	ports, err := process.FreePorts(2)
+	if err != nil {
+		return nil, err
+	}
+	flags, home := provider.flags(), p.path("controllers", provider.Name)
+	c := &controller{provider: provider, healthPort: ports[0]}
+	for _, crd := range parts.crds {
+		c.crds = append(c.crds, crd.GetName())
+	}
+	args := slices.Clone(provider.Args)
+	set := func(flag, value string) {
+		if flag != "" {
+			args = append(args, "--"+flag+"="+value)
+		}
+	}
+	set("kubeconfig", p.Kubeconfig())
+	set(flags.Health, loopback(c.healthPort))
+
+	// This is also where controller-runtime looks, below TMPDIR, if it is not told.
+	certDir := filepath.Join(home, "k8s-webhook-server", "serving-certs")
+	if err := errors.Join(os.RemoveAll(home), os.MkdirAll(certDir, 0o700)); err != nil {
+		return nil, err
+	}
+	if len(parts.webhookClients()) > 0 {
+		if c.webhookPort = ports[1]; flags.WebhookPort == "" {
+			c.webhookPort = flags.FixedWebhookPort
+		}
+		set(flags.WebhookPort, strconv.Itoa(c.webhookPort))
+		set(flags.WebhookCertDir, certDir)
+		serving, err := p.authority.issue(pkix.Name{CommonName: provider.Name}, x509.ExtKeyUsageServerAuth)
+		if err := errors.Join(err, serving.write(filepath.Join(certDir, "tls"))); err != nil {
+			return nil, err
+		}
+	}
+	files := filepath.Join(home, "files")
+	if err := writeFiles(files, provider.Files); err != nil {
+		return nil, err
+	}
+	place := func(values []string) []string {
+		for i := range values {
+			values[i] = strings.ReplaceAll(values[i], filesPlaceholder, files)
+		}
+		return values
+	}
+	c.spec = process.Spec{
+		Name: provider.Name + "-controller", Path: provider.Binary, Args: place(args), StopGrace: controllerStopGrace,
+		Env: slices.Concat(process.EnvWithout(provider.HideEnv...), []string{"TMPDIR=" + home}, place(slices.Clone(provider.Env))),
+	}
+	return c, nil
+}
+
+func writeFiles(dir string, files map[string][]byte) error {
+	for name, content := range files {
+		if !filepath.IsLocal(name) {
+			return fmt.Errorf("the file %q would lie outside the provider's folder", name)
+		}
+		path := filepath.Join(dir, name)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, content, 0o600)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// run starts the controller, waits until it answers, and then keeps it running.
+func (p *Plane) run(ctx context.Context, c *controller) error {
+	child, err := p.start(c.spec)
+	if err != nil {
+		return err
+	}
+	if err := child.WaitReady(ctx, func(ctx context.Context) error { return p.probe(ctx, c) }); err != nil {
+		child.Stop()
+		return err
+	}
+	life, quit := context.WithCancel(p.life)
+	c.child, c.quit, c.stopped = child, quit, make(chan struct{})
+	go p.supervise(life, c, child)
+	return nil
+}
+
+func (p *Plane) probe(ctx context.Context, c *controller) error {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	if c.webhookPort != 0 {
+		roots := x509.NewCertPool()
+		roots.AddCert(p.authority.parsed.Leaf)
+		dialer := tls.Dialer{Config: &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}}
+		connection, err := dialer.DialContext(ctx, "tcp", loopback(c.webhookPort))
+		if err != nil {
+			return fmt.Errorf("its webhook: %w", err)
+		}
+		connection.Close()
+	}
+	flags := c.provider.flags()
+	if flags.Health == "" {
+		return nil
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+loopback(c.healthPort)+flags.ReadyPath, nil)
+	if err != nil {
+		return err
+	}
+	request.Close = true
+	reply, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return err
+	}
+	defer reply.Body.Close()
+	if reply.StatusCode != http.StatusOK {
+		return fmt.Errorf("%s answered %s", flags.ReadyPath, reply.Status)
+	}
+	return nil
+}
+
+func (p *Plane) supervise(life context.Context, c *controller, child *process.Process) {
+	defer close(c.stopped)
+	for crashes, err := 0, error(nil); ; {
+		if started := time.Now(); err == nil {
+			select {
+			case <-life.Done():
+				child.Stop()
+				return
+			case <-child.Done():
+			}
+			if err = child.Err(); time.Since(started) > steadyAfter {
+				crashes = 0
+			}
+		}
+		if crashes++; crashes > fatalRestarts && !p.config.Lasting {
+			p.end(fmt.Errorf("a controller keeps crashing: %w", err))
+			return
+		}
+		p.config.Log.Warn("restarting a controller: " + err.Error())
+		select {
+		case <-life.Done():
+			return
+		case <-time.After(min(100*time.Millisecond<<min(crashes, 10), longestRestartPause)):
+		}
+		if child, err = p.start(c.spec); err == nil {
+			c.mu.Lock()
+			c.child, c.restarts = child, c.restarts+1
+			c.mu.Unlock()
+		}
+	}
+}
+
+func (c *controller) stop() {
+	c.quit()
+	<-c.stopped
+}
+
+// state returns the controller's process ID, or zero if it is down, and how
+// often it has been restarted.
+func (c *controller) state() (pid, restarts int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.child.Err() == nil {
+		pid = c.child.PID()
+	}
+	return pid, c.restarts
+}
