@@ -1,0 +1,150 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"provisioner/backends"
+	"provisioner/internal/assets"
+	"provisioner/internal/cloud"
+	"provisioner/internal/cluster"
+	"provisioner/internal/clusterwait"
+	"provisioner/stages"
+)
+
+// Any value counts, "false" too, as it does for openshift-install.
+const preserveVariable = "OPENSHIFT_INSTALL_PRESERVE_BOOTSTRAP"
+
+func applyCommand() command {
+	return command{
+		name:  "apply",
+		usage: "build the cluster, or resume building it",
+		description: "Builds the infrastructure, waits for bootstrap and removes the bootstrap\n" +
+			"machine. After any interruption, run the same command again.",
+		examples: []string{
+			"provisioner apply --dir mycluster",
+			"provisioner apply --dir mycluster --backend=capi --preserve-bootstrap",
+		},
+		flags: slices.Concat([]cli.Flag{
+			&cli.BoolFlag{Name: "preserve-bootstrap", DisableDefaultText: true,
+				Usage: "keep the bootstrap machine, for debugging [$" + preserveVariable + "]"},
+			&cli.BoolFlag{Name: "no-wait", DisableDefaultText: true, Usage: "stop once the machines exist, with bootstrap in place"},
+		}, backendFlags(), preflightFlags(), watchFlags(), []cli.Flag{
+			timeoutFlag("provision-timeout", time.Hour, "building the infrastructure"),
+			timeoutFlag("api-timeout", 20*time.Minute, "the cluster's API to answer"),
+			bootstrapTimeoutFlag(),
+			timeoutFlag("etcd-timeout", 15*time.Minute, "the bootstrap machine to leave etcd"),
+		}, teardownTimeoutFlags()),
+		run: apply,
+	}
+}
+
+func timeoutFlag(name string, value time.Duration, purpose string) cli.Flag {
+	return &cli.DurationFlag{Name: name, Value: value, Usage: "`TIME` allowed for " + purpose,
+		Action: func(c *cli.Context, given time.Duration) error {
+			if given <= 0 {
+				return usageError(c, "--%s must be above zero", name)
+			}
+			return nil
+		}}
+}
+
+func bootstrapTimeoutFlag() cli.Flag {
+	return timeoutFlag("bootstrap-timeout", 45*time.Minute, "bootstrap to complete")
+}
+
+func teardownTimeoutFlags() []cli.Flag {
+	return []cli.Flag{
+		timeoutFlag("collect-timeout", stages.DefaultCollectTimeout, "collecting state"),
+		timeoutFlag("destroy-timeout", 30*time.Minute, "deleting"),
+	}
+}
+
+func apply(ctx context.Context, s *session) (result, error) {
+	job, err := s.loadJob(ctx)
+	if err != nil {
+		return nil, err
+	}
+	runner, err := s.newRunner(job)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.keepLog(); err != nil {
+		return nil, err
+	}
+	runner.Preflight = func(ctx context.Context) error { return runPreflight(ctx, s, job) }
+	outcome, err := runner.Apply(ctx, stages.ApplyOptions{
+		Preserve: s.cli.Bool("preserve-bootstrap") || os.Getenv(preserveVariable) != "",
+		NoWait:   s.cli.Bool("no-wait"),
+	})
+	return s.summarize(outcome), err
+}
+
+// bootstrapView is how the runner sees the cluster start.
+type bootstrapView struct {
+	session *session
+	job     cloud.Job
+}
+
+func (b *bootstrapView) connect() (*clusterwait.Cluster, error) {
+	if b.job.Assets != nil {
+		return clusterwait.New(b.job.Assets.Kubeconfig, b.job.Description.Generation == cluster.UpTo415)
+	}
+	kubeconfig, err := assets.ReadFile(b.session.dir, "auth/kubeconfig")
+	if err != nil {
+		return nil, err
+	}
+	return clusterwait.New(kubeconfig, false)
+}
+
+func (b *bootstrapView) Wait(ctx context.Context) error {
+	client, err := b.connect()
+	if err != nil {
+		return err
+	}
+	waiting, stop := context.WithCancelCause(ctx)
+	watched := make(chan struct{})
+	go func() {
+		defer close(watched)
+		if err := watchBootstrap(waiting, b.session, b.job); err != nil {
+			stop(err)
+		}
+	}()
+	flags := b.session.cli
+	err = client.Wait(waiting, clusterwait.Timeouts{
+		API: flags.Duration("api-timeout"), Bootstrap: flags.Duration("bootstrap-timeout"), EtcdMember: flags.Duration("etcd-timeout"),
+	}, b.session.log)
+	stop(nil)
+	<-watched
+	if err != nil && ctx.Err() == nil {
+		return fmt.Errorf("%w; the bootstrap machine was kept", err)
+	}
+	return err
+}
+
+func (b *bootstrapView) Complete(ctx context.Context) (bool, error) {
+	// Looking up the API's name before it exists would make resolvers remember
+	// that it does not, for many minutes.
+	machines, err := b.job.Cloud.Machines(ctx)
+	if err != nil {
+		return false, err
+	}
+	if !slices.ContainsFunc(machines, func(m backends.Machine) bool { return m.Role == backends.RoleControlPlane }) {
+		return false, errors.New("the cluster has no control-plane machine")
+	}
+	client, err := b.connect()
+	if err != nil {
+		return false, err
+	}
+	return client.Complete(ctx)
+}
+
+func (b *bootstrapView) Diagnose(ctx context.Context) error {
+	return diagnoseBootstrap(ctx, b.session, b.job)
+}

@@ -1,0 +1,47 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+)
+
+// The shell reruns the line with this flag to get candidates. After "--" it is
+// a stray argument, which every command refuses, so Tab never runs one.
+const completionFlag = "--generate-bash-completion"
+
+const bashCompletion = `_provisioner() {
+	local current=${COMP_WORDS[COMP_CWORD]} words=("${COMP_WORDS[@]:0:COMP_CWORD}")
+	case ${words[COMP_CWORD-1]} in -* | =) [[ $current == -* ]] || return ;; esac
+	[[ $current == -* ]] && words+=("${current/%--/-}")
+	COMPREPLY=($(compgen -W "$("${words[@]}" ` + completionFlag + ` 2>/dev/null)" -- "$current"))
+}
+complete -o default -F _provisioner provisioner
+`
+
+const zshCompletion = "autoload -U +X bashcompinit && bashcompinit\n" + bashCompletion
+
+type completionResult struct {
+	Script string `json:"script"`
+}
+
+func (r completionResult) writeText(w io.Writer) { fmt.Fprint(w, r.Script) }
+
+func completionCommand() command {
+	return command{
+		name:     "completion",
+		usage:    "print the completion script for bash or zsh",
+		argument: "SHELL",
+		examples: []string{"source <(provisioner completion bash)"},
+		run: func(_ context.Context, s *session) (result, error) {
+			switch shell := s.cli.Args().First(); shell {
+			case "bash":
+				return completionResult{bashCompletion}, nil
+			case "zsh":
+				return completionResult{zshCompletion}, nil
+			default:
+				return nil, usageError(s.cli, "there is no completion for %q", shell)
+			}
+		},
+	}
+}

@@ -1,0 +1,3 @@
+package main
+
+func managementCommands() []command { return nil }

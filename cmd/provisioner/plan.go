@@ -1,0 +1,3 @@
+package main
+
+func planCommand() command { return command{name: "plan"} }

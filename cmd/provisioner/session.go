@@ -1,0 +1,142 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+
+	"github.com/urfave/cli/v2"
+	"golang.org/x/term"
+
+	"provisioner/backends"
+	"provisioner/internal/progress"
+	"provisioner/internal/redact"
+	"provisioner/internal/workdir"
+)
+
+// session is what a command works with.
+type session struct {
+	streams
+	// cli holds the command's flags and argument.
+	cli     *cli.Context
+	command string
+	// dir is the asset directory, as an absolute path.
+	dir  string
+	json bool
+
+	log      *slog.Logger
+	secrets  *redact.Set
+	reporter *progress.Reporter
+	closers  []io.Closer
+}
+
+func (p *program) execute(c *cli.Context, cmd command, fullName string) error {
+	if err := checkUsage(c, cmd); err != nil {
+		return err
+	}
+	s, err := p.newSession(c, fullName)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	ctx, stop := cancelOnSignal(c.Context, s.log)
+	defer stop()
+
+	outcome, err := s.guard(ctx, cmd)
+	p.exitCode = exitCode(ctx, err)
+	if reportErr := s.report(outcome, err, p.exitCode); reportErr != nil && p.exitCode == exitOK {
+		return fmt.Errorf("write the result: %w", reportErr)
+	}
+	return nil
+}
+
+// guard sends a panic through the report, which removes secrets.
+func (s *session) guard(ctx context.Context, cmd command) (outcome result, err error) {
+	defer func() {
+		if value := recover(); value != nil {
+			err = fmt.Errorf("internal error: %v\n%s", value, debug.Stack())
+		}
+	}()
+	return cmd.run(ctx, s)
+}
+
+func (p *program) newSession(c *cli.Context, command string) (*session, error) {
+	s := &session{streams: p.streams, cli: c, command: command, secrets: &redact.Set{}}
+	options := progress.Options{Out: s.stderr, Secrets: s.secrets}
+
+	level, _ := global(c, "log-level")
+	if options.Level.UnmarshalText([]byte(level)) != nil {
+		return nil, usageError(c, "--log-level is %q, not debug, info, warn or error", level)
+	}
+	switch output, _ := global(c, "output"); {
+	case output == "json":
+		s.json, options.Style = true, progress.JSON
+	case output != "text":
+		return nil, usageError(c, "--output is %q, not text or json", output)
+	case isTerminal(s.stderr) && os.Getenv("TERM") != "dumb":
+		options.Style, options.Color = progress.Live, os.Getenv("NO_COLOR") == ""
+		options.Size = func() (int, int) { return terminalSize(s.stderr) }
+	}
+	// An unset variable in a script must not turn into the current directory.
+	dir, _ := global(c, "dir")
+	if dir == "" {
+		return nil, usageError(c, "--dir is empty")
+	}
+	var err error
+	if s.dir, err = filepath.Abs(dir); err != nil {
+		return nil, err
+	}
+	s.reporter = progress.NewReporter(options)
+	s.log = s.reporter.Logger()
+	return s, nil
+}
+
+// keepLog copies all later progress to the log in the session's directory.
+func (s *session) keepLog() error {
+	if err := workdir.Create(s.dir); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(workdir.Path(s.dir, workdir.Log), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	s.closers = append(s.closers, file)
+	s.reporter.CopyTo(file)
+	s.log.Debug("provisioner " + s.command + ", version " + currentVersion())
+	return nil
+}
+
+func (s *session) close() {
+	s.reporter.Close()
+	for _, closer := range slices.Backward(s.closers) {
+		_ = closer.Close() // the result is out, and nothing here holds unsaved state
+	}
+}
+
+// configError makes err exit with the code for bad configuration.
+func configError(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &backends.ConfigError{Err: err}
+}
+
+func isTerminal(stream any) bool {
+	file, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
+// terminalSize is that of a classic terminal wherever none can be read.
+func terminalSize(stream any) (columns, rows int) {
+	if file, ok := stream.(*os.File); ok {
+		if columns, rows, err := term.GetSize(int(file.Fd())); err == nil && columns > 0 {
+			return columns, rows
+		}
+	}
+	return 80, 24
+}

@@ -1,0 +1,3 @@
+package main
+
+func toolsCommand() command { return command{name: "tools"} }

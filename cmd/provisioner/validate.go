@@ -1,0 +1,3 @@
+package main
+
+func validateCommand() command { return command{name: "validate"} }

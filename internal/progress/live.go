@@ -1,0 +1,232 @@
+package progress
+
+import (
+	"fmt"
+	"io"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+const (
+	redrawInterval = 100 * time.Millisecond
+	barWidth       = 20
+	// A line that wrapped would make the next redraw erase too little.
+	wrapOff, wrapOn = "\x1b[?7l", "\x1b[?7h"
+)
+
+// Select Graphic Rendition parameters.
+const (
+	dim    = "2"
+	red    = "31"
+	green  = "32"
+	yellow = "33"
+	cyan   = "36"
+)
+
+var spinner = []rune("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏")
+
+// liveView lets what has finished scroll by, and redraws below it what is
+// still going on.
+type liveView struct {
+	options Options
+	done    chan struct{}
+
+	mu     sync.Mutex
+	active []*activity
+	drawn  int
+}
+
+type activity struct {
+	key, title, detail string
+	nested             bool
+	since              time.Time
+}
+
+func startLiveView(options Options) *liveView {
+	v := &liveView{options: options, done: make(chan struct{})}
+	go func() {
+		ticker := time.NewTicker(redrawInterval)
+		defer ticker.Stop()
+		for {
+			select {
+			case <-v.done:
+				return
+			case now := <-ticker.C:
+				v.mu.Lock()
+				v.draw(now, "")
+				v.mu.Unlock()
+			}
+		}
+	}()
+	return v
+}
+
+func (v *liveView) stop() {
+	close(v.done)
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.active = nil
+	v.draw(time.Now(), "")
+}
+
+func (v *liveView) show(e event) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if e.get(eventKey) != "" && v.options.Level > slog.LevelInfo {
+		return
+	}
+	if line := v.apply(e); line != "" {
+		v.draw(e.time, line+"\n")
+	}
+}
+
+// apply updates what is active, and returns the line that stays, if any.
+func (v *liveView) apply(e event) string {
+	kind, name, state := e.get(eventKey), Printable(e.get("name")), e.get("state")
+	key := kind + " " + e.get("kind") + " " + name
+	switch kind {
+	case eventStage:
+		if state == "started" {
+			v.begin(key, name, false, e.time)
+			return ""
+		}
+		took := v.end(key, e.time)
+		v.active = nil // whatever the stage left unfinished is over too
+		if state == "succeeded" {
+			return v.paint(green, "✓ ") + name + v.paint(dim, took)
+		}
+		if state == "skipped" {
+			return v.paint(dim, "- "+name+" skipped")
+		}
+		return v.paint(red, "✗ ") + name + " " + state + v.paint(dim, took)
+	case eventResource:
+		title := Printable(e.get("kind")) + " " + name
+		if state == string(Creating) || state == string(Deleting) {
+			v.begin(key, state+" "+title, true, e.time)
+			return ""
+		}
+		return v.paint(dim, "  "+state+" ") + title + v.paint(dim, v.end(key, e.time))
+	case eventWait, eventTransfer:
+		return v.applyLasting(e, key, name)
+	}
+	return v.message(e)
+}
+
+func (v *liveView) applyLasting(e event, key, name string) string {
+	isWait := e.get(eventKey) == eventWait
+	switch {
+	case e.get("state") == "ended" && isWait:
+		return v.paint(dim, "  waited for ") + name + v.paint(dim, v.end(key, e.time))
+	case e.get("state") == "ended":
+		return "  " + e.text() + v.paint(dim, v.end(key, e.time))
+	case isWait:
+		v.begin(key, "waiting for "+name, true, e.time).detail = Printable(e.get("observation"))
+	default:
+		v.begin(key, name, true, e.time).detail = bar(e.field("done").Int64(), e.field("total").Int64()) + e.amount()
+	}
+	return ""
+}
+
+func (v *liveView) message(e event) string {
+	switch {
+	case e.level < v.options.Level:
+		return ""
+	case e.level >= slog.LevelError:
+		return v.paint(red, "error: ") + e.text()
+	case e.level >= slog.LevelWarn:
+		return v.paint(yellow, "warning: ") + e.text()
+	}
+	return "  " + e.text()
+}
+
+func (v *liveView) find(key string) int {
+	return slices.IndexFunc(v.active, func(a *activity) bool { return a.key == key })
+}
+
+func (v *liveView) begin(key, title string, nested bool, now time.Time) *activity {
+	if i := v.find(key); i >= 0 {
+		return v.active[i]
+	}
+	a := &activity{key: key, title: title, nested: nested, since: now}
+	v.active = append(v.active, a)
+	return a
+}
+
+// end returns how long the activity took, as a suffix.
+func (v *liveView) end(key string, now time.Time) string {
+	i := v.find(key)
+	if i < 0 {
+		return ""
+	}
+	took := now.Sub(v.active[i].since)
+	v.active = slices.Delete(v.active, i, i+1)
+	return " " + Duration(took)
+}
+
+// draw erases the active block, writes text that stays, and draws the block.
+func (v *liveView) draw(now time.Time, lasting string) {
+	var out strings.Builder
+	if v.drawn > 0 {
+		fmt.Fprintf(&out, "\r\x1b[%dA\x1b[J", v.drawn)
+	}
+	out.WriteString(lasting)
+	lines := v.block(now)
+	if v.drawn = len(lines); v.drawn > 0 {
+		out.WriteString(wrapOff + strings.Join(lines, "\n") + "\n" + wrapOn)
+	}
+	if out.Len() > 0 {
+		_, _ = io.WriteString(v.options.Out, out.String())
+	}
+}
+
+func (v *liveView) block(now time.Time) []string {
+	if len(v.active) == 0 {
+		return nil
+	}
+	columns, rows := v.options.Size()
+	frame := string(spinner[now.UnixMilli()/redrawInterval.Milliseconds()%int64(len(spinner))])
+	var lines []string
+	for i, a := range v.active {
+		// A block taller than the screen could not be erased.
+		if len(lines) >= max(rows/2, 2) {
+			return append(lines, v.paint(dim, fmt.Sprintf("  and %d more", len(v.active)-i)))
+		}
+		indent, elapsed := "", " "+Duration(max(now.Sub(a.since), 0))
+		if a.nested {
+			indent = "  "
+		}
+		title := shorten(a.title, columns-len(indent)-len(elapsed)-3)
+		lines = append(lines, indent+v.paint(cyan, frame)+" "+title+v.paint(dim, elapsed))
+		if a.detail != "" {
+			lines = append(lines, v.paint(dim, "      "+shorten(a.detail, columns-7)))
+		}
+	}
+	return lines
+}
+
+func (v *liveView) paint(style, text string) string {
+	if !v.options.Color || text == "" {
+		return text
+	}
+	return "\x1b[" + style + "m" + text + "\x1b[0m"
+}
+
+func bar(done, total int64) string {
+	if total <= 0 {
+		return ""
+	}
+	filled := int(min(done, total) * barWidth / total)
+	return strings.Repeat("█", filled) + strings.Repeat("░", barWidth-filled) + " "
+}
+
+// shorten makes text one line of at most width characters.
+func shorten(text string, width int) string {
+	runes := []rune(strings.Join(strings.Fields(text), " "))
+	if len(runes) <= width {
+		return string(runes)
+	}
+	return string(runes[:max(width-1, 0)]) + "…"
+}
