@@ -40,7 +40,7 @@ func Create(dir string) error {
 	if err := os.MkdirAll(Path(dir), 0o700); err != nil {
 		return err
 	}
-	return os.Chmod(Path(dir), 0o700) //nolint:gosec // a folder needs its x bit
+	return os.Chmod(Path(dir), 0o700)
 }
 
 // WriteFile replaces a file atomically and durably, for its owner only.
