@@ -1,0 +1,96 @@
+package progress
+
+import (
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"provisioner/internal/redact"
+)
+
+func terminal() (int, int) { return 80, 24 }
+
+func TestNoStyleShowsSecretsOrControlCharacters(t *testing.T) {
+	for _, style := range []Style{Plain, JSON, Live} {
+		var out, logFile strings.Builder
+		secrets := &redact.Set{}
+		secrets.Add("canary-value")
+		r := NewReporter(Options{Out: &out, Style: style, Secrets: secrets, Size: terminal})
+		r.CopyTo(&logFile)
+		r.Logger().With("outer", "canary-value").Warn("canary-value \x1b]0;title\a", "error", errors.New("canary-value"))
+		r.Logger().Debug("only for the log")
+		r.Close()
+		for _, text := range []string{out.String(), logFile.String()} {
+			if strings.Contains(text, "canary") || strings.Contains(text, "\x1b]") || strings.Count(text, redact.Placeholder) != 3 {
+				t.Errorf("style %d wrote %q", style, text)
+			}
+		}
+		if strings.Contains(out.String(), "only for") || !strings.Contains(logFile.String(), `level=debug msg="only for the log"`) {
+			t.Errorf("style %d: debug records belong in the log alone: %q, %q", style, out.String(), logFile.String())
+		}
+	}
+}
+
+func TestJSONEventsAreVersionedLines(t *testing.T) {
+	var out strings.Builder
+	log := NewReporter(Options{Out: &out, Style: JSON}).Logger()
+	Stage(log, "provision", "started", 0)
+	Resource(log, "vpc", "demo-vpc", Created)
+	wait := StartWait(log, "the API")
+	wait.Observe("refused")
+	wait.Observe("refused")
+	transfer := StartTransfer(log, "upload", "bytes", 10)
+	transfer.Add(10)
+	transfer.End()
+	log.Info("two\nlines")
+
+	var got []string
+	for line := range strings.Lines(out.String()) {
+		var e struct {
+			Version      int
+			Event, State string
+		}
+		if err := json.Unmarshal([]byte(line), &e); err != nil || e.Version != 1 {
+			t.Fatalf("%q: %v", line, err)
+		}
+		got = append(got, e.Event+" "+e.State)
+	}
+	want := []string{"stage started", "resource created", "wait started", "wait observed", "transfer started", "transfer ended", "message "}
+	if !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestLiveBlockFitsTheTerminal(t *testing.T) {
+	var out strings.Builder
+	r := NewReporter(Options{Out: &out, Style: Live, Level: slog.LevelInfo, Size: terminal})
+	log := r.Logger()
+	Stage(log, "provision", "started", 0)
+	StartWait(log, strings.Repeat("long ", 40)).Observe(strings.Repeat("seen\n", 40))
+	StartTransfer(log, "upload", "bytes", 4<<20).Add(1 << 20)
+	for i := range 40 {
+		Resource(log, "subnet", strings.Repeat("x", i), Creating)
+	}
+	r.live.mu.Lock()
+	lines := r.live.block(time.Now())
+	r.live.mu.Unlock()
+	Stage(log, "provision", "succeeded", time.Second)
+	r.Close()
+
+	block := strings.Join(lines, "\n")
+	if len(lines) > 14 || !strings.Contains(block, "█████░░░░░░░░░░░░░░░ 1.0/4.0 MiB") || !strings.HasSuffix(block, " more") {
+		t.Errorf("the block:\n%s", block)
+	}
+	for _, line := range lines {
+		if len([]rune(line)) >= 80 || strings.Contains(line, "\n") {
+			t.Errorf("too wide: %q", line)
+		}
+	}
+	if !strings.Contains(out.String(), "✓ provision") {
+		t.Errorf("without color, the stage's end should be bare text: %q", out.String())
+	}
+}
