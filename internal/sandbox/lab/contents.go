@@ -39,9 +39,22 @@ type Contents struct {
 	Groups []groups.SecGroup
 }
 
-// Servers lists the project's servers with their hosts and user data.
-func (p *Project) Servers(ctx context.Context) ([]servers.Server, error) {
-	return all(ctx, servers.List(p.Admin.Compute, servers.ListOpts{AllTenants: true, TenantID: p.ID}), servers.ExtractServers)
+// Servers lists the project's servers whose names hold the text, with their
+// hosts and user data.
+func (p *Project) Servers(ctx context.Context, text string) ([]servers.Server, error) {
+	return all(ctx, servers.List(p.Admin.Compute, servers.ListOpts{AllTenants: true, TenantID: p.ID, Name: text}), servers.ExtractServers)
+}
+
+// NetworkID returns the ID of the one network that has the name.
+func (p *Project) NetworkID(ctx context.Context, name string) (string, error) {
+	found, err := all(ctx, networks.List(p.Network, networks.ListOpts{Name: name}), networks.ExtractNetworks)
+	if err != nil {
+		return "", err
+	}
+	if len(found) != 1 {
+		return "", fmt.Errorf("%d networks are named %s", len(found), name)
+	}
+	return found[0].ID, nil
 }
 
 // Contents asks the services what the project holds.
@@ -49,7 +62,7 @@ func (p *Project) Contents(ctx context.Context) (*Contents, error) {
 	var c Contents
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() (err error) {
-		c.Servers, err = p.Servers(ctx)
+		c.Servers, err = p.Servers(ctx, "")
 		return err
 	})
 	g.Go(into(ctx, &c.ServerGroups, servergroups.List(p.Compute, nil), servergroups.ExtractServerGroups))

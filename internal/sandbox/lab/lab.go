@@ -33,6 +33,7 @@ const (
 	Flavor          = "m1.xlarge"
 	Image           = "rhcos"
 	VolumeType      = "standard"
+	Hosts           = 3
 )
 
 // Service is one of the lab's servers. Its value is its port's offset.
@@ -46,8 +47,10 @@ const (
 	Neutron
 	Nova
 	Cinder
-	serviceCount
 )
+
+// Services lists them all.
+func Services() []Service { return []Service{Keystone, Glance, Placement, Neutron, Nova, Cinder} }
 
 func (s Service) String() string {
 	return [...]string{"keystone", "glance", "placement", "neutron", "nova", "cinder"}[s]
@@ -184,7 +187,7 @@ func freePortRange() (int, error) {
 }
 
 func portsFree(first int) error {
-	for service := range serviceCount {
+	for _, service := range Services() {
 		listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: first + int(service)})
 		if err != nil {
 			return err

@@ -1,0 +1,168 @@
+package oscloud
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/groups"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/rules"
+)
+
+// role is a set of the parts that a node can play.
+type role int
+
+const (
+	bootstrapRole role = 1 << iota
+	masterRole
+	workerRole
+	outsiderRole
+
+	controlRoles = bootstrapRole | masterRole
+	clusterRoles = controlRoles | workerRole
+)
+
+type node struct {
+	name    string
+	role    role
+	address netip.Addr
+	groups  []string
+}
+
+func outsider() node {
+	return node{name: "the internet", role: outsiderRole, address: netip.MustParseAddr("192.0.2.1")}
+}
+
+// IP protocol numbers.
+const (
+	icmp = 1
+	tcp  = 6
+	udp  = 17
+	esp  = 50
+	vrrp = 112
+)
+
+func protocolNames() map[int]string {
+	return map[int]string{icmp: "icmp", tcp: "tcp", udp: "udp", esp: "esp", vrrp: "vrrp"}
+}
+
+type flow struct {
+	from, to    role
+	protocol    int
+	first, last int
+}
+
+func (f flow) String() string {
+	name := protocolNames()[f.protocol]
+	switch {
+	case f.first == 0:
+		return name
+	case f.first == f.last:
+		return fmt.Sprintf("%s %d", name, f.first)
+	}
+	return fmt.Sprintf("%s %d-%d", name, f.first, f.last)
+}
+
+func (j *judgement) requiredFlows() []flow {
+	const anyone = clusterRoles | outsiderRole
+	routerHosts := workerRole
+	if j.want.schedulable {
+		routerHosts |= masterRole
+	}
+	flows := []flow{
+		{anyone, clusterRoles, icmp, 0, 0},
+		{anyone, controlRoles, tcp, 6443, 6443},
+		{anyone, routerHosts, tcp, 80, 80},
+		{anyone, routerHosts, tcp, 443, 443},
+		{clusterRoles, routerHosts, tcp, 1936, 1936},
+		{clusterRoles, outsiderRole, tcp, 443, 443}, // Glance and the registries
+		{clusterRoles, clusterRoles, tcp, 22, 22},
+		{clusterRoles, clusterRoles, tcp, 10250, 10250},
+		{clusterRoles, clusterRoles, esp, 0, 0},
+		{clusterRoles, controlRoles, tcp, 2379, 2380},
+		{clusterRoles, controlRoles, tcp, 6641, 6642},
+		{clusterRoles, controlRoles, tcp, 10257, 10257},
+		{clusterRoles, controlRoles, tcp, 10259, 10259},
+		{clusterRoles, controlRoles, tcp, 22623, 22623},
+	}
+	for _, port := range []int{500, 4500, 4789, 6081} {
+		flows = append(flows, flow{clusterRoles, clusterRoles, udp, port, port})
+	}
+	for _, protocol := range []int{tcp, udp} {
+		flows = append(flows,
+			flow{clusterRoles, controlRoles, protocol, 53, 53},
+			flow{clusterRoles, clusterRoles, protocol, 9000, 9999},
+			flow{clusterRoles, clusterRoles, protocol, 30000, 32767})
+	}
+	if len(j.want.vips) > 0 {
+		flows = append(flows, flow{clusterRoles, clusterRoles, vrrp, 0, 0})
+	}
+	return flows
+}
+
+func forbiddenFlows() []flow {
+	return []flow{
+		{outsiderRole, clusterRoles, tcp, 22623, 22623},
+		{outsiderRole, clusterRoles, tcp, 2379, 2379},
+		{outsiderRole, clusterRoles, tcp, 10250, 10250},
+		{outsiderRole, masterRole | workerRole, tcp, 22, 22},
+	}
+}
+
+func (j *judgement) traffic(nodes []node) {
+	nodes = append(nodes, outsider())
+	for _, f := range j.requiredFlows() {
+		if from, to, found := j.firstPair(nodes, f, false); found {
+			j.ok(fmt.Errorf("%s is closed from %s to %s", f, from.name, to.name))
+		}
+	}
+	for _, f := range forbiddenFlows() {
+		if from, to, found := j.firstPair(nodes, f, true); found {
+			j.ok(fmt.Errorf("%s is open from %s to %s", f, from.name, to.name))
+		}
+	}
+}
+
+// firstPair finds two nodes between which the flow passes, or does not.
+func (j *judgement) firstPair(nodes []node, f flow, passing bool) (from, to node, found bool) {
+	for _, from := range nodes {
+		for _, to := range nodes {
+			if from.name != to.name && from.role&f.from != 0 && to.role&f.to != 0 && passes(j.cloud.Groups, from, to, f) == passing {
+				return from, to, true
+			}
+		}
+	}
+	return node{}, node{}, false
+}
+
+func passes(all []groups.SecGroup, from, to node, f flow) bool {
+	return admits(all, from, "egress", to, f) && admits(all, to, "ingress", from, f)
+}
+
+func admits(all []groups.SecGroup, n node, direction string, peer node, f flow) bool {
+	if n.role == outsiderRole {
+		return true
+	}
+	for _, group := range all {
+		if slices.Contains(n.groups, group.ID) && slices.ContainsFunc(group.Rules, func(r rules.SecGroupRule) bool {
+			return r.Direction == direction && r.EtherType == "IPv4" && coversPeer(r, peer) && coversFlow(r, f)
+		}) {
+			return true
+		}
+	}
+	return false
+}
+
+func coversPeer(r rules.SecGroupRule, peer node) bool {
+	if r.RemoteGroupID != "" {
+		return slices.Contains(peer.groups, r.RemoteGroupID)
+	}
+	prefix, err := netip.ParsePrefix(r.RemoteIPPrefix)
+	return r.RemoteIPPrefix == "" || err == nil && prefix.Contains(peer.address)
+}
+
+func coversFlow(r rules.SecGroupRule, f flow) bool {
+	protocol := r.Protocol == "" || r.Protocol == strconv.Itoa(f.protocol) || r.Protocol == protocolNames()[f.protocol]
+	return protocol && (r.PortRangeMax == 0 && r.PortRangeMin == 0 || r.PortRangeMin <= f.first && f.last <= r.PortRangeMax)
+}

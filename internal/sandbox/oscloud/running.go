@@ -1,0 +1,104 @@
+package oscloud
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/volumes"
+	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/flavors"
+	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/attributestags"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
+
+	"provisioner/internal/sandbox/lab"
+)
+
+// runCluster makes what a running cluster does and no backend knows of: a
+// worker for each MachineSet that wants any, and a persistent volume.
+func runCluster(ctx context.Context, project *lab.Project, want *expectation) error {
+	cloud, err := project.Contents(ctx)
+	if err != nil {
+		return err
+	}
+	_, err = volumes.Create(ctx, project.Volume, volumes.CreateOpts{
+		Name: "pvc-0f6e3c52-7d1b-4a89-b2c4-5e8a9d017f36", Size: 1,
+		Metadata: map[string]string{"cinder.csi.openstack.org/cluster": want.infraID},
+	}, nil).Extract()
+	if err != nil {
+		return fmt.Errorf("make a persistent volume: %w", err)
+	}
+	for _, set := range want.workerSets {
+		if set.replicas == 0 {
+			continue
+		}
+		if err := startWorker(ctx, project, want, cloud, set); err != nil {
+			return fmt.Errorf("start a worker of MachineSet %s: %w", set.name, err)
+		}
+	}
+	return nil
+}
+
+func startWorker(ctx context.Context, project *lab.Project, want *expectation, cloud *lab.Contents, set machine) error {
+	name := set.name + "-x7k2p"
+	place, err := lookUp(cloud, set.providerSpec)
+	if err != nil {
+		return err
+	}
+	flavor, err := flavorNamed(ctx, project, set.Flavor)
+	if err != nil {
+		return err
+	}
+	var pairs []ports.AddressPair
+	for _, v := range want.vips {
+		pairs = append(pairs, ports.AddressPair{IPAddress: v.address.String()})
+	}
+	port, err := ports.Create(ctx, project.Network, ports.CreateOpts{
+		Name: name + "-0", NetworkID: place.subnet.NetworkID, FixedIPs: []ports.IP{{SubnetID: place.subnet.ID}},
+		SecurityGroups: &place.groups, AllowedAddressPairs: pairs,
+	}).Extract()
+	if err != nil {
+		return err
+	}
+	if err := attributestags.ReplaceAll(ctx, project.Network, "ports", port.ID, attributestags.ReplaceAllOpts{Tags: set.Tags}).Err; err != nil {
+		return err
+	}
+	// From the image even if the set wants a volume: that is quicker, and the masters' root volumes are the same case.
+	server, err := servers.Create(ctx, project.Compute, servers.CreateOpts{
+		Name: name, FlavorRef: flavor.ID, ImageRef: place.imageID, AvailabilityZone: set.AvailabilityZone,
+		Networks: []servers.Network{{Port: port.ID}}, Metadata: set.ServerMetadata, Tags: set.Tags,
+	}, servers.SchedulerHintOpts{Group: place.serverGroup.ID}).Extract()
+	if err != nil {
+		return err
+	}
+	return awaitActive(ctx, project, server.ID)
+}
+
+func flavorNamed(ctx context.Context, project *lab.Project, name string) (flavors.Flavor, error) {
+	page, err := flavors.ListDetail(project.Compute, nil).AllPages(ctx)
+	if err != nil {
+		return flavors.Flavor{}, err
+	}
+	all, err := flavors.ExtractFlavors(page)
+	if err != nil {
+		return flavors.Flavor{}, err
+	}
+	return only(all, "flavor "+name, func(f flavors.Flavor) bool { return f.Name == name })
+}
+
+func awaitActive(ctx context.Context, project *lab.Project, id string) error {
+	_, err := backoff.Retry(ctx, func() (*servers.Server, error) {
+		server, err := servers.Get(ctx, project.Compute, id).Extract()
+		switch {
+		case err != nil:
+			return nil, backoff.Permanent(err)
+		case server.Status == "ERROR":
+			return nil, backoff.Permanent(fmt.Errorf("server %s failed: %s", server.Name, server.Fault.Message))
+		case server.Status != "ACTIVE":
+			return nil, fmt.Errorf("server %s is still %s", server.Name, server.Status)
+		}
+		return server, nil
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(time.Second)), backoff.WithMaxElapsedTime(5*time.Minute))
+	return err
+}
