@@ -12,7 +12,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,9 @@ SERVICES = {
     "cinder": "volumev3",
 }
 CATALOG_PATHS = {"keystone": "/v3", "nova": "/v2.1", "cinder": "/v3/%(project_id)s"}
+
+Headers = list[tuple[str, str]]
+App = Callable[[dict[str, object], Callable[..., object]], Iterable[bytes]]
 
 
 class Lab:
@@ -173,6 +176,20 @@ def load_cinder(lab: Lab) -> object:
     return app
 
 
+def with_empty_bodies_measured(app: App) -> App:
+    """Keeps eventlet from ending a 204 with a chunk, which clients take for the next reply."""
+
+    def measured(environ: dict[str, object], start: Callable[..., object]) -> Iterable[bytes]:
+        def start_measured(status: str, headers: Headers, *exc_info: object) -> object:
+            if status.startswith("204") and "content-length" not in (k.lower() for k, _ in headers):
+                headers = [*headers, ("Content-Length", "0")]
+            return start(status, headers, *exc_info)
+
+        return app(environ, start_measured)
+
+    return measured
+
+
 def serve(lab: Lab, name: str) -> None:
     import eventlet.wsgi
 
@@ -189,7 +206,7 @@ def serve(lab: Lab, name: str) -> None:
         certfile=str(lab.etc / "tls.pem"),
         keyfile=str(lab.etc / "tls.key"),
     )
-    eventlet.wsgi.server(listener, app)
+    eventlet.wsgi.server(listener, with_empty_bodies_measured(app))
 
 
 def seed_identity(lab: Lab) -> None:
