@@ -1,0 +1,128 @@
+package openstack
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/gophercloud/gophercloud/v2"
+
+	"provisioner/internal/cluster"
+	"provisioner/internal/preflight"
+)
+
+type flavor struct {
+	ID      string `json:"id"`
+	Name    string `json:"name"`
+	CPUs    int    `json:"vcpus"`
+	RAMMiB  int    `json:"ram"`
+	DiskGiB int    `json:"disk"`
+}
+
+func (s *Session) flavors(ctx context.Context) ([]flavor, error) {
+	return list[flavor](ctx, s.compute, "flavors/detail", "flavors", nil)
+}
+
+func findFlavor(all []flavor, name string) *flavor {
+	return first(all, func(f flavor) bool { return f.Name == name || f.ID == name })
+}
+
+// once shares the first call's result with all later ones.
+func once[T any](get func(context.Context) (T, error)) func(context.Context) (T, error) {
+	var done sync.Once
+	var value T
+	var err error
+	return func(ctx context.Context) (T, error) {
+		done.Do(func() { value, err = get(ctx) })
+		return value, err
+	}
+}
+
+func (k *checker) checkFlavors(ctx context.Context) ([]preflight.Finding, error) {
+	all, err := k.allFlavors(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var findings []preflight.Finding
+	judge := func(v cluster.Server, pool string, least flavor) {
+		remedy := "choose another in " + pool + ".platform.openstack.type" + remake
+		var finding preflight.Finding
+		switch f := findFlavor(all, v.Flavor); {
+		case f == nil:
+			finding = failed(remedy, "there is no flavor %q; the project has %q", v.Flavor, distinctValues(all, func(f flavor) string { return f.Name }))
+		case f.CPUs < least.CPUs || f.RAMMiB < least.RAMMiB:
+			finding = failed(remedy, "flavor %s has %d vCPUs and %d MiB, and %s needs %d and %d", f.Name, f.CPUs, f.RAMMiB, pool, least.CPUs, least.RAMMiB)
+		case v.RootVolume == nil && f.DiskGiB < least.DiskGiB:
+			finding = failed("set rootVolume, or "+remedy, "flavor %s has a disk of %d GiB, and %s needs %d", f.Name, f.DiskGiB, pool, least.DiskGiB)
+		default:
+			return
+		}
+		if !slices.Contains(findings, finding) {
+			findings = append(findings, finding)
+		}
+	}
+	for _, v := range append([]cluster.Server{k.o.Bootstrap}, k.o.ControlPlane...) {
+		judge(v, "controlPlane", flavor{CPUs: 4, RAMMiB: 16 << 10, DiskGiB: 25})
+	}
+	for _, set := range filter(k.o.Workers, func(s cluster.ServerSet) bool { return s.Replicas > 0 }) {
+		judge(set.Server, "compute", flavor{CPUs: 2, RAMMiB: 8 << 10, DiskGiB: 25})
+	}
+	return findings, nil
+}
+
+func (k *checker) rootVolumes() []cluster.RootVolume {
+	var all []cluster.RootVolume
+	for _, v := range allServers(k.o) {
+		if v.RootVolume != nil {
+			all = append(all, *v.RootVolume)
+		}
+	}
+	return all
+}
+
+func (k *checker) checkZones(ctx context.Context) ([]preflight.Finding, error) {
+	var findings []preflight.Finding
+	for _, service := range []struct {
+		name, field string
+		client      *gophercloud.ServiceClient
+		wanted      []string
+	}{
+		{"compute", "zones", k.compute, distinctValues(allServers(k.o), func(v *cluster.Server) string { return v.Zone })},
+		{"volume", "rootVolume.zones", k.volume, distinctValues(k.rootVolumes(), func(v cluster.RootVolume) string { return v.Zone })},
+	} {
+		if len(service.wanted) == 0 || service.client == nil {
+			continue
+		}
+		_, available, err := zones(ctx, service.client)
+		if err != nil {
+			return findings, err
+		}
+		for _, zone := range filter(service.wanted, func(z string) bool { return !slices.Contains(available, z) }) {
+			findings = append(findings, failed("correct the pool's "+service.field+remake,
+				"the %s zone %q is not available; the cloud has %q", service.name, zone, available))
+		}
+	}
+	return findings, nil
+}
+
+func (k *checker) checkVolumeTypes(ctx context.Context) ([]preflight.Finding, error) {
+	if len(k.rootVolumes()) == 0 {
+		return nil, nil
+	}
+	if k.volume == nil {
+		return []preflight.Finding{failed("remove rootVolume"+remake, "the machines have root volumes, and the cloud has no block storage service")}, nil
+	}
+	type volumeType struct{ ID, Name string }
+	all, err := list[volumeType](ctx, k.volume, "types", "volume_types", nil)
+	if err != nil {
+		return nil, err
+	}
+	var findings []preflight.Finding
+	for _, name := range distinctValues(k.rootVolumes(), func(v cluster.RootVolume) string { return v.Type }) {
+		if !slices.ContainsFunc(all, func(t volumeType) bool { return t.Name == name || t.ID == name }) {
+			findings = append(findings, failed("correct the pool's rootVolume.types"+remake,
+				"there is no volume type %q; the project has %q", name, distinctValues(all, func(t volumeType) string { return t.Name })))
+		}
+	}
+	return findings, nil
+}

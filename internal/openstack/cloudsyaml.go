@@ -1,0 +1,262 @@
+package openstack
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"provisioner/backends"
+)
+
+const (
+	defaultCloud = "openstack"
+	// Real files, CA bundles included, are far smaller.
+	maxConfigFileSize = 4 << 20
+)
+
+// cloudEntry is one cloud of clouds.yaml. gophercloud's own reader is not used
+// because it panics on an entry without auth, misses a secure.yaml beside
+// OS_CLIENT_CONFIG_FILE, and ignores auth_type, default_domain and regions.
+type cloudEntry struct {
+	Auth         auth        `yaml:"auth,omitempty"`
+	AuthType     string      `yaml:"auth_type,omitempty"`
+	Profile      string      `yaml:"profile,omitempty"`
+	Cloud        string      `yaml:"cloud,omitempty"`
+	Region       string      `yaml:"region_name,omitempty"`
+	Regions      []yaml.Node `yaml:"regions,omitempty"`
+	Interface    string      `yaml:"interface,omitempty"`
+	EndpointType string      `yaml:"endpoint_type,omitempty"`
+	Verify       *bool       `yaml:"verify,omitempty"`
+	Insecure     bool        `yaml:"insecure,omitempty"`
+	CACert       string      `yaml:"cacert,omitempty"`
+	Cert         string      `yaml:"cert,omitempty"`
+	Key          string      `yaml:"key,omitempty"`
+}
+
+// overlay sets the fields that node has and keeps the others.
+func (e *cloudEntry) overlay(node yaml.Node) error {
+	if node.IsZero() {
+		return nil
+	}
+	// The OpenStack client also takes auth's fields one level up.
+	return cmp.Or(node.Decode(&e.Auth), node.Decode(e))
+}
+
+// chooseRegion defaults to the first of regions, and applies that region's values.
+func (e *cloudEntry) chooseRegion() error {
+	for _, node := range e.Regions {
+		region := struct {
+			Name   string    `yaml:"name"`
+			Values yaml.Node `yaml:"values"`
+		}{Name: node.Value}
+		if node.Kind != yaml.ScalarNode {
+			if err := node.Decode(&region); err != nil {
+				return err
+			}
+		}
+		if e.Region = cmp.Or(e.Region, region.Name); e.Region == region.Name {
+			return e.overlay(region.Values)
+		}
+	}
+	return nil
+}
+
+// configFile is clouds.yaml, secure.yaml or clouds-public.yaml. Its path is
+// empty if there is none.
+type configFile struct {
+	path     string
+	Clouds   map[string]yaml.Node `yaml:"clouds"`
+	Profiles map[string]yaml.Node `yaml:"public-clouds"`
+}
+
+func findConfigFile(explicit, base string, dirs []string) (configFile, error) {
+	file := configFile{path: explicit}
+	for _, dir := range dirs {
+		for _, extension := range []string{".yaml", ".yml", ".json"} {
+			candidate := filepath.Join(dir, base+extension)
+			if _, err := os.Stat(candidate); err == nil && file.path == "" {
+				file.path = candidate
+			}
+		}
+	}
+	if file.path == "" {
+		return file, nil
+	}
+	data, err := readSmallFile(file.path)
+	if err != nil {
+		return file, err
+	}
+	if err := yaml.Unmarshal(data, &file); err != nil {
+		return file, fmt.Errorf("%s: %w", file.path, err)
+	}
+	return file, nil
+}
+
+func readSmallFile(path string) ([]byte, error) {
+	f, err := os.Open(path) //nolint:gosec // the user names the file
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, maxConfigFileSize+1))
+	if len(data) > maxConfigFileSize {
+		return nil, fmt.Errorf("%s is larger than %d MiB", path, maxConfigFileSize>>20)
+	}
+	return bytes.TrimPrefix(data, []byte("\ufeff")), err
+}
+
+// LoadCredentials finds the named cloud where the OpenStack client would. If no
+// clouds.yaml has it, the OS_* variables serve. Errors are ConfigErrors.
+func LoadCredentials(name string, getenv func(string) string) (*Credentials, error) {
+	c, err := loadCredentials(cmp.Or(name, getenv("OS_CLOUD"), defaultCloud), getenv)
+	if err != nil {
+		return nil, &backends.ConfigError{Err: fmt.Errorf("OpenStack credentials: %w", err)}
+	}
+	return c, nil
+}
+
+func loadCredentials(name string, getenv func(string) string) (*Credentials, error) {
+	home := getenv("HOME")
+	dirs := []string{".", filepath.Join(cmp.Or(getenv("XDG_CONFIG_HOME"), filepath.Join(home, ".config")), "openstack"), "/etc/openstack"}
+	file, err := findConfigFile(getenv("OS_CLIENT_CONFIG_FILE"), "clouds", dirs)
+	if err != nil {
+		return nil, err
+	}
+
+	c := &Credentials{}
+	_, listed := file.Clouds[name]
+	switch {
+	case listed:
+		c.Source = fmt.Sprintf("cloud %q of %s", name, file.path)
+		dirs = slices.Insert(dirs, 0, filepath.Dir(file.path))
+		if c.entry, err = mergeEntry(name, file, dirs, getenv); err != nil {
+			return nil, fmt.Errorf("%s: %w", c.Source, err)
+		}
+	// A mistyped name must not quietly select whatever an openrc file left set.
+	case getenv("OS_AUTH_URL") != "" && (file.path == "" || name == defaultCloud || name == "envvars"):
+		c.Source = "the OS_* variables"
+		c.entry = entryFromVariables(getenv)
+	case file.path == "":
+		return nil, fmt.Errorf("there is no clouds.yaml in %s: set OS_CLIENT_CONFIG_FILE to one that has the cloud %q, or source an openrc file",
+			strings.Join(dirs, ", "), name)
+	default:
+		return nil, fmt.Errorf("%s has no cloud %q, only %q", file.path, name, slices.Sorted(maps.Keys(file.Clouds)))
+	}
+
+	err = cmp.Or(c.entry.applyOverrides(getenv), c.readTLSFiles(home, filepath.Dir(file.path)))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", c.Source, err)
+	}
+	return c, nil
+}
+
+// mergeEntry lays secure.yaml over clouds.yaml over the profile.
+func mergeEntry(name string, file configFile, dirs []string, getenv func(string) string) (cloudEntry, error) {
+	var entry cloudEntry
+	secure, err := findConfigFile(getenv("OS_CLIENT_SECURE_FILE"), "secure", dirs)
+	if err != nil {
+		return entry, err
+	}
+	overlayOwn := func() error {
+		if err := entry.overlay(file.Clouds[name]); err != nil {
+			return err
+		}
+		if err := entry.overlay(secure.Clouds[name]); err != nil {
+			return fmt.Errorf("%s: %w", secure.path, err)
+		}
+		return nil
+	}
+	if err := overlayOwn(); err != nil {
+		return entry, err
+	}
+	profile := cmp.Or(entry.Profile, entry.Cloud)
+	if profile == "" {
+		return entry, nil
+	}
+
+	public, err := findConfigFile("", "clouds-public", dirs)
+	if err != nil {
+		return entry, err
+	}
+	node, found := public.Profiles[profile]
+	if !found && entry.Auth.URL == "" {
+		return entry, fmt.Errorf("the profile %q is in no clouds-public.yaml: put the vendor's file beside clouds.yaml, or set auth_url", profile)
+	}
+	entry = cloudEntry{}
+	if err := entry.overlay(node); err != nil {
+		return entry, fmt.Errorf("%s: %w", public.path, err)
+	}
+	err = overlayOwn()
+	entry.Auth.URL = strings.ReplaceAll(entry.Auth.URL, "{region_name}", cmp.Or(getenv("OS_REGION_NAME"), entry.Region))
+	return entry, err
+}
+
+// readTLSFiles also makes the paths absolute, since children run elsewhere.
+func (c *Credentials) readTLSFiles(home, configDir string) error {
+	for _, f := range []struct {
+		field   string
+		path    *string
+		content *[]byte
+	}{{"cacert", &c.entry.CACert, &c.caCert}, {"cert", &c.entry.Cert, &c.cert}, {"key", &c.entry.Key, &c.key}} {
+		path := *f.path
+		if path == "" {
+			continue
+		}
+		if rest, ok := strings.CutPrefix(path, "~/"); ok {
+			path = filepath.Join(home, rest)
+		}
+		// The OpenStack client starts from the working directory, and
+		// openshift-install from the folder of clouds.yaml.
+		if _, err := os.Stat(path); errors.Is(err, os.ErrNotExist) && !filepath.IsAbs(path) {
+			path = filepath.Join(configDir, path)
+		}
+		var err error
+		if *f.content, err = readSmallFile(path); err != nil {
+			return fmt.Errorf("%s: %w", f.field, err)
+		}
+		if *f.path, err = filepath.Abs(path); err != nil {
+			return err
+		}
+	}
+	if c.key == nil && c.cert != nil {
+		c.key, c.entry.Key = c.cert, c.entry.Cert // one file may hold both
+	}
+	return nil
+}
+
+// CredentialsFromSecret reads the data of a Kubernetes Secret: the keys
+// clouds.yaml and, optionally, cacert, cert and key. Whoever wrote the Secret
+// gets no access to this machine's files or variables through it.
+func CredentialsFromSecret(name string, data map[string][]byte) (*Credentials, error) {
+	name = cmp.Or(name, defaultCloud)
+	c := &Credentials{Source: fmt.Sprintf("cloud %q of the Secret", name), caCert: data["cacert"], cert: data["cert"], key: data["key"]}
+	var file configFile
+	err := yaml.Unmarshal(data["clouds.yaml"], &file)
+	if _, listed := file.Clouds[name]; err == nil && !listed {
+		err = errors.New("the key clouds.yaml has no such cloud")
+	}
+	if err = cmp.Or(err, c.entry.overlay(file.Clouds[name]), c.entry.chooseRegion()); err != nil {
+		return nil, &backends.ConfigError{Err: fmt.Errorf("%s: %w", c.Source, err)}
+	}
+	return c, nil
+}
+
+// SecretData is what CredentialsFromSecret needs, under the default cloud name,
+// to log in as this session did.
+func (s *Session) SecretData() (map[string][]byte, error) {
+	entry := s.delegated()
+	entry.CACert, entry.Cert, entry.Key = "", "", ""
+	file, err := yaml.Marshal(map[string]any{"clouds": map[string]cloudEntry{defaultCloud: entry}})
+	data := map[string][]byte{"clouds.yaml": file, "cacert": s.credentials.caCert, "cert": s.credentials.cert, "key": s.credentials.key}
+	maps.DeleteFunc(data, func(_ string, content []byte) bool { return content == nil })
+	return data, err
+}

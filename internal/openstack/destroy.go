@@ -1,0 +1,207 @@
+package openstack
+
+import (
+	"context"
+	"slices"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/image/v2/images"
+	"golang.org/x/sync/errgroup"
+
+	"provisioner/backends"
+	"provisioner/internal/sweep"
+)
+
+// holdings is one listing. Whatever is not marked as the project's is already
+// known to be the cluster's.
+type holdings struct {
+	projectServers      []server
+	projectServerGroups []serverGroup
+	zones               []string
+	images              []images.Image
+
+	projectVolumes   []volume
+	projectSnapshots []snapshot
+
+	networks, subnets, routers, ports, securityGroups []object
+	projectFloatingIPs, projectTrunks                 []object
+	// neighbours are all ports on the cluster's networks and routers.
+	neighbours []object
+	// borrowed are the user's networks that carry the cluster's marker.
+	borrowed []object
+	// serviceGroups were added to the cluster's ports by its cloud controller.
+	serviceGroups []object
+
+	projectLoadBalancers  []loadBalancer
+	containers            []string
+	projectShares         []share
+	projectShareSnapshots []share
+}
+
+type lookup = func(context.Context) error
+
+// into stores the result of a listing.
+func into[T any](target *T, get func(context.Context) (T, error)) lookup {
+	return func(ctx context.Context) (err error) {
+		*target, err = get(ctx)
+		return err
+	}
+}
+
+func together(ctx context.Context, lookups ...lookup) error {
+	group, ctx := errgroup.WithContext(ctx)
+	for _, l := range lookups {
+		group.Go(func() error { return l(ctx) })
+	}
+	return group.Wait()
+}
+
+func (c *Cloud) ownedInto(target *[]object, in collection) lookup {
+	return into(target, func(ctx context.Context) ([]object, error) { return c.owned(ctx, in) })
+}
+
+// machineLookups find servers and what is made for one.
+func (c *Cloud) machineLookups(h *holdings) []lookup {
+	return []lookup{
+		into(&h.projectServers, func(ctx context.Context) ([]server, error) { return c.projectServers(ctx, nil) }),
+		into(&h.projectVolumes, c.projectVolumes),
+		into(&h.projectFloatingIPs, c.projectFloatingIPs),
+		into(&h.images, c.ownedImages),
+		c.ownedInto(&h.ports, ports()),
+		c.ownedInto(&h.securityGroups, securityGroups()),
+	}
+}
+
+// foundationLookups find the rest of what a backend makes.
+func (c *Cloud) foundationLookups(h *holdings) []lookup {
+	return []lookup{
+		into(&h.projectServerGroups, c.projectServerGroups),
+		c.ownedInto(&h.networks, networks()),
+		c.ownedInto(&h.subnets, subnets()),
+		c.ownedInto(&h.routers, routers()),
+	}
+}
+
+func (c *Cloud) listAll(ctx context.Context, hasTrunks bool) (*holdings, error) {
+	h := &holdings{}
+	lookups := slices.Concat(c.machineLookups(h), c.foundationLookups(h), []lookup{
+		into(&h.borrowed, c.borrowedNetworks),
+		into(&h.projectSnapshots, c.projectSnapshots),
+		into(&h.projectLoadBalancers, c.projectLoadBalancers),
+		into(&h.containers, c.ownedContainers),
+		func(ctx context.Context) error { return c.listShares(ctx, h) },
+	})
+	if hasTrunks {
+		lookups = append(lookups, into(&h.projectTrunks, c.projectTrunks))
+	}
+	if err := together(ctx, lookups...); err != nil {
+		return nil, err
+	}
+	return h, together(ctx,
+		func(ctx context.Context) error { return c.listNeighbours(ctx, h) },
+		func(ctx context.Context) error { return c.listServiceGroups(ctx, h) },
+		func(ctx context.Context) error { return c.listGroupZones(ctx, h) },
+	)
+}
+
+func (c *Cloud) items(h *holdings) []sweep.Item {
+	return slices.Concat(
+		c.serverItems(h), c.serverGroupItems(h), c.imageItems(h), c.volumeItems(h),
+		c.networkItems(h), c.loadBalancerItems(h), c.containerItems(h), c.shareItems(h),
+	)
+}
+
+// resource describes something of the cluster's.
+func (c *Cloud) resource(kind, id, name, evidence string) backends.Resource {
+	inSet := c.inBootstrapSet(name) && slices.Contains(machineKinds(), kind)
+	return backends.Resource{Kind: kind, ID: id, Name: name, Evidence: evidence, Bootstrap: inSet}
+}
+
+func machineKinds() []string {
+	return []string{KindServer, KindPort, KindVolume, KindFloatingIP, KindSecurityGroup, KindImage}
+}
+
+// obstacle is someone else's resource that keeps some of ours from going.
+func obstacle(kind, id, name, why string, holds ...sweep.Key) sweep.Item {
+	return sweep.Item{Resource: backends.Resource{Kind: kind, ID: id, Name: name}, Foreign: true, Obstacle: why, Before: holds}
+}
+
+// every names all items of these kinds.
+func every(kinds ...string) []sweep.Key {
+	keys := make([]sweep.Key, len(kinds))
+	for i, kind := range kinds {
+		keys[i] = sweep.Key{Kind: kind}
+	}
+	return keys
+}
+
+// Inventory lists what Destroy would act on, and why each is the cluster's.
+func (c *Cloud) Inventory(ctx context.Context) (*backends.State, error) {
+	hasTrunks, err := c.requireTags(ctx)
+	if err != nil {
+		return nil, err
+	}
+	h, err := c.listAll(ctx, hasTrunks)
+	if err != nil {
+		return nil, err
+	}
+	return &backends.State{
+		Source:    backends.SourceCloud,
+		Machines:  c.machines(filter(h.projectServers, c.ownsServer)),
+		Resources: sweep.Resources(c.items(h)),
+	}, nil
+}
+
+// Destroy removes the cluster, with all that it made while it ran.
+func (c *Cloud) Destroy(ctx context.Context) error {
+	hasTrunks, err := c.requireTags(ctx)
+	if err != nil {
+		return err
+	}
+	return c.sweep(ctx, func(ctx context.Context) ([]sweep.Item, error) {
+		h, err := c.listAll(ctx, hasTrunks)
+		if err != nil {
+			return nil, err
+		}
+		return c.items(h), nil
+	})
+}
+
+// RemoveBootstrap removes the bootstrap server, what was made for it, and the
+// Ignition image.
+func (c *Cloud) RemoveBootstrap(ctx context.Context) error {
+	return c.removeMachineParts(ctx, func(r backends.Resource) bool { return r.Bootstrap })
+}
+
+// RemoveServer removes one of the cluster's servers and what was made for it.
+func (c *Cloud) RemoveServer(ctx context.Context, name string) error {
+	return c.removeMachineParts(ctx, func(r backends.Resource) bool {
+		return r.Name == name || (r.Kind != KindServer && belongsTo(name, r.Name))
+	})
+}
+
+func (c *Cloud) removeMachineParts(ctx context.Context, chosen func(backends.Resource) bool) error {
+	return c.sweep(ctx, func(ctx context.Context) ([]sweep.Item, error) {
+		h := &holdings{}
+		if err := together(ctx, c.machineLookups(h)...); err != nil {
+			return nil, err
+		}
+		items := filter(c.items(h), func(item sweep.Item) bool { return !item.Foreign && chosen(item.Resource) })
+		for i := range items {
+			items[i].Creator = false // the set is fixed, so no second listing is needed
+		}
+		return items, nil
+	})
+}
+
+func (c *Cloud) sweep(ctx context.Context, list func(context.Context) ([]sweep.Item, error)) error {
+	return sweep.Sweep{List: list, Classify: classify, Log: c.log}.Run(ctx)
+}
+
+// classify never says Gone: each removal knows which of its calls may find
+// nothing, and a collection that is not found will not appear later.
+func classify(err error) sweep.Verdict {
+	if Permanent(err) {
+		return sweep.Permanent
+	}
+	return sweep.Retry
+}

@@ -1,0 +1,248 @@
+package openstack
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/netip"
+	"net/url"
+	"regexp"
+	"slices"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/volumes"
+	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
+
+	"provisioner/backends"
+	"provisioner/internal/cluster"
+)
+
+// ServerRequest is a server and all that is made for it alone.
+type ServerRequest struct {
+	cluster.Server
+	Foundation *Foundation
+	// OwnGroups are security groups that go with the server.
+	OwnGroups []cluster.SecurityGroup
+	// AddressPairs are the VIPs that the server may hold.
+	AddressPairs []netip.Addr
+	// SearchDomain is handed out by DHCP, if it is set.
+	SearchDomain string
+	// FloatingNetworkID is where the server gets an address of its own, if set.
+	FloatingNetworkID string
+}
+
+// Waiting is the error of a step that needs only time. Call the step again.
+type Waiting string
+
+func (w Waiting) Error() string { return string(w) }
+
+// EnsureServerParts makes what a server is launched with: its groups, ports,
+// floating IP and root volume. It returns those that exist, after an error too.
+func (c *Cloud) EnsureServerParts(ctx context.Context, r ServerRequest) ([]backends.Resource, error) {
+	var network, disk []backends.Resource
+	var diskErr error
+	networkErr := allOf(
+		func() error { return c.ensureServerPorts(ctx, r, &network) },
+		func() error {
+			diskErr = c.ensureRootVolume(ctx, r.Server, &disk)
+			return nil // a volume's wait must not hide a port's failure
+		},
+	)
+	if networkErr != nil {
+		return append(network, disk...), networkErr
+	}
+	return append(network, disk...), diskErr
+}
+
+func (c *Cloud) ensureServerPorts(ctx context.Context, r ServerRequest, made *[]backends.Resource) error {
+	known, err := c.ensureSecurityGroups(ctx, r.OwnGroups, r.Foundation.GroupIDs, made)
+	if err != nil {
+		return err
+	}
+	groups, err := groupIDs(known, r.SecurityGroups...)
+	if err != nil {
+		return err
+	}
+	groups = append(groups, r.ExtraGroupIDs...)
+	pairs := make([]fields, len(r.AddressPairs))
+	for i, address := range r.AddressPairs {
+		pairs[i] = fields{"ip_address": address}
+	}
+	body := fields{
+		"network_id": r.Foundation.NetworkID, "fixed_ips": []fixedIP{{SubnetID: r.Foundation.SubnetID}},
+		"security_groups": groups, "allowed_address_pairs": pairs,
+	}
+	if r.SearchDomain != "" {
+		body["extra_dhcp_opts"] = []fields{{"opt_name": "domain-search", "opt_value": r.SearchDomain}}
+	}
+	primary, err := c.ensureObject(ctx, ports(), r.PortName, body)
+	if err != nil {
+		return err
+	}
+	c.record(made, KindPort, primary.ID, primary.Name)
+
+	for i, networkID := range r.ExtraNetworkIDs {
+		if err := c.ensureExtraPort(ctx, fmt.Sprintf("%s-%d", r.Name, i+1), networkID, groups, made); err != nil {
+			return err
+		}
+	}
+	if r.FloatingNetworkID == "" {
+		return nil
+	}
+	description := floatingIPDescription(r.Name)
+	address, err := c.ensureObject(ctx, floatingIPs(), description, fields{"floating_network_id": r.FloatingNetworkID, "port_id": primary.ID})
+	if err != nil {
+		return err
+	}
+	c.record(made, KindFloatingIP, address.ID, description)
+	return c.attach(ctx, address, primary.ID)
+}
+
+func (c *Cloud) ensureExtraPort(ctx context.Context, name, networkID string, groups []string, made *[]backends.Resource) error {
+	network, err := c.visible(ctx, networks(), url.Values{"id": {networkID}})
+	if err != nil {
+		return err
+	}
+	body := fields{"network_id": networkID, "security_groups": groups}
+	// Storage and SR-IOV networks often have no port security, and refuse groups.
+	if len(network) == 1 && network[0].PortSecurity != nil && !*network[0].PortSecurity {
+		delete(body, "security_groups")
+	}
+	port, err := c.ensureObject(ctx, ports(), name, body)
+	if err == nil {
+		c.record(made, KindPort, port.ID, name)
+	}
+	return err
+}
+
+func (c *Cloud) ensureRootVolume(ctx context.Context, v cluster.Server, made *[]backends.Resource) error {
+	if v.RootVolume == nil {
+		return nil
+	}
+	if c.volume == nil {
+		return failuref("%s needs a root volume, and the cloud has no block storage service", v.Name)
+	}
+	root, err := ensure(ctx, c.Session, creation[volume]{
+		kind: KindVolume, name: v.Name,
+		find: func(ctx context.Context) (*volume, error) {
+			found, err := list[volume](ctx, c.volume, "volumes/detail", "volumes", url.Values{"name": {v.Name}})
+			return first(found, func(f volume) bool {
+				return f.Name == v.Name && f.Metadata[ownerKey] == c.infraID && f.Status != "deleting"
+			}), err
+		},
+		create: func(ctx context.Context) (*volume, error) {
+			return volumes.Create(ctx, c.volume, volumes.CreateOpts{
+				Name: v.Name, Description: c.tag(), Metadata: map[string]string{ownerKey: c.infraID}, ImageID: v.ImageID,
+				Size: v.RootVolume.SizeGiB, VolumeType: v.RootVolume.Type, AvailabilityZone: v.RootVolume.Zone,
+			}, nil).Extract()
+		},
+	})
+	if err != nil {
+		return err
+	}
+	c.record(made, KindVolume, root.ID, v.Name)
+	switch root.Status {
+	case "available", "reserved", "attaching", "in-use":
+		return nil
+	case "error":
+		return failuref("the cloud could not make volume %s (%s); see \"openstack volume message list\", delete the volume and run again", v.Name, root.ID)
+	}
+	return Waiting("its root volume is " + root.Status)
+}
+
+func (c *Cloud) findServer(ctx context.Context, name string) (*server, error) {
+	// The filter is a regular expression, and not anchored.
+	found, err := c.ownedServers(ctx, url.Values{"name": {"^" + regexp.QuoteMeta(name) + "$"}})
+	return first(found, func(v server) bool { return v.Name == name }), err
+}
+
+// Server returns the cluster's server of this name, or nil. With it comes
+// Waiting while it is built, and a permanent error if that failed.
+func (c *Cloud) Server(ctx context.Context, name string) (*backends.Machine, error) {
+	v, err := c.findServer(ctx, name)
+	if v == nil {
+		return nil, err
+	}
+	switch v.Status {
+	case serverBuilding:
+		err = Waiting("the server is being built")
+	case serverFailed:
+		err = failuref("server %s (%s) is in ERROR: %s; mend the cause, delete the server and run again", name, v.ID, v.Fault.Message)
+	}
+	return new(c.machine(*v)), err
+}
+
+// LaunchServer starts a server with the parts that EnsureServerParts returned,
+// unless it exists. It returns Waiting while another member of its server group
+// is being built: Nova spreads only over the placements that have finished.
+// The caller sees to it that two calls for one group do not overlap.
+func (c *Cloud) LaunchServer(ctx context.Context, v cluster.Server, parts []backends.Resource, userData []byte) error {
+	var hints servers.SchedulerHintOptsBuilder
+	if v.ServerGroup != "" {
+		id, err := c.awaitTurn(ctx, v.ServerGroup)
+		if err != nil {
+			return err
+		}
+		hints = servers.SchedulerHintOpts{Group: id}
+	}
+	all, err := c.flavors(ctx)
+	if err != nil {
+		return err
+	}
+	size := findFlavor(all, v.Flavor)
+	if size == nil {
+		return failuref("there is no flavor %q", v.Flavor)
+	}
+	_, err = ensure(ctx, c.Session, creation[server]{
+		kind: KindServer, name: v.Name,
+		find: func(ctx context.Context) (*server, error) { return c.findServer(ctx, v.Name) },
+		create: func(ctx context.Context) (*server, error) {
+			return &server{}, servers.Create(ctx, c.compute, c.serverOptions(v, size.ID, parts, userData), hints).Err
+		},
+	})
+	return err
+}
+
+// awaitTurn returns the group's ID once none of its members is being built.
+func (c *Cloud) awaitTurn(ctx context.Context, name string) (string, error) {
+	group, err := c.findServerGroup(ctx, name)
+	if err != nil {
+		return "", err
+	}
+	if group == nil {
+		return "", failuref("there is no server group %q", name)
+	}
+	if len(group.Members) == 0 {
+		return group.ID, nil
+	}
+	building, err := c.ownedServers(ctx, url.Values{"status": {serverBuilding}})
+	if ahead := first(building, func(v server) bool { return v.Status == serverBuilding && slices.Contains(group.Members, v.ID) }); ahead != nil {
+		return "", Waiting("it follows " + ahead.Name + ", so that they land on different hosts")
+	}
+	return group.ID, err
+}
+
+func (c *Cloud) serverOptions(v cluster.Server, flavorID string, parts []backends.Resource, userData []byte) servers.CreateOpts {
+	opts := servers.CreateOpts{
+		Name: v.Name, FlavorRef: flavorID, ImageRef: v.ImageID, AvailabilityZone: v.Zone,
+		UserData: userData, Tags: []string{c.tag()}, Metadata: map[string]string{},
+	}
+	maps.Copy(opts.Metadata, v.Metadata)
+	opts.Metadata[ownerKey] = c.infraID
+	if v.ConfigDrive {
+		opts.ConfigDrive = new(true)
+	}
+	var attached []servers.Network
+	for _, part := range parts {
+		switch part.Kind {
+		case KindPort:
+			attached = append(attached, servers.Network{Port: part.ID})
+		case KindVolume:
+			opts.ImageRef = ""
+			opts.BlockDevice = []servers.BlockDevice{{
+				UUID: part.ID, SourceType: servers.SourceVolume, DestinationType: servers.DestinationVolume, DeleteOnTermination: true,
+			}}
+		}
+	}
+	opts.Networks = attached
+	return opts
+}

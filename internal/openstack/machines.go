@@ -1,0 +1,104 @@
+package openstack
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
+
+	"provisioner/backends"
+)
+
+// The states of a server that we act on.
+const (
+	serverBuilding = "BUILD"
+	serverFailed   = "ERROR"
+)
+
+// server is what we read of a Nova server. gophercloud's type cannot tell which
+// volumes go with it.
+type server struct {
+	ID        string            `json:"id"`
+	Name      string            `json:"name"`
+	ProjectID string            `json:"tenant_id"`
+	Status    string            `json:"status"`
+	TaskState string            `json:"OS-EXT-STS:task_state"`
+	Zone      string            `json:"OS-EXT-AZ:availability_zone"`
+	Created   time.Time         `json:"created"`
+	Metadata  map[string]string `json:"metadata"`
+	Fault     struct{ Message string }
+	Addresses map[string][]struct {
+		Address string `json:"addr"`
+		Type    string `json:"OS-EXT-IPS:type"`
+	} `json:"addresses"`
+	Volumes []struct {
+		ID             string `json:"id"`
+		GoesWithServer bool   `json:"delete_on_termination"`
+	} `json:"os-extended-volumes:volumes_attached"`
+}
+
+func (s *Session) projectServers(ctx context.Context, query url.Values) ([]server, error) {
+	found, err := list[server](ctx, s.compute, "servers/detail", "servers", query)
+	return filter(found, func(v server) bool { return v.ProjectID == s.project.ID && v.Status != "DELETED" }), err
+}
+
+// ownsServer goes by metadata, which the cluster also gives its workers.
+func (c *Cloud) ownsServer(v server) bool { return v.Metadata[ownerKey] == c.infraID }
+
+func (c *Cloud) ownedServers(ctx context.Context, query url.Values) ([]server, error) {
+	found, err := c.projectServers(ctx, query)
+	return filter(found, c.ownsServer), err
+}
+
+// Machines lists the cluster's servers, by name.
+func (c *Cloud) Machines(ctx context.Context) ([]backends.Machine, error) {
+	found, err := c.ownedServers(ctx, nil)
+	return c.machines(found), err
+}
+
+func (c *Cloud) machines(found []server) []backends.Machine {
+	machines := make([]backends.Machine, 0, len(found))
+	for _, v := range found {
+		machines = append(machines, c.machine(v))
+	}
+	slices.SortFunc(machines, func(a, b backends.Machine) int { return strings.Compare(a.Name, b.Name) })
+	return machines
+}
+
+func (c *Cloud) machine(v server) backends.Machine {
+	m := backends.Machine{Name: v.Name, Role: backends.RoleWorker, ID: v.ID, Zone: v.Zone, State: strings.ToLower(v.Status)}
+	switch {
+	case v.Name == c.bootstrapName():
+		m.Role = backends.RoleBootstrap
+	case strings.HasPrefix(v.Name, c.infraID+"-master-"):
+		m.Role = backends.RoleControlPlane
+	}
+	// Nova keys addresses by network name, so the cluster's own is put first.
+	names := slices.Sorted(maps.Keys(v.Addresses))
+	own := filter(names, func(name string) bool { return strings.Contains(name, c.infraID) })
+	for _, name := range append(own, names...) {
+		for _, a := range v.Addresses[name] {
+			if a.Type == "floating" {
+				m.PublicAddress = cmp.Or(m.PublicAddress, a.Address)
+			} else {
+				m.PrivateAddress = cmp.Or(m.PrivateAddress, a.Address)
+			}
+		}
+	}
+	return m
+}
+
+// Console returns a server's whole console log.
+func (c *Cloud) Console(ctx context.Context, m backends.Machine) (string, error) {
+	output, err := servers.ShowConsoleOutput(ctx, c.compute, m.ID, servers.ShowConsoleOutputOpts{}).Extract()
+	if err != nil {
+		return "", fmt.Errorf("read the console of %s: %w", m.Name, err)
+	}
+	return output, nil
+}

@@ -1,0 +1,39 @@
+package openstack
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"provisioner/stages"
+)
+
+const markPrefix = "provisioner-"
+
+// markCarrier is the one thing that every cluster has, even on the user's
+// network, and that outlives any machine. It is nil before it is made.
+func (c *Cloud) markCarrier(ctx context.Context) (*object, error) {
+	return c.findObject(ctx, securityGroups(), c.infraID+"-master")
+}
+
+// Marks returns the marks on the control plane's security group.
+func (c *Cloud) Marks(ctx context.Context) ([]stages.Mark, error) {
+	group, err := c.markCarrier(ctx)
+	if group == nil {
+		return nil, err
+	}
+	known := []stages.Mark{stages.MarkProvisioned, stages.MarkBootstrapComplete, stages.MarkPreserved}
+	return filter(known, func(m stages.Mark) bool { return slices.Contains(group.Tags, markPrefix+string(m)) }), nil
+}
+
+// Mark tags the control plane's security group.
+func (c *Cloud) Mark(ctx context.Context, mark stages.Mark) error {
+	group, err := c.markCarrier(ctx)
+	if err != nil {
+		return err
+	}
+	if group == nil {
+		return fmt.Errorf("record %q in the cloud: there is no security group %s-master", mark, c.infraID)
+	}
+	return c.addTag(ctx, securityGroups(), *group, markPrefix+string(mark))
+}

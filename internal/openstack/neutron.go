@@ -1,0 +1,196 @@
+package openstack
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gophercloud/gophercloud/v2"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/attributestags"
+	"golang.org/x/sync/errgroup"
+)
+
+// collection is one kind of Neutron resource. All kinds are listed, made, tagged
+// and deleted alike.
+type collection struct{ kind, path string }
+
+func networks() collection       { return collection{KindNetwork, "networks"} }
+func subnets() collection        { return collection{KindSubnet, "subnets"} }
+func routers() collection        { return collection{KindRouter, "routers"} }
+func ports() collection          { return collection{KindPort, "ports"} }
+func trunks() collection         { return collection{kindTrunk, "trunks"} }
+func floatingIPs() collection    { return collection{KindFloatingIP, "floatingips"} }
+func securityGroups() collection { return collection{KindSecurityGroup, "security-groups"} }
+
+func (c collection) plural() string   { return strings.ReplaceAll(c.path, "-", "_") }
+func (c collection) singular() string { return strings.TrimSuffix(c.plural(), "s") }
+
+// fields is the body of a request to Neutron.
+type fields = map[string]any
+
+// object is what we read of any Neutron resource.
+type object struct {
+	ID          string   `json:"id"`
+	Name        string   `json:"name"`
+	Description string   `json:"description"`
+	ProjectID   string   `json:"project_id"`
+	Tags        []string `json:"tags"`
+	// CreatedAt has no time zone in old releases.
+	CreatedAt string `json:"created_at"`
+
+	External     bool   `json:"router:external"`       // network
+	PortSecurity *bool  `json:"port_security_enabled"` // network
+	NetworkID    string `json:"network_id"`            // subnet, port
+	CIDR         string `json:"cidr"`                  // subnet
+
+	DeviceID       string    `json:"device_id"` // port
+	DeviceOwner    string    `json:"device_owner"`
+	FixedIPs       []fixedIP `json:"fixed_ips"`
+	SecurityGroups []string  `json:"security_groups"`
+
+	PortID            string `json:"port_id"` // floating IP, trunk
+	FloatingAddress   string `json:"floating_ip_address"`
+	FloatingNetworkID string `json:"floating_network_id"`
+
+	Rules []groupRule `json:"security_group_rules"`
+}
+
+type fixedIP struct {
+	SubnetID string `json:"subnet_id"`
+	Address  string `json:"ip_address,omitempty"`
+}
+
+// label is the name, or what stands in for a floating IP's.
+func (o object) label() string {
+	if o.FloatingAddress != "" {
+		return cmp.Or(o.Description, o.FloatingAddress)
+	}
+	return o.Name
+}
+
+func (o object) created() time.Time {
+	t, _ := time.Parse(gophercloud.RFC3339NoZ, strings.TrimSuffix(o.CreatedAt, "Z")) // unknown is zero
+	return t
+}
+
+// visible lists what the credentials can see, which for an administrator is
+// every project's.
+func (s *Session) visible(ctx context.Context, in collection, query url.Values) ([]object, error) {
+	return list[object](ctx, s.network, in.path, in.plural(), query)
+}
+
+// inProject lists only the project's own.
+func (s *Session) inProject(ctx context.Context, in collection, query url.Values) ([]object, error) {
+	query.Set("project_id", s.project.ID)
+	found, err := s.visible(ctx, in, query)
+	return filter(found, func(o object) bool { return o.ProjectID == s.project.ID }), err
+}
+
+// evidence says why an object is the cluster's, or nothing if it is not.
+func (c *Cloud) evidence(o object) string {
+	switch {
+	case o.ProjectID != c.project.ID:
+		return ""
+	case slices.Contains(o.Tags, c.tag()):
+		return "tag " + c.tag()
+	case o.Description == c.tag(), o.FloatingAddress != "" && o.Description == floatingIPDescription(c.bootstrapName()):
+		return "description " + o.Description
+	}
+	return ""
+}
+
+func (c *Cloud) owns(o object) bool { return c.evidence(o) != "" }
+
+// owned lists the cluster's objects, those that were never tagged too.
+func (c *Cloud) owned(ctx context.Context, in collection) ([]object, error) {
+	var tagged, described []object
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() (err error) {
+		tagged, err = c.inProject(ctx, in, url.Values{"tags": {c.tag()}})
+		return err
+	})
+	group.Go(func() (err error) {
+		described, err = c.inProject(ctx, in, url.Values{"description": {c.tag()}})
+		return err
+	})
+	if err := group.Wait(); err != nil {
+		if in == routers() && isNotFound(err) { // a cloud of provider networks has none
+			return nil, nil
+		}
+		return nil, err
+	}
+	if stranger := first(tagged, func(o object) bool { return !slices.Contains(o.Tags, c.tag()) }); stranger != nil {
+		return nil, failuref("this cloud's network service does not honour tag filters: asked for the tag %s, it listed %s %s, which lacks it; "+
+			"ask the operator for the extension standard-attr-tag", c.tag(), in.kind, stranger.ID)
+	}
+	return distinct(filter(append(tagged, described...), c.owns)), nil
+}
+
+func distinct(objects []object) []object {
+	slices.SortStableFunc(objects, func(a, b object) int { return strings.Compare(a.ID, b.ID) })
+	return slices.CompactFunc(objects, func(a, b object) bool { return a.ID == b.ID })
+}
+
+// requireTags fails where Neutron would ignore a tag filter and list everything.
+func (s *Session) requireTags(ctx context.Context) (hasTrunks bool, err error) {
+	type extension struct{ Alias string }
+	extensions, err := list[extension](ctx, s.network, "extensions", "extensions", nil)
+	if err == nil && !slices.Contains(extensions, extension{"standard-attr-tag"}) {
+		err = failuref("this cloud's network service does not honour tag filters, so a cluster's resources cannot be told from others; " +
+			"ask the operator for the extension standard-attr-tag")
+	}
+	return slices.Contains(extensions, extension{"trunk"}), err
+}
+
+// findObject returns the oldest of the cluster's objects with this label, or nil.
+func (c *Cloud) findObject(ctx context.Context, in collection, label string) (*object, error) {
+	found, err := c.inProject(ctx, in, url.Values{labelField(in): {label}})
+	slices.SortFunc(found, func(a, b object) int { return strings.Compare(a.CreatedAt+a.ID, b.CreatedAt+b.ID) })
+	return first(found, func(o object) bool { return o.label() == label && c.owns(o) }), err
+}
+
+func labelField(in collection) string {
+	if in == floatingIPs() {
+		return "description"
+	}
+	return "name"
+}
+
+// ensureObject finds or makes an object, and sees that it is tagged.
+func (c *Cloud) ensureObject(ctx context.Context, in collection, label string, body fields) (*object, error) {
+	body["description"] = c.tag()
+	body[labelField(in)] = label
+	o, err := ensure(ctx, c.Session, creation[object]{
+		kind: in.kind, name: label,
+		find: func(ctx context.Context) (*object, error) { return c.findObject(ctx, in, label) },
+		create: func(ctx context.Context) (*object, error) {
+			var reply map[string]object
+			err := c.send(ctx, http.MethodPost, fields{in.singular(): body}, &reply, in.path)
+			return new(reply[in.singular()]), err
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	return o, c.addTag(ctx, in, *o, c.tag())
+}
+
+func (s *Session) addTag(ctx context.Context, in collection, o object, tag string) error {
+	if slices.Contains(o.Tags, tag) {
+		return nil
+	}
+	if err := attributestags.Add(ctx, s.network, in.path, o.ID, tag).ExtractErr(); err != nil {
+		return fmt.Errorf("tag %s %s: %w", in.kind, o.label(), err)
+	}
+	return nil
+}
+
+// send makes a request of Neutron. Body and reply may be nil.
+func (s *Session) send(ctx context.Context, method string, body, reply any, path ...string) error {
+	return request(ctx, s.network, method, s.network.ServiceURL(path...), body, reply)
+}

@@ -1,0 +1,238 @@
+package openstack
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/gophercloud/gophercloud/v2"
+	"github.com/gophercloud/gophercloud/v2/openstack"
+	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/tokens"
+
+	"provisioner/backends"
+	"provisioner/internal/redact"
+)
+
+const (
+	// 2.64 (Rocky) has tags at creation and a server group's single policy.
+	computeMicroversion = "2.64"
+	// Glance answers an upload only once its store holds all of it.
+	responseTimeout = 5 * time.Minute
+	loginTimeout    = time.Minute
+	idleConnections = 16
+)
+
+// Session is a login to one project in one region. It renews its token, and is
+// safe for concurrent use.
+type Session struct {
+	credentials  *Credentials
+	authOptions  gophercloud.AuthOptions
+	availability gophercloud.Availability
+	provider     *gophercloud.ProviderClient
+	transport    *http.Transport
+	log          *slog.Logger
+	secrets      *redact.Set
+	// pace is the unit of every pause between tries and polls.
+	pace time.Duration
+
+	user    tokens.User
+	project tokens.Project
+	catalog []tokens.CatalogEntry
+	region  string
+
+	compute, network, image *gophercloud.ServiceClient
+	// These are nil where the cloud lacks the service.
+	volume, loadBalancer, objectStore, share *gophercloud.ServiceClient
+}
+
+// Login authenticates. Credentials that cannot work give a ConfigError.
+func Login(ctx context.Context, c *Credentials, log *slog.Logger, secrets *redact.Set) (*Session, error) {
+	s := &Session{credentials: c, log: log, secrets: secrets, pace: 250 * time.Millisecond}
+	if err := s.login(ctx); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *Session) login(ctx context.Context) error {
+	c := s.credentials
+	s.secrets.Add(c.entry.Auth.Password, c.entry.Auth.Token, c.entry.Auth.ApplicationSecret)
+	unusable := func(err error) error {
+		return &backends.ConfigError{Err: fmt.Errorf("log in to OpenStack with %s: %w", c.Source, err)}
+	}
+	if err := s.configure(); err != nil {
+		return unusable(err)
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, loginTimeout)
+	defer cancel()
+	opts := s.authOptions
+	switch err := openstack.AuthenticateV3(ctx, s.provider, &opts, gophercloud.EndpointOpts{}); {
+	case isCertificateError(err):
+		return unusable(fmt.Errorf("%w; set cacert to the file with the cloud's certificate authority", err))
+	case gophercloud.ResponseCodeIs(err, http.StatusUnauthorized):
+		return unusable(fmt.Errorf("%w; check the user, its secret, the project and their domains, and that none has expired", err))
+	case Permanent(err):
+		return unusable(err)
+	case err != nil:
+		return fmt.Errorf("log in to OpenStack with %s: %w", c.Source, err)
+	}
+	s.secrets.Add(s.provider.Token())
+	s.renewEarly()
+	if err := s.readToken(); err != nil {
+		return unusable(err)
+	}
+	if err := s.connectServices(); err != nil {
+		return unusable(err)
+	}
+	s.log.Debug("logged in to OpenStack", "credentials", c.Source, "project", s.project.Name, "region", s.region)
+	return nil
+}
+
+func (s *Session) configure() (err error) {
+	if s.authOptions, err = s.credentials.authOptions(); err != nil {
+		return err
+	}
+	if s.availability, err = s.credentials.availability(); err != nil {
+		return err
+	}
+	s.transport = newTransport()
+	if s.transport.TLSClientConfig, err = s.credentials.tlsConfig(); err != nil {
+		return err
+	}
+	if s.provider, err = openstack.NewClient(s.authOptions.IdentityEndpoint); err != nil {
+		return err
+	}
+	s.provider.HTTPClient.Transport = s.transport
+	s.provider.UserAgent.Prepend("provisioner")
+	s.provider.RetryFunc = s.retry
+	return nil
+}
+
+// newTransport keeps the default's proxy variables and connection timeouts.
+func newTransport() *http.Transport {
+	t := http.DefaultTransport.(*http.Transport).Clone()
+	t.ResponseHeaderTimeout = responseTimeout
+	t.MaxIdleConnsPerHost = idleConnections
+	return t
+}
+
+// renewEarly replaces a token before it expires, because Nova goes on using it
+// after the request, and an upload cannot be sent twice.
+func (s *Session) renewEarly() {
+	renew := s.provider.ReauthFunc
+	if renew == nil {
+		return
+	}
+	s.provider.ReauthBeforeTokenExpiration = time.Until(s.provider.TokenExpiry()) / 3
+	s.provider.ReauthFunc = func(ctx context.Context) error {
+		err := renew(ctx)
+		s.secrets.Add(s.provider.Token())
+		return err
+	}
+}
+
+func (s *Session) readToken() error {
+	result, ok := s.provider.GetAuthResult().(interface{ ExtractInto(any) error })
+	if !ok {
+		return errors.New("the identity service returned no token")
+	}
+	var token struct {
+		User    tokens.User           `json:"user"`
+		Project tokens.Project        `json:"project"`
+		Catalog []tokens.CatalogEntry `json:"catalog"`
+	}
+	if err := result.ExtractInto(&token); err != nil {
+		return err
+	}
+	if token.Project.ID == "" {
+		return errors.New("the login is to no project: set project_id or project_name")
+	}
+	s.user, s.project, s.catalog = token.User, token.Project, token.Catalog
+
+	var regions []string
+	for _, entry := range s.catalog {
+		for _, endpoint := range entry.Endpoints {
+			if entry.Type == "compute" {
+				regions = append(regions, cmp.Or(endpoint.RegionID, endpoint.Region))
+			}
+		}
+	}
+	slices.Sort(regions)
+	regions = slices.Compact(regions)
+	s.region = s.credentials.entry.Region
+	if s.region == "" && len(regions) == 1 {
+		s.region = regions[0]
+	}
+	if !slices.Contains(regions, s.region) {
+		return fmt.Errorf("region_name is %q, and the regions with a compute service are %q", s.region, regions)
+	}
+	return nil
+}
+
+// endpoint returns the URL of the first of the service types that the region
+// has, or nothing. gophercloud's own lookup would call every service, and
+// could not be cancelled.
+func (s *Session) endpoint(availability gophercloud.Availability, types ...string) string {
+	for _, serviceType := range types {
+		for _, entry := range s.catalog {
+			for _, e := range entry.Endpoints {
+				if entry.Type == serviceType && e.Interface == string(availability) && cmp.Or(e.RegionID, e.Region) == s.region {
+					return gophercloud.NormalizeURL(e.URL)
+				}
+			}
+		}
+	}
+	return ""
+}
+
+type clientConstructor func(*gophercloud.ProviderClient, gophercloud.EndpointOpts) (*gophercloud.ServiceClient, error)
+
+// client returns nil where the cloud lacks the service.
+func (s *Session) client(construct clientConstructor, availability gophercloud.Availability, types ...string) *gophercloud.ServiceClient {
+	url := s.endpoint(availability, types...)
+	locator := &gophercloud.ProviderClient{EndpointLocator: func(gophercloud.EndpointOpts) (string, error) { return url, nil }}
+	client, err := construct(locator, gophercloud.EndpointOpts{})
+	if url == "" || err != nil {
+		return nil
+	}
+	client.ProviderClient = s.provider
+	return client
+}
+
+func (s *Session) connectServices() error {
+	s.compute = s.client(openstack.NewComputeV2, s.availability, "compute")
+	s.network = s.client(openstack.NewNetworkV2, s.availability, "network")
+	s.image = s.client(openstack.NewImageV2, s.availability, "image")
+	if s.compute == nil || s.network == nil || s.image == nil {
+		return fmt.Errorf("region %q lacks a %s endpoint for one of the compute, network and image services", s.region, s.availability)
+	}
+	s.compute.Microversion = computeMicroversion
+	s.volume = s.client(openstack.NewBlockStorageV3, s.availability, "volumev3", "block-storage", "block-store")
+	s.loadBalancer = s.client(openstack.NewLoadBalancerV2, s.availability, "load-balancer")
+	s.objectStore = s.client(openstack.NewObjectStorageV1, s.availability, "object-store")
+	s.share = s.client(openstack.NewSharedFileSystemV2, s.availability, "sharev2", "shared-file-system")
+	return nil
+}
+
+// Account names the project and the region. Under another region a cluster
+// would seem to be gone just as it would under another project.
+func (s *Session) Account(context.Context) (string, error) {
+	return "OpenStack project " + s.project.ID + " in region " + s.region, nil
+}
+
+// ChildEnv returns the OS_* variables with which a child logs in as we did.
+func (s *Session) ChildEnv(context.Context) ([]string, error) {
+	return s.environment(), nil
+}
+
+// Close drops the idle connections.
+func (s *Session) Close() error {
+	s.transport.CloseIdleConnections()
+	return nil
+}

@@ -1,0 +1,130 @@
+package openstack
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/gophercloud/gophercloud/v2"
+
+	"provisioner/internal/sweep"
+)
+
+type serverGroup struct {
+	ID      string   `json:"id"`
+	Name    string   `json:"name"`
+	Members []string `json:"members"`
+}
+
+func (s *Session) projectServerGroups(ctx context.Context) ([]serverGroup, error) {
+	return list[serverGroup](ctx, s.compute, "os-server-groups", "server_groups", nil)
+}
+
+// zones returns the names of a service's zones, and of those that are up.
+func zones(ctx context.Context, client *gophercloud.ServiceClient) (all, available []string, err error) {
+	type zone struct {
+		ZoneName  string
+		ZoneState struct{ Available bool }
+	}
+	found, err := list[zone](ctx, client, "os-availability-zone", "availabilityZoneInfo", nil)
+	name := func(z zone) string { return z.ZoneName }
+	return distinctValues(found, name), distinctValues(filter(found, func(z zone) bool { return z.ZoneState.Available }), name), err
+}
+
+func (c *Cloud) listGroupZones(ctx context.Context, h *holdings) (err error) {
+	if slices.ContainsFunc(h.projectServerGroups, func(g serverGroup) bool { return strings.HasPrefix(g.Name, c.infraID+"-worker-") }) {
+		h.zones, _, err = zones(ctx, c.compute)
+	}
+	return err
+}
+
+// server returns the project's server with this ID, or nil.
+func (h *holdings) server(id string) *server {
+	return first(h.projectServers, func(v server) bool { return v.ID == id })
+}
+
+func (c *Cloud) isOwnServer(h *holdings, id string) bool {
+	v := h.server(id)
+	return v != nil && c.ownsServer(*v)
+}
+
+func (c *Cloud) isForeignServer(h *holdings, id string) bool {
+	v := h.server(id)
+	return v != nil && !c.ownsServer(*v)
+}
+
+func (c *Cloud) serverItems(h *holdings) []sweep.Item {
+	var items []sweep.Item
+	for _, v := range filter(h.projectServers, c.ownsServer) {
+		items = append(items, sweep.Item{
+			Resource: c.resource(KindServer, v.ID, v.Name, "metadata "+c.tag()),
+			Creator:  true,
+			Remove:   func(ctx context.Context) error { return c.removeServer(ctx, v.ID) },
+		})
+	}
+	return items
+}
+
+func (s *Session) getServer(ctx context.Context, id string) (server, error) {
+	var reply struct{ Server server }
+	err := request(ctx, s.compute, http.MethodGet, s.compute.ServiceURL("servers", id), nil, &reply)
+	return reply.Server, err
+}
+
+func (s *Session) removeServer(ctx context.Context, id string) error {
+	v, err := s.getServer(ctx, id)
+	switch {
+	case err != nil || v.Status == "DELETED":
+		return ignoreNotFound(err)
+	case v.Status == "SOFT_DELETED": // the cloud would keep it, with its ports, for days
+		err = request(ctx, s.compute, http.MethodPost, s.compute.ServiceURL("servers", id, "action"), fields{"forceDelete": nil}, nil)
+	case !strings.HasSuffix(v.TaskState, "deleting"):
+		err = remove(ctx, s.compute, "servers", id)
+	}
+	if err != nil {
+		return ignoreNotFound(err)
+	}
+	return sweep.Pending("still " + strings.TrimSpace(strings.ToLower(v.Status)+" "+v.Fault.Message))
+}
+
+// serverGroupItems goes by exact names, since a group can carry nothing else.
+// A mere prefix would also match a cluster that is named after this one.
+func (c *Cloud) serverGroupItems(h *holdings) []sweep.Item {
+	var items []sweep.Item
+	for _, g := range h.projectServerGroups {
+		zone, zonal := strings.CutPrefix(g.Name, c.infraID+"-worker-")
+		named := g.Name == c.infraID+"-master" || g.Name == c.infraID+"-worker" || (zonal && slices.Contains(h.zones, zone))
+		if !named || slices.ContainsFunc(g.Members, func(id string) bool { return c.isForeignServer(h, id) }) {
+			continue
+		}
+		items = append(items, sweep.Item{
+			Resource: c.resource(KindServerGroup, g.ID, g.Name, "its exact name, and no member of another owner"),
+			After:    every(KindServer),
+			Remove:   func(ctx context.Context) error { return remove(ctx, c.compute, "os-server-groups", g.ID) },
+		})
+	}
+	return items
+}
+
+func (c *Cloud) imageItems(h *holdings) []sweep.Item {
+	var items []sweep.Item
+	for _, image := range h.images {
+		item := sweep.Item{
+			Resource: c.resource(KindImage, image.ID, image.Name, "tag "+c.tag()),
+			Remove: func(ctx context.Context) error {
+				err := remove(ctx, c.image, "images", image.ID)
+				if isConflict(err) {
+					return fmt.Errorf("a disk is still cloned from it: %w", err)
+				}
+				return err
+			},
+		}
+		if !item.Bootstrap {
+			item.After = every(KindServer)
+		}
+		items = append(items, item)
+	}
+	return items
+}

@@ -1,0 +1,194 @@
+package openstack
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"provisioner/internal/sweep"
+)
+
+const kindRouterInterface = "router-interface"
+
+func (s *Session) projectFloatingIPs(ctx context.Context) ([]object, error) {
+	found, err := s.inProject(ctx, floatingIPs(), url.Values{})
+	return found, ignoreNotFound(err) // a cloud of provider networks has none
+}
+
+func (s *Session) projectTrunks(ctx context.Context) ([]object, error) {
+	return s.inProject(ctx, trunks(), url.Values{})
+}
+
+// borrowedTag is what openshift-install leaves on the user's network.
+func (c *Cloud) borrowedTag() string { return c.infraID + "-primaryClusterNetwork" }
+
+func (c *Cloud) borrowedNetworks(ctx context.Context) ([]object, error) {
+	found, err := c.inProject(ctx, networks(), url.Values{"tags": {c.borrowedTag()}})
+	return filter(found, func(n object) bool { return slices.Contains(n.Tags, c.borrowedTag()) && !c.owns(n) }), err
+}
+
+func ids(objects []object) []string {
+	return distinctValues(objects, func(o object) string { return o.ID })
+}
+
+func hasID(objects []object, id string) bool {
+	return slices.ContainsFunc(objects, func(o object) bool { return o.ID == id })
+}
+
+// hosts reports whether a port is on one of the cluster's networks or subnets.
+func (h *holdings) hosts(port object) bool {
+	return hasID(h.networks, port.NetworkID) || slices.ContainsFunc(port.FixedIPs, func(ip fixedIP) bool { return hasID(h.subnets, ip.SubnetID) })
+}
+
+func (c *Cloud) listNeighbours(ctx context.Context, h *holdings) error {
+	networkIDs := append(ids(h.networks), distinctValues(h.subnets, func(o object) string { return o.NetworkID })...)
+	for field, values := range map[string][]string{"network_id": networkIDs, "device_id": ids(h.routers)} {
+		if len(values) == 0 {
+			continue
+		}
+		found, err := c.visible(ctx, ports(), url.Values{field: values})
+		if err != nil {
+			return err
+		}
+		h.neighbours = append(h.neighbours, filter(found, func(p object) bool { return h.hosts(p) || hasID(h.routers, p.DeviceID) })...)
+	}
+	h.neighbours = distinct(h.neighbours)
+	return nil
+}
+
+// listServiceGroups finds the groups that the cluster's cloud controller made
+// for its load balancers. Only the ports that use them show whose they are.
+func (c *Cloud) listServiceGroups(ctx context.Context, h *holdings) error {
+	var used []string
+	for _, port := range h.ports {
+		used = append(used, filter(port.SecurityGroups, func(id string) bool { return !hasID(h.securityGroups, id) })...)
+	}
+	if len(used) == 0 {
+		return nil
+	}
+	slices.Sort(used)
+	found, err := c.inProject(ctx, securityGroups(), url.Values{"id": slices.Compact(used)})
+	h.serviceGroups = filter(found, func(g object) bool { return slices.Contains(used, g.ID) && strings.HasPrefix(g.Name, "lb-sg-") })
+	return err
+}
+
+func (c *Cloud) objectItem(in collection, o object, evidence string, after ...string) sweep.Item {
+	return sweep.Item{
+		Resource: c.resource(in.kind, o.ID, o.label(), evidence),
+		After:    every(after...),
+		Remove:   func(ctx context.Context) error { return remove(ctx, c.network, in.path, o.ID) },
+	}
+}
+
+func (c *Cloud) networkItems(h *holdings) []sweep.Item {
+	var items []sweep.Item
+	add := func(in collection, objects []object, after ...string) {
+		for _, o := range filter(objects, c.owns) {
+			items = append(items, c.objectItem(in, o, c.evidence(o), after...))
+		}
+	}
+	add(floatingIPs(), h.projectFloatingIPs)
+	add(securityGroups(), h.securityGroups, KindServer)
+	add(subnets(), h.subnets, kindRouterInterface, kindLoadBalancer)
+	add(networks(), h.networks, kindRouterInterface, kindLoadBalancer, KindSubnet)
+	add(routers(), h.routers, kindRouterInterface, KindFloatingIP)
+
+	for _, g := range h.serviceGroups {
+		items = append(items, c.objectItem(securityGroups(), g, "a load balancer's group on the cluster's ports", KindServer, kindLoadBalancer))
+	}
+	for _, trunk := range h.projectTrunks {
+		if c.owns(trunk) || hasID(h.ports, trunk.PortID) {
+			items = append(items, c.objectItem(trunks(), trunk, cmp.Or(c.evidence(trunk), "its parent port is the cluster's"), KindServer))
+		}
+	}
+	for _, n := range h.borrowed {
+		item := c.objectItem(networks(), n, "tag "+c.borrowedTag())
+		item.Shared = true
+		item.Remove = func(ctx context.Context) error {
+			return remove(ctx, c.network, "networks", n.ID, "tags", c.borrowedTag())
+		}
+		items = append(items, item)
+	}
+	for _, port := range distinct(slices.Concat(h.ports, h.neighbours)) {
+		items = append(items, c.portItems(h, port)...)
+	}
+	return items
+}
+
+// portItems returns nothing for a port that goes with its router, network or
+// load balancer.
+func (c *Cloud) portItems(h *holdings, port object) []sweep.Item {
+	isInterface := strings.HasPrefix(port.DeviceOwner, "network:router_interface") || port.DeviceOwner == "network:ha_router_replicated_interface"
+	switch {
+	case isInterface && h.hosts(port):
+		return []sweep.Item{c.interfaceItem(port)}
+	case isInterface:
+		return []sweep.Item{obstacle(KindPort, port.ID, port.Name, "it joins someone else's subnet to the cluster's router; remove that interface",
+			sweep.Key{Kind: KindRouter, ID: port.DeviceID})}
+	case strings.HasPrefix(port.DeviceOwner, "network:"), c.isBalancerPort(h, port):
+		return nil
+	}
+
+	var holds []sweep.Key
+	if h.hosts(port) {
+		holds = every(kindRouterInterface, KindSubnet, KindNetwork)
+	}
+	evidence := cmp.Or(c.evidence(port), c.strayEvidence(h, port))
+	if evidence == "" {
+		why := fmt.Sprintf("it is on the cluster's network and belongs to %s; remove it", c.portHolder(h, port))
+		return []sweep.Item{obstacle(KindPort, port.ID, port.Name, why, holds...)}
+	}
+	for _, id := range port.SecurityGroups {
+		holds = append(holds, sweep.Key{Kind: KindSecurityGroup, ID: id})
+	}
+	// Neutron detaches the user's floating IP from a port that is deleted.
+	item := c.objectItem(ports(), port, evidence, KindServer, kindTrunk)
+	item.Before = holds
+	item.Remove = func(ctx context.Context) error {
+		// The port is the only proof that such a group is ours, so pass that on.
+		for _, g := range filter(h.serviceGroups, func(g object) bool { return slices.Contains(port.SecurityGroups, g.ID) }) {
+			if err := ignoreNotFound(c.addTag(ctx, securityGroups(), g, c.tag())); err != nil {
+				return err
+			}
+		}
+		return remove(ctx, c.network, "ports", port.ID)
+	}
+	return []sweep.Item{item}
+}
+
+// strayEvidence claims an unmarked port on the cluster's own network, if nobody
+// else uses it or has marked it.
+func (c *Cloud) strayEvidence(h *holdings, port object) string {
+	marked := slices.ContainsFunc(append([]string{port.Description}, port.Tags...), func(tag string) bool { return strings.HasPrefix(tag, ownerKey+"=") })
+	switch {
+	case marked || port.ProjectID != c.project.ID:
+		return ""
+	case port.DeviceID == "" && port.DeviceOwner == "":
+		return "unused on the cluster's network"
+	case c.isOwnServer(h, port.DeviceID):
+		return "joins the cluster's server to its network"
+	}
+	return ""
+}
+
+func (c *Cloud) portHolder(h *holdings, port object) string {
+	if v := h.server(port.DeviceID); v != nil {
+		return "server " + v.Name + " (" + v.ID + ")"
+	}
+	return cmp.Or(strings.TrimSpace(port.DeviceOwner+" "+port.DeviceID), "another cluster or project")
+}
+
+// interfaceItem detaches the cluster's subnet from a router, whoever's that is.
+func (c *Cloud) interfaceItem(port object) sweep.Item {
+	return sweep.Item{
+		Resource: c.resource(kindRouterInterface, port.ID, "", "joins the cluster's subnet to router "+port.DeviceID),
+		After:    every(kindLoadBalancer),
+		Remove: func(ctx context.Context) error {
+			return ignoreNotFound(c.send(ctx, http.MethodPut, fields{"port_id": port.ID}, nil, "routers", port.DeviceID, "remove_router_interface"))
+		},
+	}
+}
