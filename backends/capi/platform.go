@@ -2,6 +2,7 @@ package capi
 
 import (
 	"context"
+	"errors"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -74,3 +75,25 @@ type Completer interface {
 	// AfterMachines runs once every machine is ready.
 	AfterMachines(ctx context.Context, cluster *Object, machines []*Object) error
 }
+
+// ControlPlaneGate is a Platform whose control-plane machines need more time
+// before they start than the bootstrap machine does.
+type ControlPlaneGate interface {
+	BeforeControlPlane(ctx context.Context) error
+}
+
+// MachineJudge is a Platform whose provider calls a machine ready too early.
+type MachineJudge interface {
+	// Unfinished says what a ready machine still lacks, or returns "".
+	Unfinished(machine *Object) string
+}
+
+// OwnerJudge is a Platform whose provider may act in another account than ours.
+type OwnerJudge interface {
+	// CheckOwner returns ErrForeign if the provider has made the cluster's
+	// resources out of our credentials' sight.
+	CheckOwner(ctx context.Context, cluster *Object) error
+}
+
+// ErrForeign means that the controllers act in another account than we do.
+var ErrForeign = errors.New("the management cluster's controllers act in another account than ours")

@@ -31,9 +31,23 @@ const (
 	pollInterval     = 40 * time.Millisecond
 )
 
-// Install brings a provider into service, and returns once objects of its kinds
+// Install brings providers into service, and returns once objects of their kinds
 // can be made. It is safe to repeat, to interrupt and to run twice at once.
-func (p *Plane) Install(ctx context.Context, provider Provider) error {
+func (p *Plane) Install(ctx context.Context, providers ...Provider) error {
+	// One provider's controller may watch another's kinds.
+	var served sync.WaitGroup
+	served.Add(len(providers))
+	return each(ctx, providers, func(ctx context.Context, provider Provider) error {
+		done := sync.OnceFunc(served.Done)
+		defer done()
+		return p.installOne(ctx, provider, func() {
+			done()
+			served.Wait()
+		})
+	})
+}
+
+func (p *Plane) installOne(ctx context.Context, provider Provider, awaitOthers func()) error {
 	if err := ValidateName(provider.Name); err != nil {
 		return err
 	}
@@ -47,7 +61,7 @@ func (p *Plane) Install(ctx context.Context, provider Provider) error {
 
 	err := p.Err()
 	for attempt := 1; err == nil || process.LostPort(err) && attempt <= portAttempts; attempt++ {
-		if err = p.install(ctx, provider); err == nil {
+		if err = p.install(ctx, provider, awaitOthers); err == nil {
 			return nil
 		}
 	}
@@ -56,12 +70,12 @@ func (p *Plane) Install(ctx context.Context, provider Provider) error {
 
 // install's order is what makes it safe: a controller exits if its kinds are
 // missing, and a webhook configuration bars writes until its server answers.
-func (p *Plane) install(ctx context.Context, provider Provider) error {
+func (p *Plane) install(ctx context.Context, provider Provider, awaitOthers func()) error {
 	parts, err := parseComponents(provider)
 	if err != nil {
 		return err
 	}
-	if err := p.checkOwnership(ctx, provider.Name, parts.crds); err != nil {
+	if err := p.checkOwnership(provider.Name, parts.crds); err != nil {
 		return err
 	}
 	c := p.running()[provider.Name]
@@ -86,6 +100,7 @@ func (p *Plane) install(ctx context.Context, provider Provider) error {
 	if err := each(ctx, parts.crds, func(ctx context.Context, crd *kube.Object) error { return p.establish(ctx, provider.Name, crd) }); err != nil {
 		return err
 	}
+	awaitOthers()
 	if start {
 		if err := p.run(ctx, c); err != nil {
 			return err
@@ -108,7 +123,7 @@ func (p *Plane) install(ctx context.Context, provider Provider) error {
 }
 
 // checkOwnership keeps one provider from taking over another's kinds.
-func (p *Plane) checkOwnership(ctx context.Context, name string, crds []*kube.Object) error {
+func (p *Plane) checkOwnership(name string, crds []*kube.Object) error {
 	for other, c := range p.running() {
 		if other == name {
 			continue

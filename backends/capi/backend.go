@@ -1,0 +1,171 @@
+package capi
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"provisioner/backends"
+	"provisioner/internal/cloud"
+	"provisioner/internal/kube"
+	"provisioner/internal/management"
+	"provisioner/internal/tools"
+)
+
+// Name is the backend's name, in flags and in collected state.
+const Name = "capi"
+
+// DefaultTimeout is the limit of each wait for the controllers.
+const DefaultTimeout = 30 * time.Minute
+
+// Options are the user's choices. The zero value runs a plane of our own.
+type Options struct {
+	Programs management.Programs
+	// Kubeconfig is the path by which to reach an existing management cluster.
+	// Once Provision has used one, the job's DataDir remembers it.
+	Kubeconfig string
+	Timeout    time.Duration
+}
+
+// Backend implements backends.Backend. Only Close may be called concurrently.
+type Backend struct {
+	job      cloud.Job
+	platform Platform
+	options  Options
+	store    *tools.Store
+
+	// These are set by locate and connect.
+	located   bool
+	namespace string
+	client    *kube.Client
+	// reported holds the resources that Provision has shown. It is nil otherwise.
+	reported map[string]bool
+
+	mu     sync.Mutex
+	plane  *management.Plane // nil on an existing management cluster
+	closed bool
+}
+
+var (
+	_ backends.Backend     = (*Backend)(nil)
+	_ backends.Preflighter = (*Backend)(nil)
+	_ backends.Releaser    = (*Backend)(nil)
+)
+
+// New returns a backend. It starts nothing and reads nothing.
+func New(job cloud.Job, platform Platform, options Options) *Backend {
+	options.Timeout = cmp.Or(options.Timeout, DefaultTimeout)
+	return &Backend{job: job, platform: platform, options: options, store: tools.NewStore(job.Log)}
+}
+
+// Preflight installs the programs that a plane of our own needs, or checks
+// that an existing one can build this cluster.
+func (b *Backend) Preflight(ctx context.Context) error {
+	if err := b.locate(); err != nil {
+		return err
+	}
+	if b.external() {
+		return b.checkManagementCluster(ctx)
+	}
+	if _, err := b.options.Programs.Ensure(ctx, b.store); err != nil {
+		return err
+	}
+	_, err := b.providers(ctx)
+	return err
+}
+
+// Close stops our own plane. An existing management cluster is never stopped.
+func (b *Backend) Close() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.closed = true; b.plane != nil {
+		b.plane.Stop()
+	}
+	return nil
+}
+
+func (b *Backend) external() bool { return b.options.Kubeconfig != "" }
+
+func (b *Backend) planeDir() string { return filepath.Join(b.job.DataDir, "management") }
+
+// connect reaches the API server, but starts no controller. The context that
+// it returns ends if our own plane dies.
+func (b *Backend) connect(ctx context.Context) (context.Context, context.CancelFunc, error) {
+	if err := b.locate(); err != nil {
+		return nil, nil, err
+	}
+	if b.external() {
+		return ctx, func() {}, b.connectExternal()
+	}
+	if b.plane == nil || b.plane.Err() != nil {
+		if err := b.startPlane(ctx); err != nil {
+			return nil, nil, err
+		}
+	}
+	ctx, cancel := b.plane.Bind(ctx)
+	return ctx, cancel, nil
+}
+
+// connectToRecords is connect for a stage that has no use for an empty plane.
+func (b *Backend) connectToRecords(ctx context.Context) (context.Context, context.CancelFunc, error) {
+	if err := b.locate(); err != nil {
+		return nil, nil, err
+	}
+	if !b.external() && !management.HasData(b.planeDir()) {
+		return nil, nil, backends.ErrNoData
+	}
+	return b.connect(ctx)
+}
+
+func (b *Backend) startPlane(ctx context.Context) error {
+	if b.plane != nil {
+		b.plane.Stop()
+	}
+	programs, err := b.options.Programs.Ensure(ctx, b.store)
+	if err != nil {
+		return err
+	}
+	plane, err := management.Start(ctx, management.Config{Dir: b.planeDir(), Programs: programs, Log: b.job.Log, Secrets: b.job.Secrets})
+	if err != nil {
+		return err
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.closed {
+		plane.Stop()
+		return errors.New("the backend is closed")
+	}
+	b.plane, b.client = plane, plane.Client
+	return nil
+}
+
+func (b *Backend) providers(ctx context.Context) ([]management.Provider, error) {
+	core, err := management.Core().Provider(ctx, b.store)
+	if err != nil {
+		return nil, err
+	}
+	infrastructure, err := b.platform.Provider(ctx, b.store)
+	return []management.Provider{core, infrastructure}, err
+}
+
+// startControllers has no work on an existing management cluster.
+func (b *Backend) startControllers(ctx context.Context) error {
+	if b.external() {
+		return nil
+	}
+	providers, err := b.providers(ctx)
+	if err != nil {
+		return err
+	}
+	login, err := b.job.Cloud.ChildEnv(ctx)
+	if err != nil {
+		return err
+	}
+	core, infrastructure := providers[0], providers[1]
+	core.HideEnv = []string{"AWS_", "OS_"}
+	infrastructure.HideEnv, infrastructure.Env = core.HideEnv, append(infrastructure.Env, login...)
+	return b.plane.Install(ctx, core, infrastructure)
+}

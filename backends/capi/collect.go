@@ -1,0 +1,113 @@
+package capi
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/yaml"
+
+	"provisioner/backends"
+	"provisioner/internal/kube"
+)
+
+// outputDir is where openshift-install keeps the objects, and looks for them.
+const outputDir = ".clusterapi_output"
+
+// CollectState reads the cluster's objects. It needs no controller.
+func (b *Backend) CollectState(ctx context.Context) (*backends.State, error) {
+	ctx, disconnect, err := b.connectToRecords(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer disconnect()
+	r, err := b.read(ctx)
+	if err != nil {
+		return nil, explain(ctx, err)
+	}
+	if len(r.all()) == 0 {
+		return nil, backends.ErrNoData
+	}
+	surroundings, err := b.readSurroundings(ctx, r.infraCluster)
+	if err != nil {
+		return nil, explain(ctx, err)
+	}
+	state := b.platform.Inventory(r.infraCluster, r.infraMachines)
+	state.Source, state.Files = Name, map[string][]byte{}
+	for i := range state.Machines {
+		if infra := named(r.infraMachines, state.Machines[i].Name); infra != nil {
+			addAddresses(&state.Machines[i], infra)
+		}
+	}
+	for _, o := range append(surroundings, r.all()...) {
+		o.SetManagedFields(nil)
+		text, err := yaml.Marshal(b.redacted(o.Object))
+		if err != nil {
+			return nil, fmt.Errorf("encode %s: %w", kube.Name(o), err)
+		}
+		state.Files[fmt.Sprintf("%s/%s-%s-%s.yaml", outputDir, o.GetKind(), o.GetNamespace(), o.GetName())] = text
+	}
+	return state, nil
+}
+
+// readSurroundings returns the Namespace, and the identity.
+func (b *Backend) readSurroundings(ctx context.Context, infraCluster *Object) ([]*Object, error) {
+	wanted := []*Object{b.namespaceObject()}
+	if identity := identityOf(infraCluster); identity != nil {
+		wanted = append(wanted, identity)
+	}
+	var found []*Object
+	for _, o := range wanted {
+		// On a shared cluster we may have rights to our own namespace only.
+		if stored, err := b.client.Get(ctx, o); err != nil && !apierrors.IsForbidden(err) {
+			return nil, err
+		} else if stored != nil {
+			found = append(found, stored)
+		}
+	}
+	return found, nil
+}
+
+// redacted cleans each string before encoding, which could fold a secret over
+// two lines. A provider's error may quote anything.
+func (b *Backend) redacted(value any) any {
+	switch value := value.(type) {
+	case string:
+		return b.job.Secrets.String(value)
+	case []any:
+		for i := range value {
+			value[i] = b.redacted(value[i])
+		}
+	case kube.Fields:
+		for key := range value {
+			value[key] = b.redacted(value[key])
+		}
+	}
+	return value
+}
+
+func addAddresses(machine *backends.Machine, infra *Object) {
+	for _, address := range kube.Items(infra.Object, "status", "addresses") {
+		switch kube.String(address, "type") {
+		case "InternalIP":
+			machine.PrivateAddress = cmp.Or(machine.PrivateAddress, kube.String(address, "address"))
+		case "ExternalIP":
+			machine.PublicAddress = cmp.Or(machine.PublicAddress, kube.String(address, "address"))
+		}
+	}
+}
+
+// identityOf returns the object of no namespace by which a provider logs in, or
+// nil if it uses a Secret.
+func identityOf(infraCluster *Object) *Object {
+	if infraCluster == nil {
+		return nil
+	}
+	identity := kube.Map(infraCluster.Object, "spec", "identityRef")
+	kind := kube.String(identity, "kind")
+	if kind == "" || kind == secretKind.Kind {
+		return nil
+	}
+	return kube.Ref(infraCluster.GroupVersionKind().GroupVersion().WithKind(kind), "", kube.String(identity, "name"))
+}

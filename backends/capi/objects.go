@@ -1,0 +1,166 @@
+package capi
+
+import (
+	"context"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"provisioner/internal/kube"
+)
+
+const (
+	// guestsNamespace is openshift-install's. Its gather also finds the files of
+	// a namespace that only begins so.
+	guestsNamespace = "openshift-cluster-api-guests"
+
+	clusterNameLabel  = "cluster.x-k8s.io/cluster-name"
+	controlPlaneLabel = "cluster.x-k8s.io/control-plane"
+	pausedAnnotation  = "cluster.x-k8s.io/paused"
+	// A change to this makes a controller look at an object now.
+	nudgeAnnotation = "provisioner/reconcile-at"
+)
+
+var (
+	coreVersion = schema.GroupVersion{Group: "cluster.x-k8s.io", Version: "v1beta2"}
+	clusterKind = coreVersion.WithKind("Cluster")
+	machineKind = coreVersion.WithKind("Machine")
+	eventKind   = kube.Core("Event")
+	secretKind  = kube.Core("Secret")
+)
+
+func (b *Backend) infraID() string { return b.job.Identity.InfraID }
+
+func (b *Backend) bootstrapName() string { return b.infraID() + "-bootstrap" }
+
+func (b *Backend) ref(kind schema.GroupVersionKind, name string) *Object {
+	return kube.Ref(kind, b.namespace, name)
+}
+
+// own puts an object into the cluster's namespace and labels it as the cluster's.
+func (b *Backend) own(o *Object) *Object {
+	o = o.DeepCopy()
+	o.SetNamespace(b.namespace)
+	o.SetLabels(labels.Merge(o.GetLabels(), labels.Set{clusterNameLabel: b.infraID()}))
+	return o
+}
+
+func (b *Backend) namespaceObject() *Object { return kube.Ref(kube.Core("Namespace"), "", b.namespace) }
+
+// clusterObjects returns all that precedes the machines, but for Secrets.
+//
+// The Cluster has no kubeconfig Secret. With one, the controllers would hold
+// the keys to the new cluster, and nothing here needs them to.
+func (b *Backend) clusterObjects(m *Manifests) []*Object {
+	cluster := kube.New(clusterKind, "", b.infraID(), kube.Fields{"spec": kube.Fields{"infrastructureRef": reference(m.Cluster)}})
+	return slices.Concat(m.Shared, []*Object{b.own(m.Cluster), b.own(cluster)})
+}
+
+// machineObjects returns a provider's machine and its Machine. The bootstrap
+// machine counts as control plane too, which makes it a target of the API.
+func (b *Backend) machineObjects(m MachineManifest) []*Object {
+	spec := kube.Fields{
+		"clusterName":       b.infraID(),
+		"infrastructureRef": reference(m.Object),
+		"bootstrap":         kube.Fields{"dataSecretName": b.userDataName(m)},
+	}
+	if m.FailureDomain != "" {
+		spec["failureDomain"] = m.FailureDomain
+	}
+	objects := []*Object{b.own(m.Object), b.own(kube.New(machineKind, "", m.Object.GetName(), kube.Fields{"spec": spec}))}
+	for _, o := range objects {
+		o.SetLabels(labels.Merge(o.GetLabels(), labels.Set{controlPlaneLabel: ""}))
+	}
+	return objects
+}
+
+func (b *Backend) userDataName(m MachineManifest) string {
+	if name := m.Object.GetName(); m.UserData != nil || name == b.bootstrapName() {
+		return name
+	}
+	return b.infraID() + "-master"
+}
+
+func (b *Backend) userDataSecret(name string, ignition []byte) *Object {
+	return b.own(kube.New(secretKind, "", name, kube.Fields{"data": map[string][]byte{"format": []byte("ignition"), "value": ignition}}))
+}
+
+// secrets returns every Secret but the bootstrap machine's user data.
+func (b *Backend) secrets(m *Manifests) []*Object {
+	var secrets []*Object
+	for _, secret := range m.Secrets {
+		secrets = append(secrets, b.own(secret))
+	}
+	for _, machine := range m.ControlPlane {
+		name, userData := b.userDataName(machine), machine.UserData
+		if userData == nil {
+			userData = b.job.Assets.MasterIgnition
+		}
+		if !slices.ContainsFunc(secrets, func(secret *Object) bool { return secret.GetName() == name }) {
+			secrets = append(secrets, b.userDataSecret(name, userData))
+		}
+	}
+	return secrets
+}
+
+func reference(o *Object) kube.Fields {
+	return kube.Fields{"apiGroup": o.GroupVersionKind().Group, "kind": o.GetKind(), "name": o.GetName()}
+}
+
+// records are the cluster's objects as the API server has them.
+type records struct {
+	// Either may be nil.
+	cluster, infraCluster   *Object
+	machines, infraMachines []*Object
+}
+
+func (b *Backend) read(ctx context.Context) (r records, err error) {
+	kinds := b.platform.Kinds()
+	if r.cluster, err = b.client.Get(ctx, b.ref(clusterKind, b.infraID())); err != nil {
+		return r, err
+	}
+	if r.infraCluster, err = b.client.Get(ctx, b.ref(kinds.Cluster, b.infraID())); err != nil {
+		return r, err
+	}
+	if r.machines, err = b.client.List(ctx, machineKind, b.namespace, ""); err != nil {
+		return r, err
+	}
+	r.infraMachines, err = b.client.List(ctx, kinds.Machine, b.namespace, "")
+	return r, err
+}
+
+// infrastructure returns the provider's objects.
+func (r records) infrastructure() []*Object { return present(r.infraCluster, r.infraMachines) }
+
+func (r records) all() []*Object {
+	return append(present(r.cluster, r.machines), r.infrastructure()...)
+}
+
+func present(first *Object, rest []*Object) []*Object {
+	if first == nil {
+		return slices.Clone(rest)
+	}
+	return append([]*Object{first}, rest...)
+}
+
+func named(objects []*Object, name string) *Object {
+	if i := slices.IndexFunc(objects, func(o *Object) bool { return o.GetName() == name }); i >= 0 {
+		return objects[i]
+	}
+	return nil
+}
+
+// provisioned reads the flag of either version of the provider contract.
+func provisioned(o *Object) bool {
+	return o != nil && (kube.Bool(o.Object, "status", "initialization", "provisioned") || kube.Bool(o.Object, "status", "ready"))
+}
+
+func launched(infraMachine *Object) bool {
+	return infraMachine != nil && kube.String(infraMachine.Object, "spec", "providerID") != ""
+}
+
+func paused(o *Object) bool {
+	_, annotated := o.GetAnnotations()[pausedAnnotation]
+	return annotated
+}

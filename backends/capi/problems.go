@@ -1,0 +1,63 @@
+package capi
+
+import (
+	"regexp"
+	"strings"
+
+	"provisioner/internal/kube"
+)
+
+var (
+	// A summary condition's message counts steps and says nothing of its own.
+	stepCounter = regexp.MustCompile(`^\d+ of \d+ completed$`)
+	// These differ between tries of the same failing request.
+	requestID = regexp.MustCompile(`RequestID: [^,]*, |\breq-[0-9a-f-]{36}`)
+)
+
+// problem is something that a provider says about one of its objects.
+type problem struct {
+	object, message string
+	// final is set where the provider itself has given up.
+	final bool
+}
+
+func (p problem) String() string { return p.object + ": " + p.message }
+
+// key is the same for repeats of a problem.
+func (p problem) key() string { return requestID.ReplaceAllString(p.String(), "") }
+
+func problemsOf(o *Object) []problem {
+	var problems []problem
+	if message := kube.String(o.Object, "status", "failureMessage"); message != "" {
+		problems = append(problems, problem{kube.Name(o), message, true})
+	}
+	for _, condition := range kube.Items(o.Object, "status", "conditions") {
+		if isProblem(condition) {
+			problems = append(problems, problem{object: kube.Name(o), message: kube.String(condition, "message")})
+		}
+	}
+	return problems
+}
+
+func isProblem(condition kube.Fields) bool {
+	message := kube.String(condition, "message")
+	return kube.String(condition, "status") != "True" && kube.String(condition, "severity") != "Info" &&
+		message != "" && !stepCounter.MatchString(message) && !strings.HasPrefix(kube.String(condition, "reason"), "Waiting")
+}
+
+// describeWait says how far an object has come. stored may be nil.
+func describeWait(wanted, stored *Object) string {
+	if stored == nil {
+		return wanted.GetName() + " is yet to be asked for"
+	}
+	state := "is not yet taken up by its controller"
+	for _, condition := range kube.Items(stored.Object, "status", "conditions") {
+		switch reason := kube.String(condition, "reason"); {
+		case kube.String(condition, "type") == "Paused":
+			state = "is being made"
+		case kube.String(condition, "status") == "False" && reason != "" && reason != "NotDeleting":
+			return wanted.GetName() + " is at " + reason
+		}
+	}
+	return wanted.GetName() + " " + state
+}

@@ -1,0 +1,298 @@
+package capi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"provisioner/backends"
+	"provisioner/internal/kube"
+)
+
+// Provision makes the objects that are missing, and follows the controllers
+// until every machine runs.
+func (b *Backend) Provision(ctx context.Context) error {
+	if err := b.remember(); err != nil {
+		return err
+	}
+	b.reported = map[string]bool{}
+	defer func() { b.reported = nil }()
+	ctx, prepared, stop := b.prepareCloud(ctx)
+	defer stop()
+	ctx, disconnect, err := b.connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer disconnect()
+	if err := b.begin(ctx, prepared); err != nil {
+		return explain(ctx, err)
+	}
+	if err := b.makeCluster(ctx); err != nil {
+		return explain(ctx, err)
+	}
+	return explain(ctx, b.makeMachines(ctx))
+}
+
+// prepareCloud runs Cloud.Prepare while the plane starts.
+func (b *Backend) prepareCloud(ctx context.Context) (_ context.Context, wait func() error, stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var group errgroup.Group
+	group.Go(func() error { return b.job.Cloud.Prepare(ctx, b.job.Description) })
+	return ctx, group.Wait, func() {
+		cancel()
+		_ = group.Wait() // reported through wait
+	}
+}
+
+// explain puts the plane's death in place of the errors that it causes.
+func explain(ctx context.Context, err error) error {
+	if cause := context.Cause(ctx); errors.Is(err, context.Canceled) && cause != nil && !errors.Is(err, cause) {
+		return cause
+	}
+	return err
+}
+
+// begin ends with the controllers running. They start at once if they have
+// nothing to act on, and otherwise once an earlier run's objects are fit for it.
+func (b *Backend) begin(ctx context.Context, prepared func() error) error {
+	earlier, err := b.read(ctx)
+	if err != nil {
+		return err
+	}
+	if earlier.cluster != nil && kube.Bool(earlier.cluster.Object, "spec", "paused") {
+		return &backends.ConfigError{Err: fmt.Errorf(
+			"the Cluster %s is paused, as a destroy that did not finish leaves it; run `provisioner destroy` again", b.infraID())}
+	}
+	fresh := len(earlier.all()) == 0
+	group, groupCtx := errgroup.WithContext(ctx)
+	if fresh {
+		group.Go(func() error { return b.startControllers(groupCtx) })
+	}
+	group.Go(func() error {
+		if err := prepared(); err != nil {
+			return err
+		}
+		if completer, ok := b.platform.(Completer); ok {
+			return completer.BeforeCluster(groupCtx, earlier.infraCluster)
+		}
+		return nil
+	})
+	if err := group.Wait(); err != nil || fresh {
+		return err
+	}
+	return b.resume(ctx, earlier)
+}
+
+func (b *Backend) resume(ctx context.Context, earlier records) error {
+	manifests, err := b.platform.Render()
+	if err != nil {
+		return err
+	}
+	// Credentials and the signed URL may have expired since.
+	if err := b.applyAll(ctx, b.secrets(manifests)); err != nil {
+		return err
+	}
+	bootstrap := named(earlier.infraMachines, b.bootstrapName())
+	if bootstrap != nil && !launched(bootstrap) {
+		if err := b.stageBootstrap(ctx); err != nil {
+			return err
+		}
+	}
+	unfinished := slices.DeleteFunc(earlier.infrastructure(), func(o *Object) bool {
+		return len(problemsOf(o)) == 0 && provisioned(o) && (o == earlier.infraCluster || b.unfinished(o) == "")
+	})
+	for _, o := range unfinished {
+		if err := b.forgetProblems(ctx, o); err != nil {
+			return err
+		}
+	}
+	if err := b.startControllers(ctx); err != nil {
+		return err
+	}
+	for _, o := range unfinished {
+		annotations := kube.Fields{pausedAnnotation: nil, nudgeAnnotation: now()}
+		if err := b.client.Patch(ctx, o, kube.Fields{"metadata": kube.Fields{"annotations": annotations}}); err != nil {
+			return err
+		}
+	}
+	if machine := named(earlier.machines, b.bootstrapName()); machine != nil && machine.GetDeletionTimestamp() != nil {
+		return b.deleteBootstrap(ctx)
+	}
+	return nil
+}
+
+// forgetProblems clears what an earlier run failed on, so that only an error
+// which the provider meets again can end this one.
+func (b *Backend) forgetProblems(ctx context.Context, o *Object) error {
+	if len(problemsOf(o)) == 0 {
+		return nil
+	}
+	conditions := slices.DeleteFunc(kube.Items(o.Object, "status", "conditions"), isProblem)
+	return b.client.Patch(ctx, o, kube.Fields{"status": kube.Fields{"conditions": conditions, "failureMessage": nil, "failureReason": nil}}, "status")
+}
+
+func (b *Backend) makeCluster(ctx context.Context) error {
+	manifests, err := b.platform.Render()
+	if err != nil {
+		return err
+	}
+	if err := b.client.Ensure(ctx, b.namespaceObject()); err != nil {
+		return err
+	}
+	if err := b.applyAll(ctx, b.secrets(manifests)); err != nil {
+		return err
+	}
+	if err := b.ensureAll(ctx, b.clusterObjects(manifests)); err != nil {
+		return err
+	}
+	seen, err := b.follow(ctx, "the cluster's network", func(r records) []string {
+		switch {
+		case !provisioned(r.infraCluster):
+			return []string{describeWait(manifests.Cluster, r.infraCluster)}
+		case r.cluster == nil || !kube.Bool(r.cluster.Object, "status", "initialization", "infrastructureProvisioned"):
+			return []string{"the core controller has yet to see that it is ready"}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	if err := b.checkOwner(ctx, seen.infraCluster); err != nil {
+		return err
+	}
+	if completer, ok := b.platform.(Completer); ok {
+		return completer.BeforeMachines(ctx, seen.infraCluster)
+	}
+	return nil
+}
+
+func (b *Backend) makeMachines(ctx context.Context) error {
+	manifests, err := b.platform.Render()
+	if err != nil {
+		return err
+	}
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.Go(func() error { return b.makeBootstrap(groupCtx, manifests.Bootstrap) })
+	group.Go(func() error { return b.makeControlPlane(groupCtx, manifests) })
+	var seen records
+	group.Go(func() (err error) {
+		seen, err = b.follow(groupCtx, "the machines", func(r records) []string {
+			return b.pendingMachines(r, append([]MachineManifest{manifests.Bootstrap}, manifests.ControlPlane...))
+		})
+		return err
+	})
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	if completer, ok := b.platform.(Completer); ok {
+		if err := completer.AfterMachines(ctx, seen.infraCluster, seen.infraMachines); err != nil {
+			return err
+		}
+	}
+	return b.handOver(ctx, seen)
+}
+
+func (b *Backend) makeBootstrap(ctx context.Context, manifest MachineManifest) error {
+	stored, err := b.client.Get(ctx, b.own(manifest.Object))
+	if err != nil {
+		return err
+	}
+	if !launched(stored) {
+		if err := b.stageBootstrap(ctx); err != nil {
+			return err
+		}
+	}
+	return b.ensureAll(ctx, b.machineObjects(manifest))
+}
+
+func (b *Backend) makeControlPlane(ctx context.Context, manifests *Manifests) error {
+	if gate, ok := b.platform.(ControlPlaneGate); ok {
+		if err := gate.BeforeControlPlane(ctx); err != nil {
+			return err
+		}
+	}
+	if err := b.applyAll(ctx, b.secrets(manifests)); err != nil {
+		return err
+	}
+	for _, machine := range manifests.ControlPlane {
+		if err := b.ensureAll(ctx, b.machineObjects(machine)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (b *Backend) stageBootstrap(ctx context.Context) error {
+	userData, err := b.job.Cloud.StageBootstrap(ctx, b.job.Description, b.job.Assets.BootstrapIgnition)
+	if err != nil {
+		return err
+	}
+	return b.client.Apply(ctx, b.userDataSecret(b.bootstrapName(), userData))
+}
+
+func (b *Backend) pendingMachines(r records, wanted []MachineManifest) []string {
+	var pending []string
+	for _, manifest := range wanted {
+		name := manifest.Object.GetName()
+		machine, infra := named(r.machines, name), named(r.infraMachines, name)
+		switch {
+		case !provisioned(infra):
+			pending = append(pending, describeWait(manifest.Object, infra))
+		case b.unfinished(infra) != "":
+			pending = append(pending, name+" "+b.unfinished(infra))
+		case machine == nil || !slices.Contains([]string{"Provisioned", "Running"}, kube.String(machine.Object, "status", "phase")):
+			pending = append(pending, name+" is almost ready")
+		}
+	}
+	return pending
+}
+
+// unfinished says what a machine that its provider calls ready still lacks.
+func (b *Backend) unfinished(infraMachine *Object) string {
+	if len(kube.Items(infraMachine.Object, "status", "addresses")) == 0 {
+		return "has no address"
+	}
+	if judge, ok := b.platform.(MachineJudge); ok {
+		return judge.Unfinished(infraMachine)
+	}
+	return ""
+}
+
+// handOver pauses what now belongs to the running cluster, whose changes the
+// provider would revert. Pausing the Cluster would also hold the bootstrap
+// Machine's deletion.
+func (b *Backend) handOver(ctx context.Context, r records) error {
+	for _, o := range r.infrastructure() {
+		if o.GetName() == b.bootstrapName() || paused(o) {
+			continue
+		}
+		if err := b.client.Annotate(ctx, o, pausedAnnotation, ""); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (b *Backend) ensureAll(ctx context.Context, objects []*Object) error {
+	for _, o := range objects {
+		if err := b.client.Ensure(ctx, o); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (b *Backend) applyAll(ctx context.Context, objects []*Object) error {
+	for _, o := range objects {
+		if err := b.client.Apply(ctx, o); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func now() string { return time.Now().UTC().Format(time.RFC3339Nano) }

@@ -1,0 +1,95 @@
+package capi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"provisioner/internal/kube"
+	"provisioner/internal/management"
+)
+
+// A controller may be in the middle of waiting for a gateway or load balancer.
+const pauseTimeout = 10 * time.Minute
+
+// Suspend pauses the cluster in an existing management cluster, and waits until
+// its provider has let go. A plane of our own is not running, so needs nothing.
+func (b *Backend) Suspend(ctx context.Context) error {
+	r, found, err := b.readExternal(ctx)
+	if !found {
+		return err
+	}
+	// The sweep would find nothing, and Forget drop the only record of it all.
+	if err := b.checkOwner(ctx, r.infraCluster); err != nil {
+		return err
+	}
+	if r.cluster != nil {
+		if err := b.client.Patch(ctx, r.cluster, kube.Fields{"spec": kube.Fields{"paused": true}}); err != nil {
+			return err
+		}
+	}
+	for _, o := range r.infrastructure() {
+		if err := b.client.Annotate(ctx, o, pausedAnnotation, ""); err != nil {
+			return err
+		}
+	}
+	if len(r.all()) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, pauseTimeout, errors.New("is the provider's controller running?"))
+	defer cancel()
+	_, err = b.follow(ctx, "the controllers to let go of the cluster", func(r records) []string {
+		var busy []string
+		for _, o := range r.infrastructure() {
+			// One that has no such condition was never taken up.
+			if kube.Condition(o, "Paused") == "False" && len(o.GetOwnerReferences()) > 0 {
+				busy = append(busy, kube.Name(o)+" is still being worked on")
+			}
+		}
+		return busy
+	})
+	return err
+}
+
+// Forget removes the cluster's objects and namespace from an existing management
+// cluster. Identities stay, since other clusters share them.
+func (b *Backend) Forget(ctx context.Context) error {
+	r, found, err := b.readExternal(ctx)
+	if !found {
+		return err
+	}
+	secrets, err := b.client.List(ctx, secretKind, b.namespace, clusterNameLabel+"="+b.infraID())
+	if err != nil {
+		return err
+	}
+	// The Cluster goes last, since it is what keeps the rest paused.
+	for _, o := range slices.Concat(r.infraMachines, r.machines, present(r.infraCluster, secrets), present(r.cluster, nil)) {
+		// In this order, no controller can put its finalizer back.
+		if err := b.client.Delete(ctx, o); err != nil {
+			return err
+		}
+		if err := b.client.Patch(ctx, o, kube.Fields{"metadata": kube.Fields{"finalizers": nil}}); err != nil {
+			return err
+		}
+	}
+	if err := management.DeleteNamespace(ctx, b.client, b.namespace); err != nil {
+		return fmt.Errorf("the cluster is gone, but its namespace in the management cluster is not: %w", err)
+	}
+	return nil
+}
+
+func (b *Backend) readExternal(ctx context.Context) (_ records, found bool, _ error) {
+	if err := b.locate(); err != nil || !b.external() {
+		return records{}, false, err
+	}
+	if err := b.connectExternal(); err != nil {
+		return records{}, false, err
+	}
+	r, err := b.read(ctx)
+	if err != nil {
+		return r, false, fmt.Errorf("reach the management cluster of %s, whose controllers could rebuild the cluster: %w", b.options.Kubeconfig, err)
+	}
+	return r, true, nil
+}
