@@ -28,7 +28,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		Writer:         stdout,
 		ErrWriter:      stderr,
 		ExitErrHandler: func(*cli.Context, error) {},
-		Commands:       []*cli.Command{assetsCommand()},
+		Commands:       []*cli.Command{runCommand(), assetsCommand()},
 	}
 	err := app.RunContext(ctx, args)
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {

@@ -1,0 +1,141 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"syscall"
+
+	"github.com/urfave/cli/v2"
+
+	"provisioner/internal/sandbox"
+	"provisioner/internal/sandbox/guest"
+	"provisioner/internal/sandbox/moto"
+	"provisioner/internal/sandbox/oscloud"
+	"provisioner/internal/sandbox/sample"
+)
+
+func runCommand() *cli.Command {
+	description := "The command runs in a sample asset directory, which SANDBOX_DIR also names, with\n" +
+		"the sandbox's credentials in place of yours. Its exit status becomes ours.\n\nScenarios:"
+	for _, s := range sandbox.Scenarios() {
+		description += fmt.Sprintf("\n  %-18s %s", s.Name, s.Summary)
+	}
+	return &cli.Command{
+		Name:            "run",
+		Usage:           "start a cloud, run a command against it, and clean up",
+		ArgsUsage:       "-- COMMAND [ARGUMENT...]",
+		Description:     description,
+		HideHelpCommand: true,
+		Flags: append(sampleFlags(),
+			&cli.StringFlag{Name: "scenario", Value: "healthy", Usage: "play the machines as in `NAME`"},
+			&cli.PathFlag{Name: "dir", Usage: "write the assets to `DIR`, and keep it afterwards"}),
+		Action: runInSandbox,
+	}
+}
+
+func runInSandbox(c *cli.Context) (err error) {
+	if !c.Args().Present() {
+		return errors.New("name a command to run, as in: provisioner-sandbox run -- provisioner apply")
+	}
+	program, err := exec.LookPath(c.Args().First())
+	if err != nil {
+		return err
+	}
+	// A relative path would mean something else in the asset directory.
+	if program, err = filepath.Abs(program); err != nil {
+		return err
+	}
+	scenario := c.String("scenario")
+	if !slices.ContainsFunc(sandbox.Scenarios(), func(s guest.Scenario) bool { return s.Name == scenario }) {
+		return fmt.Errorf("there is no scenario %q; `provisioner-sandbox run --help` lists them", scenario)
+	}
+	options, err := sampleOptions(c)
+	if err != nil {
+		return err
+	}
+
+	log := newLogger(c.App.ErrWriter)
+	cloud, err := startCloud(c.Context, options.Platform, log)
+	if err != nil {
+		return err
+	}
+	box, err := sandbox.Start(cloud, sandbox.Config{Scenario: scenario, Log: log})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, box.Close()) }()
+	cluster, err := box.NewCluster(sandbox.ClusterOptions{Options: options, Dir: c.Path("dir")})
+	if err != nil {
+		return err
+	}
+	dir, err := filepath.Abs(cluster.Dir)
+	if err != nil {
+		return err
+	}
+	log.Info("ready", "platform", options.Platform, "cluster", cluster.InfraID, "dir", dir)
+
+	err = runAttached(c, program, dir, append(box.Env(), "SANDBOX_DIR="+dir, "PWD="+dir))
+	if verdict := cluster.Verdict(); err != nil && verdict != nil && cloud.Faults().Mutations() > 0 {
+		log.Info("the cluster did not come up", "reason", verdict)
+	}
+	return err
+}
+
+func startCloud(ctx context.Context, platform string, log *slog.Logger) (sandbox.Cloud, error) {
+	switch platform {
+	case sample.AWS:
+		return moto.Start(ctx, moto.Options{})
+	case sample.OpenStack:
+		return oscloud.Start(ctx, log)
+	}
+	return nil, fmt.Errorf("unknown platform %q: use %s or %s", platform, sample.AWS, sample.OpenStack)
+}
+
+// runAttached keeps the cloud up until the command has ended, so that one that
+// is interrupted can still collect its state.
+func runAttached(c *cli.Context, program, dir string, env []string) error {
+	// Ctrl-C reaches the command from the terminal, and a copy from us would
+	// count as a second one. Only what is sent to us alone is passed on.
+	terminations := make(chan os.Signal, 1)
+	signal.Notify(terminations, syscall.SIGTERM)
+	defer signal.Stop(terminations)
+
+	command := exec.Command(program, c.Args().Tail()...)
+	command.Dir, command.Env = dir, env
+	command.Stdin, command.Stdout, command.Stderr = os.Stdin, c.App.Writer, c.App.ErrWriter
+	if err := command.Start(); err != nil {
+		return err
+	}
+	ended := make(chan error, 1)
+	go func() { ended <- command.Wait() }()
+	for {
+		select {
+		case received := <-terminations:
+			_ = command.Process.Signal(received) // fails only if it has ended
+		case err := <-ended:
+			return err
+		}
+	}
+}
+
+func newLogger(w io.Writer) *slog.Logger {
+	return slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{
+		ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+			switch a.Key {
+			case slog.TimeKey, slog.LevelKey:
+				return slog.Attr{}
+			case slog.MessageKey:
+				a.Key = "sandbox"
+			}
+			return a
+		},
+	}))
+}

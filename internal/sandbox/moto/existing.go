@@ -1,0 +1,75 @@
+package moto
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"github.com/aws/aws-sdk-go-v2/service/route53"
+	dnstypes "github.com/aws/aws-sdk-go-v2/service/route53/types"
+
+	"provisioner/internal/sandbox/sample"
+)
+
+// VPC is a network that a user had before any cluster.
+type VPC struct {
+	ID string
+	// Private and Public have one subnet in each zone.
+	Private, Public []sample.Subnet
+}
+
+// MakeVPC builds 10.0.0.0/16 over up to eight zones, with one NAT gateway.
+func (c *Cloud) MakeVPC(ctx context.Context, zones ...string) (vpc VPC, err error) {
+	defer catch(&err)
+	id := must(c.EC2.CreateVpc(ctx, &ec2.CreateVpcInput{
+		CidrBlock: new("10.0.0.0/16"), TagSpecifications: tagSpec(ec2types.ResourceTypeVpc, map[string]string{"Name": "company"}),
+	})).Vpc.VpcId
+	must(c.EC2.ModifyVpcAttribute(ctx, &ec2.ModifyVpcAttributeInput{VpcId: id, EnableDnsHostnames: &ec2types.AttributeBooleanValue{Value: new(true)}}))
+	gateway := must(c.EC2.CreateInternetGateway(ctx, nil)).InternetGateway.InternetGatewayId
+	must(c.EC2.AttachInternetGateway(ctx, &ec2.AttachInternetGatewayInput{VpcId: id, InternetGatewayId: gateway}))
+
+	blocks := 0
+	subnets := func(route *ec2.CreateRouteInput) (made []sample.Subnet) {
+		route.DestinationCidrBlock = new("0.0.0.0/0")
+		route.RouteTableId = must(c.EC2.CreateRouteTable(ctx, &ec2.CreateRouteTableInput{VpcId: id})).RouteTable.RouteTableId
+		must(c.EC2.CreateRoute(ctx, route))
+		for _, zone := range zones {
+			subnet := must(c.EC2.CreateSubnet(ctx, &ec2.CreateSubnetInput{
+				VpcId: id, AvailabilityZone: &zone, CidrBlock: new(fmt.Sprintf("10.0.%d.0/20", 16*blocks)),
+			})).Subnet.SubnetId
+			blocks++
+			must(c.EC2.AssociateRouteTable(ctx, &ec2.AssociateRouteTableInput{RouteTableId: route.RouteTableId, SubnetId: subnet}))
+			made = append(made, sample.Subnet{ID: *subnet, Zone: zone, Public: route.GatewayId != nil})
+		}
+		return made
+	}
+	public := subnets(&ec2.CreateRouteInput{GatewayId: gateway})
+	address := must(c.EC2.AllocateAddress(ctx, &ec2.AllocateAddressInput{Domain: ec2types.DomainTypeVpc})).AllocationId
+	nat := must(c.EC2.CreateNatGateway(ctx, &ec2.CreateNatGatewayInput{SubnetId: &public[0].ID, AllocationId: address})).NatGateway.NatGatewayId
+	return VPC{ID: *id, Public: public, Private: subnets(&ec2.CreateRouteInput{NatGatewayId: nat})}, nil
+}
+
+// MakePrivateZone makes a user's own hosted zone in a VPC and returns its ID.
+func (c *Cloud) MakePrivateZone(ctx context.Context, vpc VPC, domain string) (id string, err error) {
+	defer catch(&err)
+	return zoneID(must(c.Route53.CreateHostedZone(ctx, &route53.CreateHostedZoneInput{
+		Name: &domain, CallerReference: new(rand.Text()), HostedZoneConfig: &dnstypes.HostedZoneConfig{PrivateZone: true},
+		VPC: &dnstypes.VPC{VPCId: &vpc.ID, VPCRegion: dnstypes.VPCRegion(c.Region)},
+	})).HostedZone.Id), nil
+}
+
+// MakeRecord adds someone else's A record to a zone.
+func (c *Cloud) MakeRecord(ctx context.Context, zoneID, name string) error {
+	_, err := c.Route53.ChangeResourceRecordSets(ctx, &route53.ChangeResourceRecordSetsInput{
+		HostedZoneId: &zoneID,
+		ChangeBatch: &dnstypes.ChangeBatch{Changes: []dnstypes.Change{{
+			Action: dnstypes.ChangeActionCreate,
+			ResourceRecordSet: &dnstypes.ResourceRecordSet{
+				Name: &name, Type: dnstypes.RRTypeA, TTL: new(int64(60)), ResourceRecords: []dnstypes.ResourceRecord{{Value: new("192.0.2.1")}},
+			},
+		}}},
+	})
+	return err
+}

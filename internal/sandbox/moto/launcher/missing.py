@@ -1,0 +1,114 @@
+"""What AWS does, and moto refuses or leaves out."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from moto.core.exceptions import ServiceException
+from moto.core.responses import ActionResult, BaseResponse
+from moto.ec2.models import EC2Backend
+from moto.ec2.models.instances import Instance
+from moto.ec2.responses import security_groups
+from moto.ec2.responses.instances import InstanceResponse
+from moto.elbv2.exceptions import TargetGroupNotFoundError
+from moto.elbv2.models import ELBv2Backend, FakeTargetGroup
+from moto.resourcegroupstaggingapi.models import ResourceGroupsTaggingAPIBackend
+from moto.route53.models import route53_backends
+from patching import around
+
+
+@around(security_groups, "parse_sg_attributes_from_dict")
+def portless_protocols(original: Any, rule: dict[str, Any]) -> Any:
+    """Rules for protocols such as ESP carry no ports."""
+    return original({"FromPort": -1, "ToPort": -1, **rule})
+
+
+@around(ELBv2Backend, "describe_target_groups")
+def balancer_without_groups(original: Any, self: Any, arn: str, *rest: Any) -> Any:
+    """A new load balancer has an empty list of target groups."""
+    try:
+        return original(self, arn, *rest)
+    except TargetGroupNotFoundError:
+        if arn:
+            return []
+        raise
+
+
+@around(EC2Backend, "delete_nat_gateway")
+def nat_frees_its_interface(original: Any, self: Any, nat_gateway_id: str) -> Any:
+    """Deleting a NAT gateway deletes its interface and frees its address."""
+    gateway = original(self, nat_gateway_id)
+    for address in self.addresses:
+        if address.eni is gateway._eni:
+            self.disassociate_address(association_id=address.association_id)
+    self.enis.pop(gateway._eni.id, None)
+    return gateway
+
+
+@around(ResourceGroupsTaggingAPIBackend, "_get_resources_generator")
+def more_tagged_kinds(
+    original: Any, self: Any, tag_filters: Any = None, resource_type_filters: Any = None
+) -> Iterator[dict[str, Any]]:
+    """The tagging API also lists elastic IPs, VPC endpoints and, in us-east-1, hosted zones."""
+    yield from original(self, tag_filters, resource_type_filters)
+    ec2 = self.ec2_backend
+    prefix = f"arn:{self.partition}:ec2:{self.region_name}:{self.account_id}"
+    found = [
+        (f"ec2:{kind}", f"{prefix}:{kind}/{item.id}", ec2.tags.get(item.id, {}))
+        for kind, items in (("elastic-ip", ec2.addresses), ("vpc-endpoint", ec2.vpc_end_points.values()))
+        for item in list(items)
+    ]
+    if self.region_name == "us-east-1":
+        dns = route53_backends[self.account_id][self.partition]
+        for zone in list(dns.zones):
+            arn = f"arn:{self.partition}:route53:::hostedzone/{zone}"
+            found.append(("route53:hostedzone", arn, dns.resource_tags.get(zone, {})))
+    for kind, arn, tags in found:
+        if resource_type_filters and not {kind, kind.split(":")[0]} & set(resource_type_filters):
+            continue
+        if tags and all(
+            f["Key"] in tags and (not f.get("Values") or tags[f["Key"]] in f["Values"]) for f in tag_filters or []
+        ):
+            yield {"ResourceARN": arn, "Tags": [{"Key": k, "Value": v} for k, v in tags.items()]}
+
+
+@around(FakeTargetGroup, "deregister")
+def absent_targets(original: Any, self: Any, targets: list[dict[str, Any]]) -> None:
+    """Deregistering a target that is not registered succeeds."""
+    original(self, [target for target in targets if target["Id"] in self.targets])
+
+
+@around(InstanceResponse, "_parse_block_device_mapping")
+def disks_go_with_their_instance(original: Any, self: Any) -> Any:
+    """A root volume is deleted on termination unless the request says otherwise."""
+    mappings = original(self)
+    for asked, mapping in zip(self._get_param("BlockDeviceMappings", []), mappings, strict=True):
+        if "DeleteOnTermination" not in asked.get("Ebs", {}):
+            mapping["Ebs"]["DeleteOnTermination"] = True
+    return mappings
+
+
+@around(Instance, "prep_nics")
+def interfaces_go_with_their_instance(original: Any, self: Any, specs: list[dict[str, Any]], **rest: Any) -> None:
+    """So is an interface that the launch made."""
+    specs = specs or [{"DeviceIndex": 0}]
+    for spec in specs:
+        spec.setdefault("DeleteOnTermination", "NetworkInterfaceId" not in spec)
+    original(self, specs, **rest)
+
+
+@around(EC2Backend, "run_instances")
+def launch_tags_interfaces(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
+    reservation = original(self, *args, **kwargs)
+    for instance in reservation.instances:
+        for interface in instance.nics.values():
+            interface.add_tags(kwargs.get("tags", {}).get("network-interface", {}))
+    return reservation
+
+
+@around(BaseResponse, "call_action")
+def unknown_actions(original: Any, self: Any) -> Any:
+    """An action that moto lacks is refused, where it would crash and the client would retry."""
+    try:
+        return original(self)
+    except NotImplementedError as error:
+        return self.serialized(ActionResult(ServiceException("UnsupportedOperation", str(error))))

@@ -1,0 +1,38 @@
+"""moto's server, brought closer to AWS where a provisioner can tell the difference.
+
+Usage: python server.py PORT_FILE
+It listens on a free loopback port, which it writes to PORT_FILE.
+"""
+
+import gc
+import logging
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+import missing  # noqa: F401
+import refusals  # noqa: F401
+import repeats  # noqa: F401
+from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
+from werkzeug.serving import make_server
+
+
+def main(port_file: Path) -> None:
+    moto = DomainDispatcherApplication(create_backend_app)
+    lock = threading.Lock()
+
+    def one_at_a_time(environ: dict[str, Any], start_response: Any) -> Any:
+        """moto's models are not safe for threads."""
+        with lock:
+            return moto(environ, start_response)
+
+    logging.getLogger("werkzeug").setLevel(logging.WARNING)
+    gc.freeze()  # The collector need not walk moto's large tables again and again.
+    server = make_server("127.0.0.1", 0, one_at_a_time, threaded=True)
+    port_file.write_text(f"{server.server_port}\n")
+    server.serve_forever()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
