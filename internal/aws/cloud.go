@@ -1,0 +1,196 @@
+// Package aws is everything that provisioner does in AWS without a backend:
+// logging in, preflight, staging bootstrap.ign, and finding and removing what
+// belongs to a cluster.
+package aws
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	sdk "github.com/aws/aws-sdk-go-v2/aws"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/credentials/stscreds"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/efs"
+	classic "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing"
+	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
+	"github.com/aws/aws-sdk-go-v2/service/iam"
+	tagging "github.com/aws/aws-sdk-go-v2/service/resourcegroupstaggingapi"
+	"github.com/aws/aws-sdk-go-v2/service/route53"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/servicequotas"
+	"github.com/aws/aws-sdk-go-v2/service/sts"
+	"github.com/aws/smithy-go/logging"
+
+	"provisioner/backends"
+	"provisioner/internal/cluster"
+	"provisioner/internal/redact"
+)
+
+const (
+	responseTimeout = time.Minute
+	idleConnections = 32
+)
+
+// Cloud is one cluster's place in AWS. Its clients retry throttling and passing
+// faults, and nothing else.
+type Cloud struct {
+	EC2        *ec2.Client
+	ELB        *elb.Client
+	ClassicELB *classic.Client
+	IAM        *iam.Client
+	S3         *s3.Client
+	Route53    *route53.Client
+	// PrivateRoute53 acts under hostedZoneRole. Without one it is Route53.
+	PrivateRoute53 *route53.Client
+
+	efs     *efs.Client
+	sts     *sts.Client
+	quotas  *servicequotas.Client
+	tagging *tagging.Client
+	// globalTagging indexes hosted zones and instance profiles.
+	globalTagging *tagging.Client
+
+	id      cluster.Identity
+	config  sdk.Config
+	log     *slog.Logger
+	secrets *redact.Set
+
+	caller memo[*sts.GetCallerIdentityOutput]
+	// Scans of the whole account, which are made once for a destroy.
+	users   memo[[]string]
+	domains memo[[]string]
+
+	mu     sync.Mutex
+	server *credentialServer
+}
+
+// Open logs in by the AWS credential chain. It asks no service anything, except
+// what the chain itself needs.
+func Open(ctx context.Context, id cluster.Identity, log *slog.Logger, secrets *redact.Set) (*Cloud, error) {
+	if err := cluster.ValidateInfraID(id.InfraID); err != nil {
+		return nil, err
+	}
+	return connect(ctx, id, log, secrets)
+}
+
+func connect(ctx context.Context, id cluster.Identity, log *slog.Logger, secrets *redact.Set) (*Cloud, error) {
+	if id.Region == "" {
+		return nil, &backends.ConfigError{Err: errors.New("no AWS region was given")}
+	}
+	c := &Cloud{id: id, log: log, secrets: secrets}
+	httpClient := awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) {
+		t.ResponseHeaderTimeout = responseTimeout
+		t.MaxIdleConnsPerHost = idleConnections
+	})
+	var err error
+	c.config, err = config.LoadDefaultConfig(ctx, append(c.credentialOptions(),
+		config.WithRegion(id.Region), config.WithHTTPClient(httpClient),
+		config.WithRetryer(newRetryer), config.WithLogger(logging.Nop{}))...)
+	if err != nil {
+		return nil, &backends.ConfigError{Err: fmt.Errorf("read the AWS configuration: %w", err)}
+	}
+	c.config.RetryMaxAttempts = 0 // a low AWS_MAX_ATTEMPTS would undo newRetryer
+	c.config.Credentials = &watchedCredentials{source: c.config.Credentials, secrets: secrets}
+	if _, err := c.config.Credentials.Retrieve(ctx); err != nil {
+		if ctx.Err() != nil {
+			return nil, context.Cause(ctx)
+		}
+		return nil, &backends.ConfigError{Err: fmt.Errorf("no usable AWS credentials: %w; %s", err, credentialsRemedy)}
+	}
+	c.makeClients()
+	return c, nil
+}
+
+func (c *Cloud) makeClients() {
+	cfg, home := c.config, partitionOf(c.id.Region)
+	c.EC2 = ec2.NewFromConfig(cfg, func(o *ec2.Options) { c.override("ec2", &o.BaseEndpoint) })
+	c.ELB = elb.NewFromConfig(cfg, func(o *elb.Options) { c.override("elasticloadbalancing", &o.BaseEndpoint) })
+	c.ClassicELB = classic.NewFromConfig(cfg, func(o *classic.Options) { c.override("elasticloadbalancing", &o.BaseEndpoint) })
+	c.efs = efs.NewFromConfig(cfg, func(o *efs.Options) { c.override("elasticfilesystem", &o.BaseEndpoint) })
+	c.sts = sts.NewFromConfig(cfg, func(o *sts.Options) { c.override("sts", &o.BaseEndpoint) })
+	c.quotas = servicequotas.NewFromConfig(cfg, func(o *servicequotas.Options) { c.override("servicequotas", &o.BaseEndpoint) })
+	c.tagging = tagging.NewFromConfig(cfg, func(o *tagging.Options) { c.override("tagging", &o.BaseEndpoint) })
+	c.globalTagging = c.tagging
+	if home.dnsRegion != c.id.Region {
+		c.globalTagging = tagging.NewFromConfig(cfg, func(o *tagging.Options) { o.Region = home.dnsRegion })
+	}
+	c.S3 = s3.NewFromConfig(cfg, func(o *s3.Options) {
+		c.override("s3", &o.BaseEndpoint)
+		o.UsePathStyle = o.BaseEndpoint != nil // an endpoint of one's own rarely has wildcard DNS
+		// Checksum headers would be signed into the URL, and Ignition sends none.
+		o.ResponseChecksumValidation = sdk.ResponseChecksumValidationWhenRequired
+	})
+	// With an endpoint of one's own, the SDK signs for the client's region, and
+	// a global service accepts only its home.
+	c.IAM = iam.NewFromConfig(cfg, func(o *iam.Options) {
+		c.override("iam", &o.BaseEndpoint)
+		o.Region = home.iamRegion
+	})
+	dns := func(o *route53.Options) {
+		c.override("route53", &o.BaseEndpoint)
+		o.Region = home.dnsRegion
+	}
+	c.Route53 = route53.NewFromConfig(cfg, dns)
+	c.PrivateRoute53 = c.Route53
+	if role := c.id.HostedZoneRole; role != "" {
+		cfg.Credentials = &watchedCredentials{source: sdk.NewCredentialsCache(stscreds.NewAssumeRoleProvider(c.sts, role), renewEarly), secrets: c.secrets}
+		c.PrivateRoute53 = route53.NewFromConfig(cfg, dns)
+	}
+}
+
+// override applies serviceEndpoints, which beats the environment's endpoints.
+func (c *Cloud) override(service string, endpoint **string) {
+	for name, address := range c.id.Endpoints {
+		if strings.EqualFold(name, service) {
+			*endpoint = &address
+		}
+	}
+}
+
+// Account returns the ID of the account that the credentials act in.
+func (c *Cloud) Account(ctx context.Context) (string, error) {
+	caller, err := c.whoAmI(ctx)
+	if err != nil {
+		return "", err
+	}
+	return sdk.ToString(caller.Account), nil
+}
+
+func (c *Cloud) whoAmI(ctx context.Context) (*sts.GetCallerIdentityOutput, error) {
+	return c.caller.get(func() (*sts.GetCallerIdentityOutput, error) {
+		caller, err := c.sts.GetCallerIdentity(ctx, &sts.GetCallerIdentityInput{})
+		if ErrorCode(err) != "" && !isTransient(err) {
+			return nil, &backends.ConfigError{Err: fmt.Errorf("AWS refuses the credentials: %w; %s", concise(err), credentialsRemedy)}
+		}
+		return caller, failure("ask AWS whose credentials these are", err)
+	})
+}
+
+// partition has the regions in which the global services live.
+type partition struct{ iamRegion, dnsRegion string }
+
+func partitionOf(region string) partition {
+	for prefix, p := range map[string]partition{
+		"us-gov-":  {"us-gov-west-1", "us-gov-west-1"},
+		"cn-":      {"cn-north-1", "cn-northwest-1"},
+		"us-iso-":  {"us-iso-east-1", "us-iso-east-1"},
+		"us-isob-": {"us-isob-east-1", "us-isob-east-1"},
+		"us-isof-": {"us-isof-south-1", "us-isof-south-1"},
+		"eu-isoe-": {},
+		"eusc-":    {},
+	} {
+		if strings.HasPrefix(region, prefix) {
+			return partition{cmp.Or(p.iamRegion, region), cmp.Or(p.dnsRegion, region)}
+		}
+	}
+	return partition{"us-east-1", "us-east-1"}
+}

@@ -1,0 +1,127 @@
+package aws
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"slices"
+
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	tagging "github.com/aws/aws-sdk-go-v2/service/resourcegroupstaggingapi"
+
+	"provisioner/backends"
+	"provisioner/internal/cloud"
+	"provisioner/internal/cluster"
+	"provisioner/internal/redact"
+	"provisioner/internal/sweep"
+)
+
+// List returns the clusters that own something in a region, sorted by ID.
+func List(ctx context.Context, region string, log *slog.Logger, secrets *redact.Set) ([]cloud.Summary, error) {
+	c, err := connect(ctx, cluster.Identity{Platform: cluster.PlatformAWS, Region: region}, log, secrets)
+	if err != nil {
+		return nil, err
+	}
+	summaries, err := c.list(ctx)
+	return summaries, failure("list the clusters in "+region, err)
+}
+
+func (c *Cloud) list(ctx context.Context) ([]cloud.Summary, error) {
+	var (
+		instances []ec2types.Instance
+		groups    []ec2types.SecurityGroup
+		tagged    []ec2types.TagDescription
+		others    []indexed
+	)
+	anyCluster := []string{clusterTagPrefix + "*", providerTagPrefix + "*"}
+	err := together(ctx,
+		func(ctx context.Context) (err error) {
+			instances, err = c.describeInstances(ctx, filters{Filter("tag-key", anyCluster...)})
+			return err
+		},
+		func(ctx context.Context) (err error) {
+			groups, err = c.describeGroups(ctx, filters{Filter("tag-key", anyCluster...)})
+			return err
+		},
+		func(ctx context.Context) (err error) {
+			tagged, err = c.describeTags(ctx, filters{Filter("key", anyCluster...), Filter("value", Owned)})
+			return err
+		},
+		func(ctx context.Context) (err error) {
+			others, err = readIndex(ctx, c.tagging, tagging.GetResourcesInput{ResourceTypeFilters: []string{"s3", "elasticloadbalancing", "elasticfilesystem"}})
+			return err
+		})
+	if err != nil {
+		return nil, err
+	}
+	seen := sightings{}
+	for _, tag := range tagged {
+		seen.note(tags{text(tag.Key): text(tag.Value)}, rumoured)
+	}
+	for _, r := range others {
+		seen.note(r.tags, rumoured)
+	}
+	for _, group := range groups {
+		seen.note(fromEC2(group.Tags), confirmed)
+	}
+	for _, instance := range instances {
+		if alive(instance) {
+			seen.note(fromEC2(instance.Tags), confirmed)
+		}
+	}
+	summaries := []cloud.Summary{}
+	for _, id := range slices.Sorted(maps.Keys(seen)) {
+		exists := seen[id] == confirmed
+		if seen[id] == rumoured {
+			s, err := c.survey(ctx, owner{infraID: id}, regional)
+			if err != nil {
+				return nil, err
+			}
+			exists = slices.ContainsFunc(s.items, func(item sweep.Item) bool { return !item.Foreign && !item.Shared })
+		}
+		if exists {
+			summaries = append(summaries, summarise(owner{infraID: id}, instances))
+		}
+	}
+	return summaries, nil
+}
+
+type sighting int
+
+const (
+	// rumoured clusters are in a tag index, which remembers what was deleted.
+	rumoured sighting = iota
+	confirmed
+	// notOpenShift is a cluster of EKS or kOps, which use the same tag.
+	notOpenShift
+)
+
+type sightings map[string]sighting
+
+func (s sightings) note(t tags, how sighting) {
+	for _, key := range []string{"aws:eks:cluster-name", "eks:cluster-name", "KubernetesCluster"} {
+		if t[key] != "" {
+			s[t[key]] = notOpenShift
+		}
+	}
+	for key, value := range t {
+		if id, ok := clusterOfKey(key); ok && value == Owned && cluster.ValidateInfraID(id) == nil {
+			s[id] = max(s[id], how)
+		}
+	}
+}
+
+func summarise(o owner, instances []ec2types.Instance) cloud.Summary {
+	machines := o.machines(instances)
+	summary := cloud.Summary{InfraID: o.infraID, Machines: len(machines)}
+	summary.BootstrapRunning = slices.ContainsFunc(machines, func(m backends.Machine) bool {
+		return m.Role == backends.RoleBootstrap && m.State != string(ec2types.InstanceStateNameShuttingDown)
+	})
+	for _, instance := range instances {
+		launched := instance.LaunchTime
+		if launched != nil && o.owns(fromEC2(instance.Tags)) && (summary.Created.IsZero() || launched.Before(summary.Created)) {
+			summary.Created = *launched
+		}
+	}
+	return summary
+}

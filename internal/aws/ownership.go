@@ -1,0 +1,101 @@
+package aws
+
+import (
+	"maps"
+	"slices"
+	"strings"
+)
+
+// standing is what a resource's tags say about it.
+type standing int
+
+const (
+	// unclaimed resources have no tag that could name an owner.
+	unclaimed standing = iota
+	theirs
+	shared
+	ours
+)
+
+// claim is the judgement of one resource's tags.
+type claim struct {
+	standing standing
+	evidence string
+	// sharedKeys are our own tags on someone else's resource.
+	sharedKeys []string
+	// byUUID is set when the UUID is the only evidence.
+	byUUID bool
+	// rival is another cluster whose tag says that it owns the resource.
+	rival string
+}
+
+// owner is the cluster that tags are judged for.
+type owner struct{ infraID, uuid string }
+
+func (o owner) keys() []string { return []string{ClusterTag(o.infraID), ProviderTag(o.infraID)} }
+
+// judge is the one place that reads ownership from tags. A filter that was sent
+// to a service is never trusted in its place.
+func (o owner) judge(t tags) claim {
+	var c claim
+	for _, key := range slices.Sorted(maps.Keys(t)) {
+		if id, ok := clusterOfKey(key); ok && id != o.infraID && t[key] == Owned {
+			c.rival = id
+		}
+		// GuardDuty puts an endpoint and a group of its own into every VPC.
+		if key != nameTag && key != "GuardDutyManaged" {
+			c.standing = theirs
+		}
+	}
+	disowned := false
+	for _, key := range o.keys() {
+		switch value, present := t[key]; {
+		case value == Shared:
+			c.sharedKeys = append(c.sharedKeys, key)
+		case value == Owned && c.evidence == "":
+			c.evidence = "tag " + key + "=" + Owned
+		case present && value != Owned:
+			disowned = true
+		}
+	}
+	switch {
+	case len(c.sharedKeys) > 0:
+		c.standing, c.evidence = shared, "tag "+c.sharedKeys[0]+"="+Shared
+	case disowned:
+		c.evidence = ""
+	case c.evidence != "":
+		c.standing = ours
+	case o.uuid != "" && t[uuidTag] == o.uuid:
+		c.standing, c.evidence, c.byUUID = ours, "tag "+uuidTag+"="+o.uuid, true
+	}
+	return c
+}
+
+func (o owner) owns(t tags) bool { return o.judge(t).standing == ours }
+
+// presumed turns an unclaimed resource into ours, on other evidence than tags.
+func (c claim) presumed(evidence string) claim {
+	if c.standing == unclaimed {
+		c.standing, c.evidence = ours, evidence
+	}
+	return c
+}
+
+func clusterOfKey(key string) (string, bool) {
+	if id, ok := strings.CutPrefix(key, clusterTagPrefix); ok {
+		return id, true
+	}
+	return strings.CutPrefix(key, providerTagPrefix)
+}
+
+// isBootstrapName knows the names of both backends and of openshift-install.
+func (o owner) isBootstrapName(name string) bool {
+	suffix, ok := strings.CutPrefix(name, o.infraID+"-bootstrap")
+	return ok && slices.Contains([]string{"", "-sg", "-ssh", "-vol", "-eip", "-role", "-profile"}, suffix)
+}
+
+func (o owner) bootstrapBuckets() []string {
+	return []string{o.infraID + "-bootstrap", "openshift-bootstrap-data-" + o.infraID}
+}
+
+func (o owner) apiBalancers() []string { return []string{o.infraID + "-int", o.infraID + "-ext"} }

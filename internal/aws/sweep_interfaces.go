@@ -1,0 +1,119 @@
+package aws
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	sdk "github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"provisioner/internal/sweep"
+)
+
+// listInterfaces comes after all that can have an interface. An interface is
+// the sign of somebody's workload, so being in our VPC does not make it ours.
+func (s *survey) listInterfaces() {
+	for _, eni := range s.ec2.interfaces.all() {
+		f := s.ec2Resource(kindInterface, eni.NetworkInterfaceId, eni.TagSet)
+		f.Before = slices.Concat(groupKeys(eni.Groups), keys(kindSubnet, text(eni.SubnetId)), keys(kindVPC, text(eni.VpcId)))
+		if eni.Association != nil {
+			f.Before = append(f.Before, s.gatewaysOf(eni.VpcId)...)
+		}
+		if parent, managed := s.parentOf(eni); managed {
+			s.append(s.watched(f.Item, parent))
+			continue
+		}
+		f.Bootstrap = s.isBootstrapName(f.Name)
+		if a := eni.Attachment; a != nil && a.InstanceId != nil {
+			f.After = keys(kindInstance, *a.InstanceId)
+			instance, bootstrap, ok := s.ourInstance(a.InstanceId)
+			if ok && (sdk.ToBool(a.DeleteOnTermination) || sdk.ToInt32(a.DeviceIndex) == 0 && !alive(instance)) {
+				f.Bootstrap = bootstrap
+				if f.claim.standing != ours {
+					f.claim = claim{standing: ours, evidence: "goes with the cluster's instance " + *a.InstanceId}
+				}
+			} else if ok && f.claim.standing != ours {
+				// Whether it is in the way shows once the instance has let go of it.
+				continue
+			}
+		}
+		if f.claim.standing < shared {
+			f.Obstacle = strangeInterface(eni)
+		}
+		f.Remove = func(ctx context.Context) error {
+			_, err := s.EC2.DeleteNetworkInterface(ctx, &ec2.DeleteNetworkInterfaceInput{NetworkInterfaceId: eni.NetworkInterfaceId})
+			if ErrorCode(err) == "InvalidParameterValue" { // EC2's code for one that is still attached
+				return inUse("%v", concise(err))
+			}
+			return err
+		}
+		s.add(f)
+	}
+}
+
+func strangeInterface(eni types.NetworkInterface) string {
+	about := ""
+	if text(eni.Description) != "" {
+		about = fmt.Sprintf(", described as %q,", *eni.Description)
+	}
+	if eni.Attachment != nil && eni.Attachment.InstanceId != nil {
+		about += " of " + *eni.Attachment.InstanceId
+	}
+	return fmt.Sprintf("this interface%s in %s does not belong to the cluster and is in the way; delete or move it, or what made it", about, text(eni.SubnetId))
+}
+
+var managedDescription = regexp.MustCompile(`^(?:ELB (\S+)|Interface for NAT Gateway (\S+)|VPC Endpoint Interface (\S+)|EFS mount target for (\S+) .*)$`)
+
+// parentOf recognises an interface that AWS removes by itself, some time after
+// the gateway, endpoint, load balancer or file system that it serves.
+func (s *survey) parentOf(eni types.NetworkInterface) (parent sweep.Key, managed bool) {
+	id := text(eni.NetworkInterfaceId)
+	for _, nat := range s.ec2.nats.all() {
+		if slices.ContainsFunc(nat.NatGatewayAddresses, func(a types.NatGatewayAddress) bool { return text(a.NetworkInterfaceId) == id }) {
+			return sweep.Key{Kind: kindNATGateway, ID: text(nat.NatGatewayId)}, true
+		}
+	}
+	for _, endpoint := range s.ec2.endpoints.all() {
+		if slices.Contains(endpoint.NetworkInterfaceIds, id) {
+			return sweep.Key{Kind: kindEndpoint, ID: text(endpoint.VpcEndpointId)}, true
+		}
+	}
+	if fileSystem := s.mountInterfaces[id]; fileSystem != "" {
+		return sweep.Key{Kind: kindFileSystem, ID: fileSystem}, true
+	}
+	match := managedDescription.FindStringSubmatch(text(eni.Description))
+	if match == nil || !sdk.ToBool(eni.RequesterManaged) {
+		return sweep.Key{}, false
+	}
+	for _, item := range s.items {
+		if item.Kind == kindBalancer && strings.HasSuffix(item.ID, ":loadbalancer/"+match[1]) {
+			return item.Key(), true
+		}
+	}
+	for i, kind := range []string{kindClassicBalancer, kindNATGateway, kindEndpoint} {
+		if match[i+1] != "" {
+			return sweep.Key{Kind: kind, ID: match[i+1]}, true
+		}
+	}
+	return sweep.Key{}, false // a mount target of someone else's file system
+}
+
+// watched waits for a managed interface to go, unless its parent is to stay.
+func (s *survey) watched(item sweep.Item, parent sweep.Key) sweep.Item {
+	if slices.ContainsFunc(s.items, func(other sweep.Item) bool { return other.Key() == parent && (other.Foreign || other.Shared) }) {
+		return stranger(item, "it serves "+parent.Kind+" "+parent.ID+", which is not this cluster's")
+	}
+	item.Foreign, item.After = true, []sweep.Key{parent}
+	item.Remove = func(ctx context.Context) error {
+		left, err := s.describeInterfaces(ctx, filters{Filter("network-interface-id", item.ID)})
+		if len(left) > 0 {
+			return sweep.Pending("AWS has yet to remove this interface of " + parent.ID)
+		}
+		return err
+	}
+	return item
+}

@@ -1,0 +1,95 @@
+package aws
+
+import (
+	"maps"
+	"slices"
+
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	iamtypes "github.com/aws/aws-sdk-go-v2/service/iam/types"
+	dnstypes "github.com/aws/aws-sdk-go-v2/service/route53/types"
+
+	"provisioner/internal/cluster"
+)
+
+const (
+	clusterTagPrefix  = "kubernetes.io/cluster/"
+	providerTagPrefix = "sigs.k8s.io/cluster-api-provider-aws/cluster/"
+	// uuidTag holds the cluster's UUID on what old releases made.
+	uuidTag = "openshiftClusterID"
+	nameTag = "Name"
+
+	// Owned and Shared are the values of ClusterTag and ProviderTag.
+	Owned  = "owned"
+	Shared = "shared"
+)
+
+// ClusterTag is the key by which Kubernetes knows a cluster's resources.
+func ClusterTag(infraID string) string { return clusterTagPrefix + infraID }
+
+// ProviderTag is the key by which the Cluster API provider knows them.
+func ProviderTag(infraID string) string { return providerTagPrefix + infraID }
+
+// ZoneComment proves that a hosted zone is the cluster's before it has tags,
+// which the call that makes a zone cannot set.
+func ZoneComment(infraID string) string { return ClusterTag(infraID) + "=" + Owned }
+
+// OwnedTags returns the user's tags, the ownership tag and, if given, the name.
+func OwnedTags(d *cluster.Description, name string) map[string]string {
+	all := map[string]string{}
+	maps.Copy(all, d.AWS.UserTags)
+	all[ClusterTag(d.InfraID)] = Owned
+	if name != "" {
+		all[nameTag] = name
+	}
+	return all
+}
+
+// EC2Tags converts tags, sorted by key.
+func EC2Tags(t map[string]string) []ec2types.Tag {
+	return tagList(t, func(k, v *string) ec2types.Tag { return ec2types.Tag{Key: k, Value: v} })
+}
+
+// IAMTags converts tags, sorted by key.
+func IAMTags(t map[string]string) []iamtypes.Tag {
+	return tagList(t, func(k, v *string) iamtypes.Tag { return iamtypes.Tag{Key: k, Value: v} })
+}
+
+// Route53Tags converts tags, sorted by key. One call takes at most ten.
+func Route53Tags(t map[string]string) []dnstypes.Tag {
+	return tagList(t, func(k, v *string) dnstypes.Tag { return dnstypes.Tag{Key: k, Value: v} })
+}
+
+// TagSpecs tags what an EC2 call creates.
+func TagSpecs(t map[string]string, kinds ...ec2types.ResourceType) []ec2types.TagSpecification {
+	return convert(kinds, func(kind ec2types.ResourceType) ec2types.TagSpecification {
+		return ec2types.TagSpecification{ResourceType: kind, Tags: EC2Tags(t)}
+	})
+}
+
+// Filter matches any of the values. EC2 reads * and ? in them as wildcards.
+func Filter(name string, values ...string) ec2types.Filter {
+	return ec2types.Filter{Name: &name, Values: values}
+}
+
+func tagList[Tag any](t map[string]string, pair func(k, v *string) Tag) []Tag {
+	return convert(slices.Sorted(maps.Keys(t)), func(key string) Tag { return pair(&key, new(t[key])) })
+}
+
+type tags map[string]string
+
+func tagMap[Tag any](list []Tag, pair func(Tag) (k, v *string)) tags {
+	t := tags{}
+	for _, tag := range list {
+		key, value := pair(tag)
+		t[text(key)] = text(value)
+	}
+	return t
+}
+
+func fromEC2(list []ec2types.Tag) tags {
+	return tagMap(list, func(t ec2types.Tag) (k, v *string) { return t.Key, t.Value })
+}
+
+func fromIAM(list []iamtypes.Tag) tags {
+	return tagMap(list, func(t iamtypes.Tag) (k, v *string) { return t.Key, t.Value })
+}
