@@ -2,13 +2,125 @@
 // writes there.
 package assets
 
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"provisioner/backends"
+	"provisioner/internal/document"
+	"provisioner/internal/installconfig"
+)
+
 // Assets is the content of an asset directory.
 type Assets struct {
 	Dir string
-	// BootstrapIgnition and MasterIgnition are the files' bytes.
+	// BootstrapIgnition and MasterIgnition are the files' bytes, less a byte
+	// order mark.
 	BootstrapIgnition []byte
 	MasterIgnition    []byte
 	Kubeconfig        []byte
 	// BootstrapSSHKey is a PEM private key, or nil without the state file.
 	BootstrapSSHKey []byte
+
+	Metadata *Metadata
+	// Config is the install-config that is baked into the assets.
+	Config *installconfig.Config
+	// Files holds what bootstrap.ign writes below /opt/openshift, by its path there.
+	Files map[string][]byte
+	// State is nil without the state file.
+	State *State
+	// Pointers holds master.ign, and worker.ign if it is there, by file name.
+	Pointers map[string]Pointer
+	Admin    Admin
+
+	pullSecret, password []byte
 }
+
+const clusterConfigFile = "manifests/cluster-config.yaml"
+
+// Load reads an asset directory. Its error is a backends.ConfigError that names
+// every file that is missing or malformed. What the install-config says is
+// judged later, by cluster.Describe.
+func Load(dir string) (*Assets, error) {
+	if err := checkDirectory(dir); err != nil {
+		return nil, err
+	}
+	a := &Assets{Dir: dir}
+	if err := a.read(); err != nil {
+		return nil, &backends.ConfigError{Err: err}
+	}
+	if err := a.readConfig(); err != nil {
+		return nil, err
+	}
+	return a, nil
+}
+
+// read takes in all that it can, whatever else is wrong.
+func (a *Assets) read() error {
+	var metadataErr, stateErr error
+	a.Metadata, metadataErr = ReadMetadata(a.Dir)
+	if a.State, stateErr = readState(a.Dir); a.State != nil {
+		a.BootstrapSSHKey = a.State.BootstrapKey.Priv
+	}
+	a.password, _ = ReadFile(a.Dir, PasswordFile) // read only so that it can be redacted
+	a.Pointers = map[string]Pointer{}
+	return errors.Join(metadataErr, a.readBootstrap(), a.readPointer(MasterFile),
+		unlessMissing(a.readPointer(WorkerFile)), a.readKubeconfig(), unlessMissing(stateErr))
+}
+
+func unlessMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+// checkDirectory explains the usual ways of pointing at the wrong directory.
+func checkDirectory(dir string) error {
+	exists := func(name string) bool {
+		_, err := os.Lstat(filepath.Join(dir, name))
+		return !errors.Is(err, fs.ErrNotExist)
+	}
+	var cause string
+	switch info, err := os.Stat(dir); {
+	case err != nil:
+		return &backends.ConfigError{Err: fmt.Errorf("the asset directory cannot be read: %w", err)}
+	case !info.IsDir():
+		return fileError(dir, "", "it is not a directory; --dir takes the directory that holds %s", BootstrapFile)
+	case exists(BootstrapFile) || exists(MasterFile):
+		return nil
+	case exists(MetadataFile):
+		cause = "`openshift-install create cluster` deletes them, and `openshift-install create ignition-configs` leaves them"
+	case exists(InstallConfigFile) || exists("manifests"):
+		cause = "run `openshift-install create ignition-configs` there first"
+	default:
+		cause = "so is " + MetadataFile + ". Pass --dir the directory in which `openshift-install create ignition-configs` ran"
+	}
+	return fileError(dir, "", "%s and %s are missing; %s", BootstrapFile, MasterFile, cause)
+}
+
+// readConfig prefers bootstrap.ign's copy, which is what the cluster will see.
+func (a *Assets) readConfig() (err error) {
+	manifest, found := a.Files[clusterConfigFile]
+	if !found {
+		if a.State == nil || len(a.State.InstallConfig.Config) == 0 {
+			return fileError(a.Dir, BootstrapFile, "it lacks %s%s, and %s does not hold the install-config either",
+				filesRoot, clusterConfigFile, StateFile)
+		}
+		a.Config, err = installconfig.ParseGenerated("install-config in "+filepath.Join(a.Dir, StateFile), a.State.InstallConfig.Config)
+		return err
+	}
+	configMap, err := document.Parse(a.Place(clusterConfigFile), manifest)
+	if err != nil {
+		return err
+	}
+	a.Config, err = installconfig.ParseGenerated("install-config in "+filepath.Join(a.Dir, BootstrapFile),
+		[]byte(configMap.Text("data", "install-config")))
+	return err
+}
+
+// Place names one of Files for a message.
+func (a *Assets) Place(name string) string { return filepath.Join(a.Dir, BootstrapFile) + ": " + name }

@@ -1,0 +1,152 @@
+package assets
+
+import (
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"strings"
+
+	"github.com/vincent-petithory/dataurl"
+	"golang.org/x/mod/semver"
+)
+
+const (
+	filesRoot      = "/opt/openshift/"
+	pullSecretPath = "/root/.docker/config.json"
+	// maxUnpackedSize bounds all the compressed files of one config together.
+	maxUnpackedSize = 2 * maxBootstrapSize
+)
+
+// ignition is what is read of a config. Ignition's own types take only the
+// versions that they know, and later releases must pass.
+type ignition struct {
+	Ignition struct {
+		Version string
+		Config  struct {
+			Merge   []resource
+			Replace resource
+		}
+		Security struct {
+			TLS struct{ CertificateAuthorities []resource }
+		}
+	}
+	Storage struct {
+		Files []struct {
+			Path     string
+			Contents resource
+		}
+	}
+}
+
+type resource struct{ Source, Compression string }
+
+// Pointer is a config that sends a machine to the machine config server.
+type Pointer struct {
+	// Host is that server's name or address.
+	Host string
+	// CAs holds the certificates that the machine trusts, as PEM.
+	CAs []byte
+}
+
+func readIgnition(dir, name string) ([]byte, *ignition, error) {
+	data, err := ReadFile(dir, name)
+	if err != nil {
+		return nil, nil, err
+	}
+	var config ignition
+	if err := decodeJSON(data, &config); err != nil {
+		return nil, nil, fileError(dir, name, "%w", err)
+	}
+	switch version := config.Ignition.Version; {
+	case !semver.IsValid("v" + version):
+		return nil, nil, fileError(dir, name, "it is not an Ignition config: ignition.version is missing or not a version")
+	case semver.Major("v"+version) != "v3" || semver.Compare("v"+version, "v3.2.0") < 0:
+		return nil, nil, fileError(dir, name, "it is Ignition %s, and only 3.2 or a later 3.x is supported", version)
+	}
+	return data, &config, nil
+}
+
+func (a *Assets) readBootstrap() error {
+	data, config, err := readIgnition(a.Dir, BootstrapFile)
+	if err != nil {
+		return err
+	}
+	a.BootstrapIgnition, a.Files = data, map[string][]byte{}
+	room := int64(maxUnpackedSize)
+	for _, file := range config.Storage.Files {
+		name, wanted := strings.CutPrefix(file.Path, filesRoot)
+		if !wanted && file.Path != pullSecretPath {
+			continue
+		}
+		content, err := file.Contents.inline(&room)
+		if err != nil {
+			return fileError(a.Dir, BootstrapFile, "%q: %w", file.Path, err)
+		}
+		if wanted {
+			a.Files[name] = content
+		} else {
+			a.pullSecret = content
+		}
+	}
+	if len(a.Files) == 0 {
+		return fileError(a.Dir, BootstrapFile, "it writes nothing below %s, so it is not a bootstrap machine's whole config", filesRoot)
+	}
+	return nil
+}
+
+func (a *Assets) readPointer(name string) error {
+	data, config, err := readIgnition(a.Dir, name)
+	if err != nil {
+		return err
+	}
+	var pointer Pointer
+	for _, reference := range append(config.Ignition.Config.Merge, config.Ignition.Config.Replace) {
+		role := strings.TrimSuffix(name, ".ign")
+		if source, err := url.Parse(reference.Source); err == nil && source.Path == "/config/"+role {
+			pointer.Host = source.Hostname()
+		}
+	}
+	if pointer.Host == "" {
+		return fileError(a.Dir, name, "it does not point at the machine config server's /config/%s", strings.TrimSuffix(name, ".ign"))
+	}
+	room := int64(maxOtherSize)
+	for _, authority := range config.Ignition.Security.TLS.CertificateAuthorities {
+		content, err := authority.inline(&room)
+		if err != nil {
+			return fileError(a.Dir, name, "certificate authority: %w", err)
+		}
+		pointer.CAs = append(append(pointer.CAs, content...), '\n')
+	}
+	a.Pointers[name] = pointer
+	if name == MasterFile {
+		a.MasterIgnition = data
+	}
+	return nil
+}
+
+// inline returns content that is in the config itself, and nil for any other.
+// What it unpacks is taken from room.
+func (r resource) inline(room *int64) ([]byte, error) {
+	if !strings.HasPrefix(r.Source, "data:") {
+		return nil, nil
+	}
+	decoded, err := dataurl.DecodeString(r.Source)
+	if err != nil {
+		return nil, errors.New("its data URL is damaged") // the library's error can quote the content
+	}
+	if r.Compression != "gzip" {
+		return decoded.Data, nil
+	}
+	unpacker, err := gzip.NewReader(bytes.NewReader(decoded.Data))
+	if err != nil {
+		return nil, err
+	}
+	content, err := io.ReadAll(io.LimitReader(unpacker, *room+1))
+	if *room -= int64(len(content)); *room < 0 {
+		return nil, fmt.Errorf("the config's files unpack to more than the limit of %d MiB", maxUnpackedSize>>20)
+	}
+	return content, err
+}

@@ -1,0 +1,85 @@
+package assets
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/base64"
+	"maps"
+	"path"
+	"slices"
+
+	"provisioner/internal/document"
+)
+
+// IsManifest reports whether the bootstrap machine applies the file at a path
+// below /opt/openshift, which is also its path in the asset directory.
+func IsManifest(name string) bool {
+	return slices.Contains([]string{"manifests", "openshift"}, path.Dir(name)) &&
+		slices.Contains([]string{".yaml", ".yml", ".json"}, path.Ext(name))
+}
+
+// Objects returns bootstrap.ign's objects of one kind, whatever their files are
+// called, and the problems of the files that may hold one and cannot be read.
+func (a *Assets) Objects(kind string) ([]*document.Document, document.Problems) {
+	var objects []*document.Document
+	var problems document.Problems
+	// Shorter names go first, so that machines-10 follows machines-9.
+	names := slices.SortedFunc(maps.Keys(a.Files), func(x, y string) int { return cmp.Or(len(x)-len(y), cmp.Compare(x, y)) })
+	for _, name := range names {
+		if !IsManifest(name) || !mentionsKind(a.Files[name], kind) {
+			continue
+		}
+		documents, err := document.ParseAll(a.Place(name), a.Files[name])
+		problems = append(problems, document.ProblemsOf(err)...)
+		for _, d := range documents {
+			for _, object := range d.Items() {
+				if object.Text("kind") == kind {
+					objects = append(objects, object)
+				}
+			}
+		}
+	}
+	return objects, problems
+}
+
+// mentionsKind spares the parser the files that cannot hold the kind.
+func mentionsKind(manifest []byte, kind string) bool {
+	for _, end := range []string{"\n", "\r", " ", "\t", `"`, "'", ",", "}"} {
+		if bytes.Contains(manifest, []byte(kind+end)) {
+			return true
+		}
+	}
+	return bytes.HasSuffix(manifest, []byte(kind))
+}
+
+// Secret is a Kubernetes Secret in bootstrap.ign.
+type Secret struct {
+	File, Namespace, Name string
+	// Values holds data, decoded, and stringData.
+	Values map[string]string
+}
+
+// SecretObjects returns the Secrets in bootstrap.ign that can be read.
+func (a *Assets) SecretObjects() []Secret {
+	objects, _ := a.Objects("Secret")
+	var secrets []Secret
+	for _, object := range objects {
+		var fields struct {
+			Data       map[string]string `json:"data"`
+			StringData map[string]string `json:"stringData"`
+		}
+		object.Decode(&fields)
+		secret := Secret{
+			File: object.File, Namespace: object.Text("metadata", "namespace"), Name: object.Text("metadata", "name"),
+			Values: map[string]string{},
+		}
+		for key, value := range fields.Data {
+			if decoded, err := base64.StdEncoding.DecodeString(value); err == nil {
+				secret.Values[key] = string(decoded)
+			}
+		}
+		maps.Copy(secret.Values, fields.StringData)
+		secrets = append(secrets, secret)
+	}
+	return secrets
+}

@@ -1,0 +1,183 @@
+package document
+
+import (
+	"math"
+	"net/netip"
+	"reflect"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Passed is the type of a field that may hold anything and is not read.
+type Passed struct{}
+
+// Refused is the type of a field that asks for something that is not built. It
+// is true, and listed in the document's Refused, unless its value is empty or
+// equals the struct tag "allow". The tag "asks" says what it asks for, and the
+// tag empty:"counts" makes any value but null count.
+type Refused bool
+
+// Decode fills a struct, whose json tags name the fields, from the mapping
+// below a chain of keys. It reports each value of the wrong form, leaves that
+// field zero, and goes on.
+func (d *Document) Decode(target any, keys ...string) {
+	if node := d.find(keys...); node != nil {
+		path := strings.Join(keys, ".")
+		d.lines[path] = node.Line
+		d.decode(node, reflect.ValueOf(target).Elem(), path)
+	}
+}
+
+// Has reports whether Decode met a path.
+func (d *Document) Has(path string) bool { return d.lines[path] > 0 }
+
+func (d *Document) reject(path, format string, args ...any) {
+	d.Errorf(path, format, args...)
+	d.unreadable[path] = true
+}
+
+func (d *Document) expect(node *yaml.Node, kind yaml.Kind, path string) bool {
+	if node.Kind != kind {
+		d.reject(path, "expected %s, found %s", kindName(&yaml.Node{Kind: kind}), kindName(node))
+	}
+	return node.Kind == kind
+}
+
+func (d *Document) decode(node *yaml.Node, target reflect.Value, path string) {
+	switch {
+	case isNull(node) || target.Type() == reflect.TypeFor[Passed]():
+	case target.Kind() == reflect.Pointer:
+		target.Set(reflect.New(target.Type().Elem()))
+		d.decode(node, target.Elem(), path)
+	case target.Kind() == reflect.Slice:
+		d.decodeList(node, target, path)
+	case target.Kind() == reflect.Map:
+		d.decodeMap(node, target, path)
+	case isSection(target.Type()):
+		d.decodeStruct(node, target, path)
+	case d.expect(node, yaml.ScalarNode, path):
+		if want := setScalar(node, target); want != "" {
+			d.reject(path, "%.60q is not %s", node.Value, want)
+		}
+	}
+}
+
+func isSection(t reflect.Type) bool {
+	return t.Kind() == reflect.Struct && t != reflect.TypeFor[Passed]() &&
+		t != reflect.TypeFor[netip.Prefix]() && t != reflect.TypeFor[netip.Addr]()
+}
+
+func (d *Document) decodeList(node *yaml.Node, target reflect.Value, path string) {
+	if !d.expect(node, yaml.SequenceNode, path) || len(node.Content) == 0 {
+		return
+	}
+	if len(node.Content) > maxListLength {
+		d.reject(path, "it has more than the limit of %d entries", maxListLength)
+		return
+	}
+	target.Set(reflect.MakeSlice(target.Type(), len(node.Content), len(node.Content)))
+	for i, item := range node.Content {
+		d.lines[Index(path, i)] = item.Line
+		d.decode(resolve(item), target.Index(i), Index(path, i))
+	}
+}
+
+func (d *Document) decodeMap(node *yaml.Node, target reflect.Value, path string) {
+	if !d.expect(node, yaml.MappingNode, path) || len(node.Content) == 0 {
+		return
+	}
+	target.Set(reflect.MakeMap(target.Type()))
+	for _, e := range entries(node) {
+		if inner := join(path, e.key.Value); d.claim(e, inner) {
+			value := reflect.New(target.Type().Elem()).Elem()
+			d.decode(e.value, value, inner)
+			target.SetMapIndex(reflect.ValueOf(e.key.Value), value)
+		}
+	}
+}
+
+func (d *Document) decodeStruct(node *yaml.Node, target reflect.Value, path string) {
+	if !d.expect(node, yaml.MappingNode, path) {
+		return
+	}
+	for _, e := range entries(node) {
+		field, known := fieldNamed(target.Type(), e.key.Value)
+		inner := join(path, e.key.Value)
+		if known {
+			inner = join(path, fieldName(field))
+		}
+		switch {
+		case !d.claim(e, inner):
+		case !known:
+			d.Unknown = append(d.Unknown, Field{Path: inner, Key: e.key.Value, Empty: isEmpty(e.value)})
+		case field.Type == reflect.TypeFor[Refused]():
+			if asksForSomething(e.value, field.Tag) {
+				target.FieldByIndex(field.Index).SetBool(true)
+				d.Refused = append(d.Refused, Field{Path: inner, Key: e.key.Value, Reason: field.Tag.Get("asks")})
+			}
+		default:
+			d.decode(e.value, target.FieldByIndex(field.Index), inner)
+		}
+	}
+}
+
+// claim records an entry's line, and reports whether it is the first for its path.
+func (d *Document) claim(e entry, path string) bool {
+	first, taken := d.lines[path]
+	switch {
+	case !taken:
+		d.lines[path] = e.key.Line
+	case !e.merged:
+		d.lines[path] = e.key.Line
+		d.Errorf(path, "it is given twice, first on line %d", first)
+	}
+	return !taken
+}
+
+func asksForSomething(node *yaml.Node, tag reflect.StructTag) bool {
+	if tag.Get("empty") == "counts" {
+		return !isNull(node)
+	}
+	return !isEmpty(node) && (node.Kind != yaml.ScalarNode || node.Value != tag.Get("allow"))
+}
+
+// setScalar returns what the value should have been, or "" if it was.
+func setScalar(node *yaml.Node, target reflect.Value) (want string) {
+	switch value := target.Addr().Interface().(type) {
+	case *netip.Prefix:
+		if value.UnmarshalText([]byte(node.Value)) != nil {
+			return "a network such as 10.0.0.0/16"
+		}
+	case *netip.Addr:
+		if value.UnmarshalText([]byte(node.Value)) != nil {
+			return "an IP address"
+		}
+	case *bool:
+		plain := yaml.Node{Kind: yaml.ScalarNode, Value: node.Value}
+		if plain.Decode(value) != nil {
+			return "true or false"
+		}
+	case *int:
+		number, err := strconv.ParseFloat(node.Value, 64)
+		if node.ShortTag() == "!!int" {
+			err = node.Decode(&number)
+		}
+		if err != nil || number != math.Trunc(number) || math.Abs(number) > math.MaxInt32 {
+			return "a whole number"
+		}
+		*value = int(number)
+	default:
+		// The text as it was written, so that 007 and 1.10 stay what they are.
+		target.SetString(node.Value)
+	}
+	return ""
+}
+
+func join(path, key string) string {
+	if path == "" {
+		return key
+	}
+	return path + "." + key
+}

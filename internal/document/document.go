@@ -1,0 +1,246 @@
+// Package document reads YAML into structs as openshift-install does, with keys
+// in any letter case, and keeps each field's line so that every problem can be
+// reported at once and in its place.
+package document
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// The limits on one file. A real install-config has a few KiB and a few hundred
+// values, or some hundred KiB with a large trust bundle.
+const (
+	MaxSize  = 2 << 20
+	maxDepth = 64
+	// These two count what aliases repeat.
+	maxValues       = 100_000
+	maxExpandedSize = 4 * MaxSize
+	maxListLength   = 500
+)
+
+// Document is one YAML document and what has been found wrong with it.
+type Document struct {
+	File string
+	// Generated marks text that the user never sees, whose lines say nothing.
+	Generated bool
+	// Unknown and Refused are the fields that Decode met and that its caller
+	// must judge: those that the struct lacks, and those of type Refused.
+	Unknown []Field
+	Refused []Field
+
+	root       *yaml.Node
+	lines      map[string]int
+	problems   Problems
+	reported   map[Problem]bool
+	failed     map[string]bool
+	unreadable map[string]bool
+}
+
+// Field is a key that a document holds.
+type Field struct {
+	Path, Key string
+	// Empty is set for null, zero, false and collections of nothing else.
+	Empty bool
+	// Reason says what a refused field asks for.
+	Reason string
+}
+
+func newDocument(file string, root *yaml.Node) *Document {
+	return &Document{
+		File: file, root: root, lines: map[string]int{},
+		reported: map[Problem]bool{}, failed: map[string]bool{}, unreadable: map[string]bool{},
+	}
+}
+
+// Parse reads a file that holds one mapping.
+func Parse(file string, data []byte) (*Document, error) {
+	documents, err := ParseAll(file, data)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(documents) == 0:
+		return nil, Errorf(file, "it is empty")
+	case len(documents) > 1:
+		return nil, Problems{{File: file, Line: documents[1].root.Line, Severity: Error,
+			Message: "a second YAML document begins here, and only one is allowed"}}.Err()
+	}
+	return documents[0], nil
+}
+
+// ParseAll reads a file of any number of mappings.
+func ParseAll(file string, data []byte) ([]*Document, error) {
+	if len(data) > MaxSize {
+		return nil, Errorf(file, "it is larger than the limit of %d MiB", MaxSize>>20)
+	}
+	var documents []*Document
+	var used budget
+	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var node yaml.Node
+		if err := decoder.Decode(&node); errors.Is(err, io.EOF) {
+			return documents, nil
+		} else if err != nil {
+			return nil, syntaxError(file, err)
+		}
+		if err := used.spend(&node, 0); err != nil {
+			return nil, Errorf(file, "%v", err)
+		}
+		if len(node.Content) == 0 || isNull(node.Content[0]) {
+			continue
+		}
+		root := resolve(node.Content[0])
+		if root.Kind != yaml.MappingNode {
+			return nil, Problems{{File: file, Line: root.Line, Severity: Error,
+				Message: "expected fields in the form name: value, found " + kindName(root)}}.Err()
+		}
+		documents = append(documents, newDocument(file, root))
+	}
+}
+
+func syntaxError(file string, err error) error {
+	problem := Problem{File: file, Severity: Error}
+	cause := strings.TrimPrefix(err.Error(), "yaml: ")
+	if place, rest, found := strings.Cut(cause, ": "); found && strings.HasPrefix(place, "line ") {
+		problem.Line, _ = strconv.Atoi(strings.TrimPrefix(place, "line ")) // zero, like no line, if it is not a number
+		cause = rest
+	}
+	problem.Message = "it is not valid YAML: " + cause
+	if strings.Contains(cause, "cannot start any token") {
+		problem.Message += " (YAML is indented with spaces, not tabs)"
+	}
+	return Problems{problem}.Err()
+}
+
+// budget bounds a file as it is with its aliases expanded, so that no later
+// walk needs a limit of its own.
+type budget struct{ values, size int }
+
+func (b *budget) spend(node *yaml.Node, depth int) error {
+	b.values++
+	b.size += len(node.Value)
+	switch {
+	case depth > maxDepth:
+		return fmt.Errorf("it is nested deeper than the limit of %d levels, or an alias refers to itself", maxDepth)
+	case b.values > maxValues:
+		return fmt.Errorf("with its aliases expanded it has more than the limit of %d values", maxValues)
+	case b.size > maxExpandedSize:
+		return fmt.Errorf("with its aliases expanded it is larger than the limit of %d MiB", maxExpandedSize>>20)
+	case node.Alias != nil:
+		return b.spend(node.Alias, depth+1)
+	}
+	for _, child := range node.Content {
+		if err := b.spend(child, depth+1); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Items returns the objects of a Kubernetes List, or else the document itself.
+func (d *Document) Items() []*Document {
+	items := d.find("items")
+	if !strings.HasSuffix(d.Text("kind"), "List") || items == nil || items.Kind != yaml.SequenceNode {
+		return []*Document{d}
+	}
+	var documents []*Document
+	for _, item := range items.Content {
+		documents = append(documents, newDocument(d.File, resolve(item)))
+	}
+	return documents
+}
+
+// Text returns the scalar below a chain of keys, or "".
+func (d *Document) Text(keys ...string) string {
+	if node := d.find(keys...); node != nil && node.Kind == yaml.ScalarNode && !isNull(node) {
+		return node.Value
+	}
+	return ""
+}
+
+func (d *Document) find(keys ...string) *yaml.Node {
+	node := d.root
+	for _, key := range keys {
+		var next *yaml.Node
+		for _, e := range entries(node) {
+			if strings.EqualFold(e.key.Value, key) {
+				next = e.value
+				break
+			}
+		}
+		if node = next; node == nil {
+			return nil
+		}
+	}
+	return node
+}
+
+type entry struct {
+	key, value *yaml.Node
+	// merged entries come from <<, and yield to earlier ones.
+	merged bool
+}
+
+// entries lists a mapping's own entries and then those that it merges in.
+func entries(node *yaml.Node) []entry {
+	if node.Kind != yaml.MappingNode {
+		return nil
+	}
+	var own, merged []entry
+	for i := 0; i+1 < len(node.Content); i += 2 {
+		key, value := resolve(node.Content[i]), resolve(node.Content[i+1])
+		if key.ShortTag() != "!!merge" || value.Kind == yaml.ScalarNode {
+			own = append(own, entry{key: key, value: value})
+			continue
+		}
+		sources := []*yaml.Node{value}
+		if value.Kind == yaml.SequenceNode {
+			sources = value.Content
+		}
+		for _, source := range sources {
+			for _, e := range entries(resolve(source)) {
+				e.merged = true
+				merged = append(merged, e)
+			}
+		}
+	}
+	return append(own, merged...)
+}
+
+func resolve(node *yaml.Node) *yaml.Node {
+	for node.Alias != nil {
+		node = node.Alias
+	}
+	return node
+}
+
+func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null" }
+
+func isEmpty(node *yaml.Node) bool {
+	node = resolve(node)
+	if node.Kind == yaml.ScalarNode {
+		return isNull(node) || node.Value == "" || node.Value == "0" || strings.EqualFold(node.Value, "false")
+	}
+	for i, child := range node.Content {
+		if isKey := node.Kind == yaml.MappingNode && i%2 == 0; !isKey && !isEmpty(child) {
+			return false
+		}
+	}
+	return true
+}
+
+func kindName(node *yaml.Node) string {
+	switch node.Kind {
+	case yaml.MappingNode:
+		return "fields"
+	case yaml.SequenceNode:
+		return "a list"
+	default:
+		return "a single value"
+	}
+}

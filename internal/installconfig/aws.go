@@ -1,0 +1,147 @@
+package installconfig
+
+import (
+	"maps"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"provisioner/internal/document"
+)
+
+// AWS is platform.aws.
+type AWS struct {
+	Region string `json:"region"`
+	VPC    struct {
+		Subnets []AWSSubnet `json:"subnets"`
+	} `json:"vpc"`
+	HostedZone             string            `json:"hostedZone"`
+	HostedZoneRole         string            `json:"hostedZoneRole"`
+	UserTags               map[string]string `json:"userTags"`
+	ServiceEndpoints       []ServiceEndpoint `json:"serviceEndpoints"`
+	DefaultMachinePlatform AWSPool           `json:"defaultMachinePlatform"`
+
+	PublicIPv4Pool     refused `json:"publicIpv4Pool" asks:"addresses from a pool of your own"`
+	UserProvisionedDNS refused `json:"userProvisionedDNS" allow:"Disabled" asks:"a cluster without Route 53 records"`
+	IPFamily           refused `json:"ipFamily" allow:"IPv4" asks:"dual-stack networking"`
+
+	LBType                        passed `json:"lbType"`
+	PropagateUserTags             passed `json:"propagateUserTags"`
+	ExperimentalPropagateUserTags passed `json:"experimentalPropagateUserTags"`
+	BestEffortDeleteIgnition      passed `json:"bestEffortDeleteIgnition"`
+	PreserveBootstrapIgnition     passed `json:"preserveBootstrapIgnition"`
+
+	OldSubnets []string `json:"subnets"`
+	OldAMIID   string   `json:"amiID"`
+}
+
+// ServiceEndpoint replaces one AWS service's address.
+type ServiceEndpoint struct {
+	Name string `json:"name"`
+	URL  string `json:"url"`
+}
+
+const (
+	awsPath     = "platform.aws"
+	maxUserTags = 25
+)
+
+var (
+	regionPattern  = regexp.MustCompile(`^[a-z]{2,4}(-[a-z]+)+-[0-9]+$`)
+	tagPattern     = regexp.MustCompile(`^[\pL\pN\pZ_.:/=+@-]*$`)
+	roleARNPattern = regexp.MustCompile(`^arn:aws[a-z-]*:iam::[0-9]{12}:role/[\w+=,.@/-]+$`)
+	zoneIDPattern  = regexp.MustCompile(`^[A-Za-z0-9]{1,32}$`)
+)
+
+// ValidRegion reports whether a name has the form of an AWS region's.
+func ValidRegion(name string) bool { return regionPattern.MatchString(name) }
+
+func (c *Config) settleAWS() {
+	aws := c.Platform.AWS
+	c.required(awsPath+".region", aws.Region)
+	if !ValidRegion(aws.Region) {
+		c.Source.Errorf(awsPath+".region", "%.60q is not a region such as us-east-2", aws.Region)
+	}
+	c.oneOf("credentialsMode", c.CredentialsMode, "Mint", "Passthrough", CredentialsManual)
+	c.settleSubnets()
+	c.settleHostedZone()
+	c.checkUserTags()
+	c.checkEndpoints()
+	c.settleAWSPools()
+}
+
+func (c *Config) settleHostedZone() {
+	aws := c.Platform.AWS
+	if aws.HostedZone = strings.TrimPrefix(aws.HostedZone, "/hostedzone/"); aws.HostedZone != "" {
+		c.matches(awsPath+".hostedZone", aws.HostedZone, zoneIDPattern, "a hosted zone's ID")
+		if len(aws.VPC.Subnets) == 0 {
+			c.Source.Errorf(awsPath+".hostedZone", "an existing zone needs existing subnets, in vpc.subnets")
+		}
+	}
+	switch path := awsPath + ".hostedZoneRole"; {
+	case aws.HostedZoneRole == "":
+	case aws.HostedZone == "":
+		c.Source.Errorf(path, "it needs hostedZone")
+	case c.CredentialsMode != CredentialsManual && c.CredentialsMode != "Passthrough":
+		c.Source.Errorf(path, "it needs credentialsMode Manual or Passthrough")
+	default:
+		c.matches(path, aws.HostedZoneRole, roleARNPattern, "a role's ARN")
+	}
+}
+
+// matches lets an absent value pass.
+func (c *Config) matches(path, value string, pattern *regexp.Regexp, what string) {
+	if value != "" && !pattern.MatchString(value) {
+		c.Source.Errorf(path, "%.80q is not %s", value, what)
+	}
+}
+
+func (c *Config) checkUserTags() {
+	tags := c.Platform.AWS.UserTags
+	if len(tags) > maxUserTags {
+		c.Source.Errorf(awsPath+".userTags", "it has %d tags, and at most %d are allowed", len(tags), maxUserTags)
+	}
+	for _, key := range slices.Sorted(maps.Keys(tags)) {
+		path, value := awsPath+".userTags."+key, tags[key]
+		switch {
+		case key == "" || utf8.RuneCountInString(key) > 128:
+			c.Source.Errorf(path, "a key has 1 to 128 characters")
+		case value == "" || utf8.RuneCountInString(value) > 256:
+			c.Source.Errorf(path, "a value has 1 to 256 characters")
+		case !tagPattern.MatchString(key + value):
+			c.Source.Errorf(path, "a tag holds only letters, digits, spaces and _ . : / = + - @")
+		case reservedTag(key):
+			c.Source.Errorf(path, "this key is reserved: it is how AWS, the cluster or destroy tells resources apart")
+		}
+	}
+}
+
+func reservedTag(key string) bool {
+	domain, _, qualified := strings.Cut(key, "/")
+	inDomain := func(reserved string) bool { return strings.HasSuffix("."+domain, "."+reserved) }
+	return strings.EqualFold(key, "Name") || key == "openshiftClusterID" || strings.HasPrefix(strings.ToLower(key), "aws:") ||
+		strings.HasPrefix(key, "sigs.k8s.io/cluster-api-provider-aws/") ||
+		qualified && (domain == "provisioner" || inDomain("kubernetes.io") || inDomain("openshift.io"))
+}
+
+func (c *Config) checkEndpoints() {
+	seen := map[string]bool{}
+	for i := range c.Platform.AWS.ServiceEndpoints {
+		endpoint, path := &c.Platform.AWS.ServiceEndpoints[i], document.Index(awsPath+".serviceEndpoints", i)
+		c.required(path+".name", endpoint.Name)
+		c.required(path+".url", endpoint.URL)
+		if seen[endpoint.Name] {
+			c.Source.Errorf(path+".name", "%.60q is listed twice", endpoint.Name)
+		}
+		seen[endpoint.Name] = true
+		if !strings.Contains(endpoint.URL, "://") {
+			endpoint.URL = "https://" + endpoint.URL
+		}
+		parsed, err := url.Parse(endpoint.URL)
+		if err != nil || parsed.Scheme != "https" || parsed.Hostname() == "" || parsed.User != nil || parsed.RequestURI() != "/" {
+			c.Source.Errorf(path+".url", "it must be an https URL with no user, path or query")
+		}
+	}
+}

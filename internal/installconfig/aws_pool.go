@@ -1,0 +1,167 @@
+package installconfig
+
+import (
+	"cmp"
+	"fmt"
+	"iter"
+	"regexp"
+	"slices"
+	"strings"
+
+	"provisioner/internal/document"
+)
+
+// AWSPool is a pool's platform.aws, or defaultMachinePlatform.
+type AWSPool struct {
+	Type            string    `json:"type"`
+	Zones           []string  `json:"zones"`
+	AMIID           string    `json:"amiID"`
+	RootVolume      EBSVolume `json:"rootVolume"`
+	MetadataService struct {
+		Authentication string `json:"authentication"`
+	} `json:"metadataService"`
+	IAMRole                    string   `json:"iamRole"`
+	IAMProfile                 string   `json:"iamProfile"`
+	AdditionalSecurityGroupIDs []string `json:"additionalSecurityGroupIDs"`
+
+	CPUOptions struct {
+		ConfidentialCompute refused `json:"confidentialCompute" allow:"Disabled" asks:"confidential computing"`
+	} `json:"cpuOptions"`
+	HostPlacement struct {
+		Affinity      refused `json:"affinity" allow:"AnyAvailable" asks:"dedicated hosts"`
+		DedicatedHost refused `json:"dedicatedHost" asks:"dedicated hosts"`
+	} `json:"hostPlacement"`
+}
+
+// EBSVolume is a machine's root volume.
+type EBSVolume struct {
+	Size       int    `json:"size"`
+	Type       string `json:"type"`
+	IOPS       int    `json:"iops"`
+	Throughput int    `json:"throughput"`
+	KMSKeyARN  string `json:"kmsKeyARN"`
+}
+
+const maxExtraGroups = 10
+
+var (
+	amiPattern          = regexp.MustCompile(`^ami-[0-9A-Za-z]+$`)
+	groupIDPattern      = regexp.MustCompile(`^sg-[0-9A-Za-z]+$`)
+	iamNamePattern      = regexp.MustCompile(`^[\w+=,.@-]{1,128}$`)
+	instanceTypePattern = regexp.MustCompile(`^[a-z0-9-]+\.[a-z0-9-]+$`)
+	kmsARNPattern       = regexp.MustCompile(`^arn:aws[a-z-]*:kms:[a-z0-9-]+:[0-9]{12}:(key|alias)/[\w/-]+$`)
+)
+
+func (c *Config) settleAWSPools() {
+	const defaultsPath = awsPath + ".defaultMachinePlatform"
+	aws := c.Platform.AWS
+	c.matches(awsPath+".amiID", aws.OldAMIID, amiPattern, "an AMI's ID")
+	c.checkAWSPool(defaultsPath, aws.DefaultMachinePlatform)
+	defaults := aws.DefaultMachinePlatform
+	defaults.AMIID = cmp.Or(defaults.AMIID, aws.OldAMIID)
+	aws.OldAMIID, aws.DefaultMachinePlatform = "", AWSPool{}
+
+	c.eachPool(func(path string, pool *Pool) {
+		c.oneOf(path+".architecture", pool.Architecture, "amd64", "arm64")
+		c.otherPlatform(path + ".platform.openstack")
+		path += ".platform.aws"
+		own := &pool.Platform.AWS
+		c.checkAWSPool(path, *own)
+		own.inherit(defaults)
+		for field, message := range own.RootVolume.Faults() {
+			at := path + ".rootVolume."
+			if !c.Source.Has(at+field) && !c.Source.Has(at+"type") {
+				at = defaultsPath + ".rootVolume."
+			}
+			c.Source.Errorf(at+field, "%s", message)
+		}
+		restricted := strings.HasPrefix(aws.Region, "cn-") || strings.Contains(aws.Region, "-iso")
+		if restricted && own.AMIID == "" && *pool.Replicas > 0 && !c.Source.Generated {
+			c.Source.Errorf(defaultsPath+".amiID", "it is required in %s, where the release has no AMI and none can be copied", aws.Region)
+		}
+	})
+}
+
+func (c *Config) otherPlatform(path string) {
+	if c.Source.Has(path) {
+		c.Source.Errorf(path, "it is for another platform than the cluster's")
+	}
+}
+
+func (c *Config) checkAWSPool(path string, pool AWSPool) {
+	aws := c.Platform.AWS
+	c.matches(path+".type", pool.Type, instanceTypePattern, "an instance type such as m6i.xlarge")
+	c.matches(path+".amiID", pool.AMIID, amiPattern, "an AMI's ID")
+	c.matches(path+".rootVolume.kmsKeyARN", pool.RootVolume.KMSKeyARN, kmsARNPattern, "a KMS key's ARN")
+	c.matches(path+".iamRole", pool.IAMRole, iamNamePattern, "a role's name")
+	c.matches(path+".iamProfile", pool.IAMProfile, iamNamePattern, "an instance profile's name")
+	c.oneOf(path+".metadataService.authentication", pool.MetadataService.Authentication, "Optional", "Required")
+	if pool.IAMRole != "" && pool.IAMProfile != "" {
+		c.Source.Errorf(path+".iamRole", "it cannot be given with iamProfile, which has its own role")
+	}
+	c.distinct(path+".zones", pool.Zones)
+	for i, zone := range pool.Zones {
+		if ValidRegion(aws.Region) && (!strings.HasPrefix(zone, aws.Region) || zone == aws.Region) {
+			c.Source.Errorf(document.Index(path+".zones", i), "%.60q is not a zone of %s", zone, aws.Region)
+		}
+	}
+	groups, groupsPath := pool.AdditionalSecurityGroupIDs, path+".additionalSecurityGroupIDs"
+	c.distinct(groupsPath, groups)
+	for i, id := range groups {
+		c.matches(document.Index(groupsPath, i), id, groupIDPattern, "a security group's ID")
+	}
+	if len(groups) > maxExtraGroups {
+		c.Source.Errorf(groupsPath, "at most %d are allowed", maxExtraGroups)
+	}
+	if len(groups) > 0 && len(aws.VPC.Subnets) == 0 {
+		c.Source.Errorf(groupsPath, "existing groups need existing subnets, in platform.aws.vpc.subnets")
+	}
+}
+
+func (p *AWSPool) inherit(defaults AWSPool) {
+	p.Type = cmp.Or(p.Type, defaults.Type)
+	p.Zones = firstList(p.Zones, defaults.Zones)
+	p.AMIID = cmp.Or(p.AMIID, defaults.AMIID)
+	p.MetadataService.Authentication = cmp.Or(p.MetadataService.Authentication, defaults.MetadataService.Authentication, "Optional")
+	p.IAMRole = cmp.Or(p.IAMRole, defaults.IAMRole)
+	p.IAMProfile = cmp.Or(p.IAMProfile, defaults.IAMProfile)
+	p.AdditionalSecurityGroupIDs = firstList(p.AdditionalSecurityGroupIDs, defaults.AdditionalSecurityGroupIDs)
+	p.RootVolume = EBSVolume{
+		Size:       cmp.Or(p.RootVolume.Size, defaults.RootVolume.Size),
+		Type:       cmp.Or(p.RootVolume.Type, defaults.RootVolume.Type),
+		IOPS:       cmp.Or(p.RootVolume.IOPS, defaults.RootVolume.IOPS),
+		Throughput: cmp.Or(p.RootVolume.Throughput, defaults.RootVolume.Throughput),
+		KMSKeyARN:  cmp.Or(p.RootVolume.KMSKeyARN, defaults.RootVolume.KMSKeyARN),
+	}.WithDefaults()
+}
+
+// WithDefaults fills in openshift-install's size and type.
+func (v EBSVolume) WithDefaults() EBSVolume {
+	v.Size, v.Type = cmp.Or(v.Size, 120), cmp.Or(v.Type, "gp3")
+	return v
+}
+
+// Faults yields each field that EC2 would refuse, with the reason.
+func (v EBSVolume) Faults() iter.Seq2[string, string] {
+	types := []string{"gp3", "gp2", "io1", "io2", "standard"}
+	provisioned := v.Type == "io1" || v.Type == "io2"
+	rules := []struct {
+		broken         bool
+		field, message string
+	}{
+		{v.Size < 0, "size", "it cannot be negative"},
+		{!slices.Contains(types, v.Type), "type", fmt.Sprintf("it must be %s, not %.60q", alternatives(types), v.Type)},
+		{v.IOPS < 0, "iops", "it cannot be negative"},
+		{provisioned && v.IOPS == 0, "iops", "it is required for a volume of type " + v.Type},
+		{!provisioned && v.Type != "gp3" && v.IOPS != 0, "iops", "it applies only to gp3, io1 and io2 volumes"},
+		{v.Type != "gp3" && v.Throughput != 0, "throughput", "it applies only to gp3 volumes"},
+		{v.Throughput != 0 && (v.Throughput < 125 || v.Throughput > 2000), "throughput", "it must be from 125 to 2000 MiB/s"},
+	}
+	return func(yield func(field, message string) bool) {
+		for _, rule := range rules {
+			if rule.broken && !yield(rule.field, rule.message) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,216 @@
+package installconfig
+
+import (
+	"cmp"
+	"net/netip"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+
+	"provisioner/internal/document"
+)
+
+// OpenStack is platform.openstack.
+type OpenStack struct {
+	Cloud             string       `json:"cloud"`
+	ExternalNetwork   string       `json:"externalNetwork"`
+	ExternalDNS       []netip.Addr `json:"externalDNS"`
+	APIVIPs           []netip.Addr `json:"apiVIPs"`
+	IngressVIPs       []netip.Addr `json:"ingressVIPs"`
+	APIFloatingIP     netip.Addr   `json:"apiFloatingIP"`
+	IngressFloatingIP netip.Addr   `json:"ingressFloatingIP"`
+	ControlPlanePort  struct {
+		Network  Reference `json:"network"`
+		FixedIPs []FixedIP `json:"fixedIPs"`
+	} `json:"controlPlanePort"`
+	LoadBalancer struct {
+		Type string `json:"type"`
+	} `json:"loadBalancer"`
+	ClusterOSImage           string            `json:"clusterOSImage"`
+	ClusterOSImageProperties map[string]string `json:"clusterOSImageProperties"`
+	DefaultMachinePlatform   OpenStackPool     `json:"defaultMachinePlatform"`
+
+	Region         passed `json:"region"`
+	TrunkSupport   passed `json:"trunkSupport"`
+	OctaviaSupport passed `json:"octaviaSupport"`
+	DNSRecordsType passed `json:"dnsRecordsType"`
+
+	OldAPIVIP         netip.Addr `json:"apiVIP"`
+	OldIngressVIP     netip.Addr `json:"ingressVIP"`
+	OldLBFloatingIP   netip.Addr `json:"lbFloatingIP"`
+	OldComputeFlavor  string     `json:"computeFlavor"`
+	OldMachinesSubnet string     `json:"machinesSubnet"`
+}
+
+// Reference names something that exists.
+type Reference struct {
+	ID   string `json:"id"`
+	Name string `json:"name"`
+}
+
+// FixedIP is an existing subnet on which the machines get an address.
+type FixedIP struct {
+	Subnet Reference `json:"subnet"`
+}
+
+const (
+	openStackPath = "platform.openstack"
+	userManaged   = "UserManaged"
+)
+
+var uuidPattern = regexp.MustCompile(`^(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
+
+// UserManagedLoadBalancer reports whether the nodes hold no VIPs.
+func (o *OpenStack) UserManagedLoadBalancer() bool { return o.LoadBalancer.Type == userManaged }
+
+// IsImageURL tells an image to upload from the name of one that exists.
+func IsImageURL(image string) bool { return strings.Contains(image, "://") }
+
+func (c *Config) settleOpenStack() {
+	o := c.Platform.OpenStack
+	if strings.Contains(c.Metadata.Name, ".") {
+		c.Source.Errorf("metadata.name", "on OpenStack it cannot hold a dot")
+	}
+	if c.Publish == PublishInternal {
+		c.Source.Errorf("publish", "Internal is not available on OpenStack; leave out externalNetwork instead")
+	}
+	c.oneOf("credentialsMode", c.CredentialsMode, "Passthrough")
+	o.LoadBalancer.Type = cmp.Or(o.LoadBalancer.Type, "OpenShiftManagedDefault")
+	c.oneOf(openStackPath+".loadBalancer.type", o.LoadBalancer.Type, "OpenShiftManagedDefault", userManaged)
+
+	c.settleExistingSubnet()
+	o.APIVIPs = c.settleVIPs("apiVIP", o.APIVIPs, o.OldAPIVIP, 5)
+	o.IngressVIPs = c.settleVIPs("ingressVIP", o.IngressVIPs, o.OldIngressVIP, 7)
+	o.OldAPIVIP, o.OldIngressVIP = netip.Addr{}, netip.Addr{}
+	if !o.UserManagedLoadBalancer() && o.APIVIPs[0].IsValid() && o.APIVIPs[0] == o.IngressVIPs[0] {
+		c.Source.Errorf(openStackPath+".ingressVIPs", "%s is also the API's address", o.APIVIPs[0])
+	}
+	c.settleFloatingIPs()
+	c.checkImage()
+	c.settleOpenStackPools()
+}
+
+// adopt moves a deprecated field's value to the field that replaced it.
+func adopt[T comparable](c *Config, oldPath, newName string, old, current *T) {
+	var zero T
+	if *old != zero && *current != zero && *old != *current {
+		c.Source.Errorf(oldPath, "it is the deprecated spelling of %s, which says otherwise; keep one", newName)
+	}
+	*current, *old = cmp.Or(*current, *old), zero
+}
+
+func (c *Config) settleExistingSubnet() {
+	const path = openStackPath + ".controlPlanePort"
+	o := c.Platform.OpenStack
+	port := &o.ControlPlanePort
+	c.matches(path+".network.id", port.Network.ID, uuidPattern, "a UUID")
+	for i, fixed := range port.FixedIPs {
+		at := document.Index(path+".fixedIPs", i) + ".subnet"
+		c.matches(at+".id", fixed.Subnet.ID, uuidPattern, "a UUID")
+		if fixed.Subnet == (Reference{}) {
+			c.Source.Errorf(at, "it needs an id or a name")
+		}
+		if i > 0 {
+			c.refuse(at, "a second subnet, for dual-stack networking")
+		}
+	}
+	if o.OldMachinesSubnet != "" {
+		c.matches(openStackPath+".machinesSubnet", o.OldMachinesSubnet, uuidPattern, "a UUID")
+		port.FixedIPs = firstList(port.FixedIPs, make([]FixedIP, 1))
+		adopt(c, openStackPath+".machinesSubnet", "controlPlanePort.fixedIPs[0].subnet.id", &o.OldMachinesSubnet, &port.FixedIPs[0].Subnet.ID)
+	}
+	if len(port.FixedIPs) == 0 && port.Network != (Reference{}) {
+		c.Source.Errorf(path+".fixedIPs", "it is required, to say which subnet of the network to use")
+	}
+	if len(port.FixedIPs) > 0 && len(o.ExternalDNS) > 0 {
+		c.Source.Errorf(openStackPath+".externalDNS", "it cannot be set on an existing subnet; give that subnet its name servers yourself")
+	}
+	for i, server := range o.ExternalDNS {
+		if !server.Is4() || slices.Index(o.ExternalDNS, server) < i {
+			c.Source.Errorf(document.Index(openStackPath+".externalDNS", i), "it must be an IPv4 address, listed once")
+		}
+	}
+}
+
+// settleVIPs returns at least one address, unless the load balancer is the user's.
+func (c *Config) settleVIPs(oldName string, vips []netip.Addr, old netip.Addr, defaultHost int) []netip.Addr {
+	oldPath := openStackPath + "." + oldName
+	pathOf := func(i int) string { return document.Index(oldPath+"s", i) }
+	managed := !c.Platform.OpenStack.UserManagedLoadBalancer()
+	first := c.MachineNetworks()[0]
+	switch {
+	case len(vips) > 0 && old.IsValid() && !slices.Contains(vips, old):
+		c.Source.Errorf(oldPath, "it is the deprecated spelling of %ss, which says otherwise; keep one", oldName)
+	case len(vips) == 0 && old.IsValid():
+		vips, pathOf = []netip.Addr{old}, func(int) string { return oldPath }
+	case len(vips) == 0 && managed:
+		return []netip.Addr{Host(first, defaultHost)}
+	}
+	for i, vip := range vips {
+		switch {
+		case !vip.IsValid():
+			c.Source.Errorf(pathOf(i), "it is required")
+		case !vip.Is4():
+			c.refuse(pathOf(i), "IPv6 or dual-stack networking")
+		case slices.ContainsFunc(vips[:i], netip.Addr.Is4):
+			c.Source.Errorf(pathOf(i), "there can be only one address for each IP family")
+		case managed && first.Addr().Is4() && (!first.Contains(vip.Prev()) || !first.Contains(vip.Next())):
+			c.Source.Errorf(pathOf(i), "%s is not a host address of the machine network %s", vip, first)
+		case managed && len(c.Platform.OpenStack.ControlPlanePort.FixedIPs) == 0 && vip == Host(first, 1):
+			c.Source.Errorf(pathOf(i), "%s will be the subnet's gateway", vip)
+		}
+	}
+	return vips
+}
+
+// Host returns a network's address with a small host number.
+func Host(network netip.Prefix, number int) netip.Addr {
+	address := network.Masked().Addr()
+	for range number {
+		address = address.Next()
+	}
+	return address
+}
+
+func (c *Config) settleFloatingIPs() {
+	o := c.Platform.OpenStack
+	apiName := "apiFloatingIP"
+	if !o.APIFloatingIP.IsValid() {
+		apiName = "lbFloatingIP"
+	}
+	adopt(c, openStackPath+".lbFloatingIP", "apiFloatingIP", &o.OldLBFloatingIP, &o.APIFloatingIP)
+	check := func(name string, address netip.Addr) {
+		switch path := openStackPath + "." + name; {
+		case !address.IsValid():
+		case !address.Is4():
+			c.Source.Errorf(path, "a floating IP is an IPv4 address")
+		case o.ExternalNetwork == "":
+			c.Source.Errorf(path, "it needs externalNetwork")
+		case o.UserManagedLoadBalancer():
+			c.Source.Warnf(path, "it is not attached to anything, because the load balancer is UserManaged")
+		}
+	}
+	check(apiName, o.APIFloatingIP)
+	check("ingressFloatingIP", o.IngressFloatingIP)
+	if o.APIFloatingIP.IsValid() && o.APIFloatingIP == o.IngressFloatingIP {
+		c.Source.Errorf(openStackPath+".ingressFloatingIP", "%s is also the API's floating IP", o.APIFloatingIP)
+	}
+}
+
+func (c *Config) checkImage() {
+	o := c.Platform.OpenStack
+	if o.ClusterOSImage == "" {
+		return
+	}
+	if !IsImageURL(o.ClusterOSImage) {
+		if len(o.ClusterOSImageProperties) > 0 {
+			c.Source.Warnf(openStackPath+".clusterOSImageProperties", "it has no effect, because clusterOSImage names an existing image")
+		}
+		return
+	}
+	parsed, err := url.Parse(o.ClusterOSImage)
+	if err != nil || !slices.Contains([]string{"http", "https", "file"}, parsed.Scheme) {
+		c.Source.Errorf(openStackPath+".clusterOSImage", "it must be the name of an image, or an http, https or file URL")
+	}
+}
