@@ -2,7 +2,11 @@
 // render. Fields marked "resolved" are empty until the cloud has been asked.
 package cluster
 
-import "net/netip"
+import (
+	"net/netip"
+
+	"provisioner/internal/document"
+)
 
 // Platform names a cloud.
 type Platform string
@@ -54,6 +58,8 @@ type Description struct {
 	Proxy           *Proxy         `json:"-"`
 	// TrustBundle is additionalTrustBundle, as PEM.
 	TrustBundle string `json:"-"`
+	// Problems holds the warnings and unknown fields, which preflight reports.
+	Problems document.Problems `json:"-"`
 
 	AWS       *AWS       `json:"aws,omitempty"`
 	OpenStack *OpenStack `json:"openstack,omitempty"`

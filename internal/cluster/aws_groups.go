@@ -1,0 +1,114 @@
+package cluster
+
+import (
+	"fmt"
+	"slices"
+
+	"provisioner/internal/document"
+)
+
+// What follows the infrastructure ID in the groups' names.
+const (
+	oldMasterGroup    = "master-sg"
+	oldWorkerGroup    = "worker-sg"
+	controlPlaneGroup = "controlplane"
+	nodeGroup         = "node"
+	lbGroup           = "lb"
+	apiLBGroup        = "apiserver-lb"
+	bootstrapSSHGroup = "bootstrap-sg"
+)
+
+func (d *Description) awsGroups() []SecurityGroup {
+	bootstrap := d.bootstrapGroup(d.name(bootstrapSSHGroup), d.External)
+	if d.Generation == UpTo415 {
+		return append(d.awsGroupsUpTo415(), bootstrap)
+	}
+	return append(d.awsGroupsFrom416(), bootstrap)
+}
+
+// The load balancers have no group in this generation, and reach the machines
+// from their own addresses in the machine network.
+func (d *Description) awsGroupsUpTo415() []SecurityGroup {
+	masters, workers := d.name(oldMasterGroup), d.name(oldWorkerGroup)
+	common := slices.Concat(
+		icmp().and(ssh()).from(d.MachineNetworks),
+		betweenNodes().and(nodePorts(), kubelet()).fromGroups(masters, workers),
+	)
+	return []SecurityGroup{
+		{Name: masters, ClusterTagged: true, Rules: slices.Concat(
+			common,
+			api().and(machineConfig()).from(d.MachineNetworks),
+			etcd().fromGroups(masters),
+			controlPlaneServices().fromGroups(masters, workers),
+		)},
+		{Name: workers, ClusterTagged: true, Rules: common},
+	}
+}
+
+func (d *Description) awsGroupsFrom416() []SecurityGroup {
+	controlPlane, node, balancer := d.name(controlPlaneGroup), d.name(nodeGroup), d.name(apiLBGroup)
+	common := icmp().and(ssh(), betweenNodes())
+	return []SecurityGroup{
+		{Name: controlPlane, Rules: slices.Concat(
+			common.and(nodePorts(), controlPlaneServices()).fromGroups(controlPlane, node),
+			api().and(machineConfig()).fromGroups(controlPlane, node, balancer),
+			etcd().fromGroups(controlPlane),
+		)},
+		{Name: node, Rules: slices.Concat(
+			common.and(kubelet()).fromGroups(controlPlane, node),
+			nodePorts().from(d.MachineNetworks, controlPlane, node),
+		)},
+		// The cloud controller fills this one.
+		{Name: d.name(lbGroup), ClusterTagged: true, Rules: []Rule{}},
+		{Name: balancer, Rules: slices.Concat(
+			api().from(anywhere()),
+			machineConfig().fromGroups(controlPlane, node),
+		)},
+	}
+}
+
+func (d *Description) awsGroupsOf(role string) []string {
+	switch {
+	case d.Generation == UpTo415:
+		return []string{d.name(role, "sg")}
+	case role == master:
+		return []string{d.name(nodeGroup), d.name(lbGroup), d.name(controlPlaneGroup)}
+	}
+	return []string{d.name(nodeGroup), d.name(lbGroup)}
+}
+
+// lookUpGroups sorts a machine's groups into the description's and the user's.
+func (b *builder) lookUpGroups(m awsMachine) (own, extra []string) {
+	tagged := 0
+	for i, reference := range m.spec.SecurityGroups {
+		found := false
+		for _, group := range b.AWS.SecurityGroups {
+			if group.Bootstrap || !reference.matches(group.Name) {
+				continue
+			}
+			if found = true; !slices.Contains(own, group.Name) {
+				own = append(own, group.Name)
+				if group.ClusterTagged {
+					tagged++
+				}
+			}
+		}
+		switch {
+		case reference.ID != "" && b.AWS.VPC.Existing:
+			extra = append(extra, reference.ID)
+		case reference.ID != "":
+			m.errorf(document.Index("securityGroups", i), "the group %s cannot be in a VPC that is yet to be made", reference.ID)
+		case found, reference.matches(b.name(m.role, "sg")): // the second is early 4.16's fallback
+		default:
+			m.notBuilt(document.Index("securityGroups", i), fmt.Sprintf("the group %q", reference.names()), b.AWS.VPC.Existing)
+		}
+	}
+	missing := slices.DeleteFunc(b.awsGroupsOf(m.role), func(name string) bool { return slices.Contains(own, name) })
+	switch {
+	case len(missing) > 0 && (m.role == master || tagged == 0):
+		m.errorf("securityGroups", "it lacks %q, without which the machine cannot take part in the cluster", missing)
+	case tagged > 1:
+		m.errorf("securityGroups", "%d of these groups carry the cluster's tag, and service load balancers work only with exactly one", tagged)
+	}
+	return own, extra
+}

@@ -1,0 +1,191 @@
+package cluster
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math/bits"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"provisioner/backends"
+	"provisioner/internal/document"
+)
+
+// The sizes that EC2 allows, as prefix lengths.
+const (
+	largestVPC     = 16
+	smallestSubnet = 28
+)
+
+func (b *builder) describeVPC() {
+	network, existing := b.MachineNetworks[0], b.config.Platform.AWS.VPC.Subnets
+	b.AWS.Subnets = []Subnet{}
+	if len(existing) > 0 {
+		b.AWS.VPC = VPC{Existing: true, CIDR: network}
+		for _, stated := range existing {
+			subnet := Subnet{ID: stated.ID}
+			for _, role := range stated.RoleNames() {
+				subnet.Roles = append(subnet.Roles, SubnetRole(role))
+			}
+			b.AWS.Subnets = append(b.AWS.Subnets, subnet)
+		}
+		return
+	}
+	b.AWS.VPC = VPC{Name: b.name("vpc"), CIDR: network}
+	if network.Bits() < largestVPC || network.Bits() >= smallestSubnet {
+		b.config.Source.Errorf(b.config.MachineNetworkPath(), "a new VPC needs a network from /%d to /%d, not %s", largestVPC, smallestSubnet-1, network)
+	}
+	if !b.External {
+		b.config.Source.Warnf("publish", "an Internal cluster in a new VPC cannot be reached, by provisioner's wait for bootstrap too, until that VPC is connected to your network")
+	}
+}
+
+// describeSubnets makes subnets in every zone that the cluster will look in.
+func (b *builder) describeSubnets() {
+	if b.AWS.VPC.Existing {
+		return
+	}
+	var zones []string
+	for _, instance := range b.AWS.instances() {
+		zones = append(zones, instance.Zone)
+	}
+	if len(b.masters) == 0 {
+		zones = append(zones, b.pool(master).Platform.AWS.Zones...)
+	}
+	if len(b.workers) == 0 {
+		zones = append(zones, b.pool(worker).Platform.AWS.Zones...)
+	}
+	zones = append(zones, b.failureDomainZones()...)
+	if zones = slices.DeleteFunc(zones, func(zone string) bool { return zone == "" }); len(zones) == 0 {
+		return
+	}
+	for _, zone := range zones {
+		if letter, found := strings.CutPrefix(zone, b.Region); found && len(letter) > 1 {
+			b.config.Source.Errorf("platform.aws", "%s is a Local or Wavelength Zone, in which provisioner builds no subnets", zone)
+		}
+	}
+	if err := b.UseZones(zones); err != nil {
+		b.config.Source.Errorf(b.config.MachineNetworkPath(), "%v", err)
+	}
+}
+
+// failureDomainZones returns the zones in which the cluster may later replace a
+// control-plane machine. There can be more of them than machines.
+func (b *builder) failureDomainZones() []string {
+	var zones []string
+	for _, set := range b.objects("ControlPlaneMachineSet") {
+		var domains struct {
+			AWS []struct {
+				Placement struct {
+					AvailabilityZone string `json:"availabilityZone"`
+				} `json:"placement"`
+			} `json:"aws"`
+		}
+		set.Decode(&domains, "spec", "template", "machines_v1beta1_machine_openshift_io", "failureDomains")
+		for _, domain := range domains.AWS {
+			zones = append(zones, domain.Placement.AvailabilityZone)
+		}
+	}
+	return zones
+}
+
+// UseZones lays out a new VPC's subnets over zones, and spreads over them the
+// machines that have no zone yet. A cloud calls it for assets that name no zone
+// at all, whose description has no subnets.
+func (d *Description) UseZones(zones []string) error {
+	zones = slices.Compact(slices.Sorted(slices.Values(zones)))
+	network := d.AWS.VPC.CIDR
+	// One half is private and one public, each cut into a power of two of subnets.
+	zoneBits := bits.Len(uint(len(zones) - 1))
+	if length := network.Bits() + 1 + zoneBits; !network.Addr().Is4() || length > smallestSubnet {
+		return &backends.ConfigError{Err: fmt.Errorf("%s is too small for a private and a public subnet in each of %d zones; use a /%d or larger, or fewer zones",
+			network, len(zones), smallestSubnet-1-zoneBits)}
+	}
+	private, public := []SubnetRole{SubnetNode, SubnetInternalLB}, []SubnetRole{SubnetBootstrap, SubnetIngressLB, SubnetExternalLB}
+	if !d.External {
+		// The public subnets then hold only the NAT gateways.
+		private, public = append(private, SubnetBootstrap, SubnetIngressLB), nil
+	}
+	d.AWS.Subnets = nil
+	for i, zone := range zones {
+		d.AWS.Subnets = append(d.AWS.Subnets,
+			Subnet{Name: d.subnetName(zone, false), Zone: zone, CIDR: block(network, 1+zoneBits, i), Roles: private},
+			Subnet{Name: d.subnetName(zone, true), Zone: zone, CIDR: block(network, 1+zoneBits, 1<<zoneBits+i), Roles: public, Public: true})
+	}
+	for i, instance := range d.AWS.instances() {
+		if instance.Zone == "" {
+			instance.Zone = inTurn(zones, i)
+		}
+		if instance.Subnet == "" {
+			instance.Subnet = d.subnetName(instance.Zone, false)
+		}
+	}
+	d.AWS.Bootstrap.Zone = d.AWS.ControlPlane[0].Zone
+	d.AWS.Bootstrap.Subnet = d.subnetName(d.AWS.Bootstrap.Zone, d.External)
+	return nil
+}
+
+// instances returns the control-plane machines, then the worker sets.
+func (a *AWS) instances() []*Instance {
+	var all []*Instance
+	for i := range a.ControlPlane {
+		all = append(all, &a.ControlPlane[i])
+	}
+	for i := range a.Workers {
+		all = append(all, &a.Workers[i].Instance)
+	}
+	return all
+}
+
+func (d *Description) subnetName(zone string, public bool) string {
+	visibility := "private"
+	if public {
+		visibility = "public"
+	}
+	return d.byGeneration(d.name(visibility, zone), d.name("subnet", visibility, zone))
+}
+
+// block returns the ith of the 2^extraBits equal parts of an IPv4 network.
+func block(network netip.Prefix, extraBits, i int) netip.Prefix {
+	length := network.Bits() + extraBits
+	return netip.PrefixFrom(offset(network.Masked().Addr(), i<<(32-length)), length)
+}
+
+func offset(address netip.Addr, by int) netip.Addr {
+	octets := address.As4()
+	binary.BigEndian.PutUint32(octets[:], binary.BigEndian.Uint32(octets[:])+uint32(by))
+	return netip.AddrFrom4(octets)
+}
+
+// lookUpSubnet returns the key of a machine's subnet, or "" if it is not one of
+// the description's.
+func (b *builder) lookUpSubnet(m awsMachine) string {
+	reference, zone := m.spec.Subnet, m.spec.Placement.AvailabilityZone
+	if b.AWS.VPC.Existing {
+		i := slices.IndexFunc(b.AWS.Subnets, func(s Subnet) bool { return s.ID == reference.ID })
+		switch {
+		case i >= 0:
+			return reference.ID
+		case m.role == master:
+			m.errorf("subnet", "it must give the id of one of the install-config's subnets")
+		default:
+			m.source.Report(document.Warning, m.path("subnet"), "it is not one of the install-config's subnets, and is not checked")
+		}
+		return ""
+	}
+	switch {
+	case zone == "":
+		m.errorf("placement.availabilityZone", "it is required")
+	case reference.matches(b.subnetName(zone, false)):
+		return b.subnetName(zone, false)
+	case reference.matches(b.subnetName(zone, true)):
+		m.refuse("subnet", "a control-plane machine in a public subnet")
+		return b.subnetName(zone, true)
+	case reference.ID != "":
+		m.errorf("subnet", "the subnet %s cannot be in a VPC that is yet to be made; list existing subnets in the install-config", reference.ID)
+	default:
+		m.errorf("subnet", "it looks up the subnet %q, but the one that is built in %s is %s", reference.names(), zone, b.subnetName(zone, false))
+	}
+	return ""
+}

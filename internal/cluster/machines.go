@@ -1,0 +1,144 @@
+package cluster
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"provisioner/internal/document"
+	"provisioner/internal/installconfig"
+)
+
+const (
+	machineGroup = "machine.openshift.io/"
+	clusterLabel = machineGroup + "cluster-api-cluster"
+	roleLabel    = machineGroup + "cluster-api-machine-role"
+)
+
+type (
+	passed  = document.Passed
+	refused = document.Refused
+)
+
+// machine is a Machine or MachineSet in bootstrap.ign.
+type machine struct {
+	source   *document.Document
+	name     string
+	role     string
+	replicas int
+	specKeys []string
+}
+
+// objects returns bootstrap.ign's objects of a kind, and keeps them for their problems.
+func (b *builder) objects(kind string) []*document.Document {
+	objects, problems := b.assets.Objects(kind)
+	for _, problem := range problems {
+		if !slices.Contains(b.problems, problem) {
+			b.problems = append(b.problems, problem)
+		}
+	}
+	objects = slices.DeleteFunc(objects, func(d *document.Document) bool {
+		group, _, _ := strings.Cut(d.Text("apiVersion"), "/")
+		return group+"/" != machineGroup && group != "config.openshift.io"
+	})
+	b.manifests = append(b.manifests, objects...)
+	return objects
+}
+
+func (b *builder) readMachines() {
+	for _, source := range b.objects("Machine") {
+		m := machine{source: source, role: worker, replicas: 1, specKeys: []string{"spec", "providerSpec", "value"}}
+		m.name = source.Text("metadata", "name")
+		role := source.Text("metadata", "labels", roleLabel)
+		if role != master && (role != "" || !strings.Contains(source.File, "_master-machines")) {
+			b.workers = append(b.workers, m)
+			continue
+		}
+		m.role = master
+		switch {
+		case len(validation.IsDNS1123Subdomain(m.name)) > 0:
+			source.Errorf("metadata.name", "%.60q is not a machine's name", m.name)
+		case strings.HasPrefix(m.name, b.name("bootstrap")):
+			source.Errorf("metadata.name", "whatever is named %s is deleted once bootstrap is complete", b.name("bootstrap"))
+		case slices.ContainsFunc(b.masters, func(other machine) bool { return other.name == m.name }):
+			source.Errorf("metadata.name", "there is another Machine named %s", m.name)
+		}
+		b.masters = append(b.masters, m)
+	}
+	for _, source := range b.objects("MachineSet") {
+		m := machine{source: source, role: worker, replicas: 1, specKeys: []string{"spec", "template", "spec", "providerSpec", "value"}}
+		m.name = source.Text("metadata", "name")
+		if text := source.Text("spec", "replicas"); text != "" {
+			replicas, err := strconv.ParseUint(text, 10, 16)
+			if m.replicas = int(replicas); err != nil {
+				source.Errorf("spec.replicas", "%.60q is not a number of machines", text)
+			}
+		}
+		b.workers = append(b.workers, m)
+	}
+	b.findDamagedMachines()
+}
+
+// findDamagedMachines keeps a file that was cut short from costing the cluster a machine.
+func (b *builder) findDamagedMachines() {
+	for _, name := range slices.Sorted(maps.Keys(b.assets.Files)) {
+		if !strings.HasPrefix(name, "openshift/99_openshift-cluster-api_master-machines") {
+			continue
+		}
+		place := b.assets.Place(name)
+		if !slices.ContainsFunc(b.masters, func(m machine) bool { return m.source.File == place }) &&
+			!slices.ContainsFunc(b.problems, func(p document.Problem) bool { return p.File == place }) {
+			b.problems = append(b.problems, document.Problem{File: place, Severity: document.Error, Message: "it holds no control-plane Machine"})
+		}
+	}
+}
+
+// decode reads the providerSpec. The cluster makes its workers itself, so only
+// a control-plane machine is held to what is built here.
+func (m machine) decode(spec any) {
+	m.source.Decode(spec, m.specKeys...)
+	if m.role != master {
+		return
+	}
+	for _, field := range m.source.Refused {
+		m.source.Errorf(field.Path, "%s", installconfig.Refusal(field.Reason))
+	}
+	for _, field := range m.source.Unknown {
+		if !field.Empty {
+			m.source.Report(document.Unknown, field.Path, installconfig.UnknownField)
+		}
+	}
+}
+
+func (m machine) path(field string) string { return strings.Join(m.specKeys, ".") + "." + field }
+
+func (m machine) errorf(field, format string, args ...any) {
+	m.source.Errorf(m.path(field), format, args...)
+}
+
+// require reports a field that a control-plane machine cannot be built without.
+func (m machine) require(field, value string) {
+	if value == "" && m.role == master {
+		m.errorf(field, "it is required")
+	}
+}
+
+// refuse reports what a control-plane machine asks for and is not built.
+func (m machine) refuse(field, what string) {
+	if m.role == master {
+		m.errorf(field, "%s", installconfig.Refusal(what))
+	}
+}
+
+// notBuilt reports a look-up of something that is not in the description. In an
+// existing network a worker may well find it, among the user's own resources.
+func (m machine) notBuilt(field, what string, existingNetwork bool) {
+	if m.role == worker && existingNetwork {
+		m.source.Warnf(m.path(field), "it looks up %s, which is not built and must exist already", what)
+		return
+	}
+	m.errorf(field, "it looks up %s, which is not built for this cluster", what)
+}

@@ -1,0 +1,202 @@
+package cluster
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"provisioner/internal/assets"
+	"provisioner/internal/document"
+	"provisioner/internal/installconfig"
+)
+
+func (b *builder) describeServers(machines []openStackMachine) {
+	o := b.OpenStack
+	for _, m := range machines {
+		if server := b.serverOf(m); m.role == master {
+			o.ControlPlane = append(o.ControlPlane, server)
+		} else {
+			o.Workers = append(o.Workers, ServerSet{Server: server, Replicas: m.replicas})
+		}
+	}
+	// People who bring their own infrastructure are told to remove the Machines.
+	if len(b.masters) == 0 {
+		for i := range *b.pool(master).Replicas {
+			o.ControlPlane = append(o.ControlPlane, b.serverFromPool(master, i))
+		}
+	}
+	if pool := b.pool(worker); b.preview {
+		sets := pool.Platform.OpenStack.FailureDomains()
+		for i := range sets {
+			o.Workers = append(o.Workers, ServerSet{Server: b.serverFromPool(worker, i), Replicas: share(*pool.Replicas, i, sets)})
+		}
+	}
+	for i := range o.ControlPlane {
+		o.ControlPlane[i].PortName = o.ControlPlane[i].Name
+	}
+	b.describeBootstrapServer()
+	b.describeServerGroups()
+	b.describeBaseImage()
+}
+
+func (b *builder) describeBootstrapServer() {
+	bootstrap := b.OpenStack.ControlPlane[0]
+	bootstrap.Name, bootstrap.PortName, bootstrap.ServerGroup = b.name("bootstrap"), b.name("bootstrap", "port"), ""
+	bootstrap.SecurityGroups = append(slices.Clone(bootstrap.SecurityGroups), b.name("bootstrap"))
+	bootstrap.Metadata = maps.Clone(bootstrap.Metadata)
+	bootstrap.Metadata["Name"] = bootstrap.Name
+	b.OpenStack.Bootstrap = bootstrap
+}
+
+func (b *builder) describeServerGroups() {
+	o := b.OpenStack
+	add := func(name, role string) {
+		// Destroy knows a server group by its name alone. The cluster makes any other.
+		if strings.HasPrefix(name, b.InfraID+"-") && !slices.ContainsFunc(o.ServerGroups, func(g ServerGroup) bool { return g.Name == name }) {
+			policy := cmp.Or(b.pool(role).Platform.OpenStack.ServerGroupPolicy, "soft-anti-affinity")
+			o.ServerGroups = append(o.ServerGroups, ServerGroup{Name: name, Policy: policy})
+		}
+	}
+	for _, server := range o.ControlPlane {
+		add(server.ServerGroup, master)
+	}
+	for _, set := range o.Workers {
+		add(set.ServerGroup, worker)
+	}
+	if len(o.Workers) == 0 {
+		add(b.name(worker), worker)
+	}
+}
+
+func (b *builder) imageSource() string {
+	return cmp.Or(b.config.Platform.OpenStack.ClusterOSImage, b.releaseImage().ControlPlane)
+}
+
+func (b *builder) describeBaseImage() {
+	o, uploaded := b.OpenStack, b.name("rhcos")
+	if !slices.ContainsFunc(o.ControlPlane, func(s Server) bool { return s.Image == uploaded }) &&
+		!slices.ContainsFunc(o.Workers, func(s ServerSet) bool { return s.Image == uploaded }) {
+		o.Image = BaseImage{Name: o.ControlPlane[0].Image}
+		return
+	}
+	o.Image = BaseImage{Name: uploaded, Source: b.imageSource(), Properties: b.config.Platform.OpenStack.ClusterOSImageProperties}
+	if !installconfig.IsImageURL(o.Image.Source) && !b.preview {
+		b.report(document.Error, assets.StateFile,
+			"it is missing or has no image's URL, and only it says where %s comes from; restore it, or set clusterOSImage and generate the assets again", uploaded)
+	}
+}
+
+func (b *builder) serverMetadata(role string, stated map[string]string) map[string]string {
+	metadata := map[string]string{"Name": b.name(role)}
+	maps.Copy(metadata, stated)
+	metadata["openshiftClusterID"] = b.InfraID
+	return metadata
+}
+
+func (b *builder) serverFromPool(role string, i int) Server {
+	settings := b.pool(role).Platform.OpenStack
+	server := Server{
+		Name: b.name(role, strconv.Itoa(i)), Flavor: settings.Type, Zone: inTurn(settings.Zones, i), Image: b.imageFromPool(),
+		ServerGroup: b.name(role), SecurityGroups: []string{b.name(role)}, Metadata: b.serverMetadata(role, nil),
+		ExtraGroupIDs: settings.AdditionalSecurityGroupIDs, ExtraNetworkIDs: settings.AdditionalNetworkIDs,
+	}
+	if role == worker && server.Zone != "" {
+		server.ServerGroup = b.name(role, server.Zone)
+	}
+	if volume := settings.RootVolume; volume != nil {
+		server.RootVolume = &RootVolume{SizeGiB: volume.Size, Type: inTurn(volume.Types, i), Zone: inTurn(volume.Zones, i)}
+	}
+	return server
+}
+
+func (b *builder) serverOf(m openStackMachine) Server {
+	spec := m.spec
+	server := Server{
+		Name: m.name, Flavor: spec.Flavor, Zone: spec.AvailabilityZone, Image: spec.Image, ConfigDrive: spec.ConfigDrive,
+		ServerGroup: cmp.Or(spec.ServerGroupName, b.name(m.role)), Metadata: b.serverMetadata(m.role, spec.ServerMetadata),
+		ExtraNetworkIDs: b.lookUpNetworks(m),
+	}
+	server.SecurityGroups, server.ExtraGroupIDs = b.lookUpNeutronGroups(m)
+	if volume := spec.RootVolume; volume != nil && volume.DiskSize > 0 {
+		// Despite its name, sourceUUID holds the image's name.
+		server.Image = cmp.Or(spec.Image, volume.SourceUUID)
+		server.RootVolume = &RootVolume{SizeGiB: volume.DiskSize, Type: volume.VolumeType, Zone: volume.AvailabilityZone}
+	}
+	m.require("flavor", server.Flavor)
+	m.require("image", server.Image)
+	if !strings.HasPrefix(server.ServerGroup, b.InfraID+"-") {
+		m.refuse("serverGroupName", "a server group whose name does not begin with "+b.InfraID)
+	}
+	for i, tag := range spec.Tags {
+		if tag != b.OpenStack.Tag {
+			m.refuse(document.Index("tags", i), "a further tag on a server")
+		}
+	}
+	return server
+}
+
+// lookUpNeutronGroups sorts a server's security groups into the description's and the user's.
+func (b *builder) lookUpNeutronGroups(m openStackMachine) (own, extra []string) {
+	for i, reference := range m.spec.SecurityGroups {
+		id, name := cmp.Or(reference.UUID, reference.Filter.ID), cmp.Or(reference.Name, reference.Filter.Name)
+		switch {
+		case id != "":
+			extra = append(extra, id)
+		case name != b.name(master) && name != b.name(worker):
+			m.refuse(document.Index("securityGroups", i), "a security group found by name or filter, not by uuid")
+		case !slices.Contains(own, name):
+			own = append(own, name)
+		}
+	}
+	if m.role == master && !slices.Contains(own, b.name(master)) {
+		m.errorf("securityGroups", "it lacks %s, without which the machine cannot take part in the cluster", b.name(master))
+	}
+	return own, extra
+}
+
+// lookUpNetworks checks that a machine's first network is the cluster's, and
+// returns the IDs of the others.
+func (b *builder) lookUpNetworks(m openStackMachine) (extra []string) {
+	if len(m.spec.Networks) == 0 {
+		m.require("networks", "")
+	}
+	for i, network := range m.spec.Networks {
+		at, id := document.Index("networks", i), cmp.Or(network.UUID, network.Filter.ID)
+		if network.PortSecurity != nil && !*network.PortSecurity {
+			m.refuse(at+".portSecurity", "a port without port security")
+		}
+		switch {
+		case i == 0:
+			b.checkMachineSubnet(m, at, network)
+		case id == "" || len(network.Subnets) > 0:
+			m.refuse(at, "a further network found by filter or subnet, not by uuid")
+		default:
+			extra = append(extra, id)
+		}
+	}
+	return extra
+}
+
+func (b *builder) checkMachineSubnet(m openStackMachine, at string, network openStackNetwork) {
+	built := b.OpenStack.Network
+	if len(network.Subnets) > 1 {
+		m.refuse(at+".subnets[1]", "a second subnet, for dual-stack networking")
+	}
+	if network.NoAllowedAddressPairs && len(b.OpenStack.VIPPorts) > 0 {
+		m.refuse(at+".noAllowedAddressPairs", "a control-plane machine that cannot hold the VIPs")
+	}
+	var wanted openStackFilter
+	if len(network.Subnets) > 0 {
+		wanted = network.Subnets[0].Filter
+		wanted.ID = cmp.Or(network.Subnets[0].UUID, wanted.ID)
+	}
+	found := wanted != openStackFilter{} && (wanted.ID == "" || wanted.ID == built.SubnetID) &&
+		(wanted.Name == "" || wanted.Name == built.SubnetName) && (wanted.Tags == "" || wanted.Tags == b.OpenStack.Tag && !built.Existing)
+	// Workers may live on any subnet that the user has routed to the cluster's.
+	if !found {
+		m.notBuilt(at, fmt.Sprintf("the subnet %q", cmp.Or(wanted.ID, wanted.Name, wanted.Tags)), true)
+	}
+}
