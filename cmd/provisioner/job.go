@@ -8,6 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"provisioner/backends"
+	"provisioner/internal/assets"
 	"provisioner/internal/cloud"
 	"provisioner/internal/cluster"
 	"provisioner/internal/workdir"
@@ -32,6 +33,7 @@ func (s *session) loadJob(ctx context.Context) (cloud.Job, error) {
 func (s *session) loadTeardownJob(ctx context.Context) (cloud.Job, error) {
 	job, err := s.readAssets()
 	if err != nil {
+		s.secrets.Add(assets.ReadSecrets(s.dir)...)
 		s.log.Debug("going on with metadata.json alone: " + err.Error())
 		if job.Identity, err = cluster.ReadIdentity(s.dir); err != nil {
 			return job, configError(err)
@@ -42,7 +44,16 @@ func (s *session) loadTeardownJob(ctx context.Context) (cloud.Job, error) {
 
 // readAssets makes a job without a cloud, and sends nothing.
 func (s *session) readAssets() (cloud.Job, error) {
-	return cloud.Job{}, configError(fmt.Errorf("read %s: not supported", s.dir))
+	loaded, err := assets.Load(s.dir)
+	if err != nil {
+		return cloud.Job{}, configError(err)
+	}
+	s.secrets.Add(loaded.Secrets()...)
+	description, err := cluster.Describe(loaded)
+	if err != nil {
+		return cloud.Job{}, configError(err)
+	}
+	return cloud.Job{Identity: description.Identity, Assets: loaded, Description: description}, nil
 }
 
 // withCloud completes a job that has its Identity. The session closes the cloud.
