@@ -112,7 +112,7 @@ func (a *apiServer) define(ctx context.Context, group, kind, name, status string
 func (a *apiServer) run(ctx context.Context, dir, probe, program string, args ...string) error {
 	path, err := exec.LookPath(program)
 	if err != nil {
-		return fmt.Errorf("%w; `make setup` installs it", err)
+		return fmt.Errorf("%w; in a checkout, run `make setup` and `. scripts/env`", err)
 	}
 	child, err := process.Start(process.Spec{Path: path, Args: args, Dir: dir, Env: []string{"GOGC=400"}})
 	if err != nil {

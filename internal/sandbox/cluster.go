@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"provisioner/internal/sandbox/sample"
@@ -42,6 +43,8 @@ type Cluster struct {
 	release func()
 	stop    context.CancelFunc
 	done    chan struct{}
+	// memberRemoved is set just before the API says so.
+	memberRemoved atomic.Bool
 
 	mu      sync.Mutex
 	verdict error
@@ -100,6 +103,9 @@ func (c *Cluster) Verdict() error {
 	defer c.mu.Unlock()
 	return c.verdict
 }
+
+// MemberRemoved reports whether the bootstrap machine may be deleted.
+func (c *Cluster) MemberRemoved() bool { return c.memberRemoved.Load() }
 
 // Wait returns when the cluster is up, or with the verdict if ctx ends first.
 func (c *Cluster) Wait(ctx context.Context) error {
@@ -174,6 +180,7 @@ func (c *Cluster) comeUp(ctx context.Context) error {
 	if !sleep(ctx, memberLinger) {
 		return c.Verdict()
 	}
+	c.memberRemoved.Store(true)
 	return api.reportMemberRemoved(ctx)
 }
 

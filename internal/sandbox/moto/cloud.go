@@ -65,7 +65,7 @@ type Cloud struct {
 	console func(machine string) string
 }
 
-// Start starts moto, which must be on PATH as moto_server.
+// Start starts moto, whose Python must be on PATH.
 func Start(ctx context.Context, options Options) (*Cloud, error) {
 	c := &Cloud{Region: cmp.Or(options.Region, "us-east-1"), SecretKey: "canaryaws" + rand.Text(), faults: faults.New(dialect{})}
 	var err error

@@ -55,7 +55,7 @@ func (c *Cloud) MakeVPC(ctx context.Context, zones ...string) (vpc VPC, err erro
 func (c *Cloud) MakePrivateZone(ctx context.Context, vpc VPC, domain string) (id string, err error) {
 	defer catch(&err)
 	return zoneID(must(c.Route53.CreateHostedZone(ctx, &route53.CreateHostedZoneInput{
-		Name: &domain, CallerReference: new(rand.Text()), HostedZoneConfig: &dnstypes.HostedZoneConfig{PrivateZone: true},
+		Name: &domain, CallerReference: new(rand.Text()), HostedZoneConfig: &dnstypes.HostedZoneConfig{PrivateZone: true, Comment: new("company")},
 		VPC: &dnstypes.VPC{VPCId: &vpc.ID, VPCRegion: dnstypes.VPCRegion(c.Region)},
 	})).HostedZone.Id), nil
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"embed"
 	"errors"
-	"fmt"
+	"io/fs"
 	"net/url"
 	"os"
 	"os/exec"
@@ -15,18 +15,30 @@ import (
 	"provisioner/internal/process"
 )
 
-const startTimeout = 5 * time.Minute
+const (
+	version      = "5.1.22"
+	startTimeout = 5 * time.Minute
+)
 
 //go:embed launcher/*.py launcher/images.json
 var launcher embed.FS
 
-// launch runs the launcher with the Python that moto is installed for.
-func launch(ctx context.Context, dir string) (*process.Process, *url.URL, error) {
-	script, err := exec.LookPath("moto_server")
-	if err != nil {
-		return nil, nil, fmt.Errorf("%w; `make setup` installs it", err)
+// findPython returns the Python on PATH that has the moto whose insides the
+// launcher knows. A user's other moto, earlier on PATH, is passed over.
+func findPython() (string, error) {
+	for _, bin := range filepath.SplitList(os.Getenv("PATH")) {
+		if found, _ := fs.Glob(os.DirFS(filepath.Dir(filepath.Clean(bin))), "lib/python3*/site-packages/moto-"+version+".dist-info"); len(found) > 0 {
+			if python, err := exec.LookPath(filepath.Join(bin, "python")); err == nil {
+				return python, nil
+			}
+		}
 	}
-	if script, err = filepath.EvalSymlinks(script); err != nil {
+	return "", errors.New("no Python on PATH has moto " + version + "; in a checkout, run `make setup` and `. scripts/env`")
+}
+
+func launch(ctx context.Context, dir string) (*process.Process, *url.URL, error) {
+	python, err := findPython()
+	if err != nil {
 		return nil, nil, err
 	}
 	if err := os.CopyFS(dir, launcher); err != nil {
@@ -34,7 +46,7 @@ func launch(ctx context.Context, dir string) (*process.Process, *url.URL, error)
 	}
 	portFile := filepath.Join(dir, "port")
 	server, err := process.Start(process.Spec{
-		Name: "moto", Path: filepath.Join(filepath.Dir(script), "python"),
+		Name: "moto", Path: python,
 		Args: []string{"-s", "server.py", portFile}, Dir: filepath.Join(dir, "launcher"),
 		Env: []string{
 			"HOME=" + dir, "AWS_EC2_METADATA_DISABLED=true",

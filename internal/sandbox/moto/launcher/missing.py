@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from moto.core.exceptions import ServiceException
-from moto.core.responses import ActionResult, BaseResponse
+from moto.core.responses import BaseResponse
 from moto.ec2.models import EC2Backend
 from moto.ec2.models.instances import Instance
 from moto.ec2.responses import security_groups
@@ -13,7 +12,7 @@ from moto.elbv2.exceptions import TargetGroupNotFoundError
 from moto.elbv2.models import ELBv2Backend, FakeTargetGroup
 from moto.resourcegroupstaggingapi.models import ResourceGroupsTaggingAPIBackend
 from moto.route53.models import route53_backends
-from patching import around
+from patching import around, refuse
 
 
 @around(security_groups, "parse_sg_attributes_from_dict")
@@ -111,4 +110,4 @@ def unknown_actions(original: Any, self: Any) -> Any:
     try:
         return original(self)
     except NotImplementedError as error:
-        return self.serialized(ActionResult(ServiceException("UnsupportedOperation", str(error))))
+        return refuse(self, "UnsupportedOperation", str(error))

@@ -1,7 +1,19 @@
-"""The one way in which the other modules change moto."""
+"""The means by which the other modules change moto."""
 
 from collections.abc import Callable
 from typing import Any
+
+from moto.core.exceptions import ServiceException
+from moto.core.responses import ActionResult
+
+
+class Refusal(ServiceException):
+    """An error of any service. moto takes an error's service from its module, so this is ours."""
+
+
+def refuse(response: Any, code: str, message: str) -> Any:
+    """Return what call_action gives for an error, in the protocol of the response's service."""
+    return response.serialized(ActionResult(Refusal(code, message)))
 
 
 def around(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:

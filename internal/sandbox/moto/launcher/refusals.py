@@ -7,7 +7,8 @@ from moto.ec2.exceptions import DependencyViolationError, EC2ClientError
 from moto.ec2.models import EC2Backend
 from moto.ec2.responses.instances import InstanceResponse
 from moto.elb.models import elb_backends
-from moto.elbv2.models import elbv2_backends
+from moto.elbv2.exceptions import DuplicateLoadBalancerName
+from moto.elbv2.models import ELBv2Backend, elbv2_backends
 from patching import around
 
 USER_DATA_LIMIT = 16384
@@ -77,3 +78,10 @@ def user_data_limit(original: Any, self: Any) -> Any:
     if len(base64.b64decode(self._get_param("UserData") or "")) > USER_DATA_LIMIT:
         raise EC2ClientError("InvalidParameterValue", f"User data is limited to {USER_DATA_LIMIT} bytes")
     return original(self)
+
+
+@around(ELBv2Backend, "create_load_balancer")
+def name_in_use(original: Any, self: Any, name: str, **rest: Any) -> Any:
+    if any(b.name == name for b in self.load_balancers.values()):
+        raise DuplicateLoadBalancerName
+    return original(self, name=name, **rest)

@@ -3,11 +3,10 @@
 import json
 from typing import Any
 
-from moto.core.exceptions import ServiceException
-from moto.core.responses import ActionResult, BaseResponse
+from moto.core.responses import BaseResponse
 from moto.route53.exceptions import Route53ClientError
 from moto.route53.models import Route53Backend
-from patching import around
+from patching import around, refuse
 
 BY_CLIENT_TOKEN = {"RunInstances", "CreateNatGateway", "CreateRouteTable", "CreateVpcEndpoint", "CopyImage"}
 # These succeed again if every setting is the same.
@@ -15,6 +14,13 @@ BY_SETTINGS = {"CreateLoadBalancer", "CreateTargetGroup", "CreateListener"}
 
 replies: dict[tuple[str, ...], tuple[str, Any]] = {}
 caller_references: set[tuple[str, str]] = set()
+
+
+class HostedZoneAlreadyExists(Route53ClientError):
+    code = 409
+
+    def __init__(self) -> None:
+        super().__init__("HostedZoneAlreadyExists", "A hosted zone has already been created with that reference.")
 
 
 @around(BaseResponse, "call_action")
@@ -27,8 +33,7 @@ def repeated_creation(original: Any, self: Any) -> Any:
     key = (self.current_account, self.region, action, token or settings)
     if token and key in replies:
         if replies[key][0] != settings:
-            mismatch = ServiceException("IdempotentParameterMismatch", "The token was used with other arguments.")
-            return self.serialized(ActionResult(mismatch))
+            return refuse(self, "IdempotentParameterMismatch", "The token was used with other arguments.")
         return replies[key][1]
     reply = original(self)
     if reply[0] == 200:
@@ -42,9 +47,7 @@ def repeated_creation(original: Any, self: Any) -> Any:
 def repeated_zone(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
     reference = kwargs.get("caller_reference")
     if reference and (self.account_id, reference) in caller_references:
-        error = Route53ClientError("HostedZoneAlreadyExists", "A hosted zone has already been created with that reference.")
-        error.code = 409
-        raise error
+        raise HostedZoneAlreadyExists
     zone = original(self, *args, **kwargs)
     caller_references.add((self.account_id, zone.caller_reference))
     return zone

@@ -1,0 +1,199 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"encoding/base64"
+	"io/fs"
+	"log/slog"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"provisioner/internal/sandbox"
+	"provisioner/internal/sandbox/moto"
+)
+
+// patience bounds any one step. It is long because tests share few cores.
+const patience = 15 * time.Minute
+
+// world is one test's sandbox.
+type world struct {
+	*sandbox.Sandbox
+	t *testing.T
+}
+
+func noError(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// startAWS returns a cloud for newWorld.
+func startAWS(t *testing.T, options moto.Options) *moto.Cloud {
+	t.Helper()
+	cloud, err := moto.Start(t.Context(), options)
+	noError(t, err)
+	return cloud
+}
+
+// newWorld closes the cloud when the test ends. The scenario may be empty.
+func newWorld(t *testing.T, cloud sandbox.Cloud, scenario string) *world {
+	t.Helper()
+	box, err := sandbox.Start(cloud, sandbox.Config{Scenario: scenario, Log: slog.New(slog.NewTextHandler(t.Output(), nil))})
+	noError(t, err)
+	t.Cleanup(func() {
+		if err := box.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	return &world{box, t}
+}
+
+func (w *world) snapshot() sandbox.Snapshot {
+	w.t.Helper()
+	snapshot, err := w.Cloud.Snapshot(w.t.Context())
+	noError(w.t, err)
+	return snapshot
+}
+
+// wantCloud fails the test unless the cloud holds exactly what it held before.
+func (w *world) wantCloud(before sandbox.Snapshot, when string) {
+	w.t.Helper()
+	if difference := sandbox.Compare(before, w.snapshot()); !difference.Empty() {
+		w.t.Errorf("%s, the cloud differs:\n%s", when, difference)
+	}
+}
+
+// wantNoMutation fails the test if a step makes any call that changes the cloud.
+func (w *world) wantNoMutation(what string, step func()) {
+	w.t.Helper()
+	before := w.Cloud.Faults().Mutations()
+	step()
+	var actions []string
+	for _, call := range w.Cloud.Faults().MutationsAfter(before) {
+		actions = append(actions, call.Action)
+	}
+	if len(actions) > 0 {
+		w.t.Errorf("%s made mutating calls: %v", what, actions)
+	}
+}
+
+// site is a cluster, with a directory and an environment to run commands in.
+type site struct {
+	*world
+	*sandbox.Cluster
+	dir string
+	env []string
+}
+
+// newSite writes assets. When the test ends, they must be unchanged, and the
+// files that were added for people to read must hold no secret.
+func (w *world) newSite(options sandbox.ClusterOptions) *site {
+	w.t.Helper()
+	cluster, err := w.NewCluster(options)
+	noError(w.t, err)
+	s := &site{world: w, Cluster: cluster, dir: cluster.Dir, env: w.Env()}
+	w.t.Cleanup(s.auditFiles)
+	return s
+}
+
+// with returns the same site with more variables, given as KEY=VALUE.
+func (s *site) with(variables ...string) *site {
+	changed := *s
+	changed.env = slices.Concat(s.env, variables)
+	return &changed
+}
+
+// elsewhere returns the same cluster in a directory that has only the assets.
+func (s *site) elsewhere() *site {
+	s.t.Helper()
+	moved := *s
+	moved.dir = s.t.TempDir()
+	noError(s.t, s.CopyTo(moved.dir))
+	return &moved
+}
+
+// awaitUp returns once the played cluster has finished its bootstrap.
+func (s *site) awaitUp() {
+	s.t.Helper()
+	ctx, cancel := context.WithTimeout(s.t.Context(), patience)
+	defer cancel()
+	noError(s.t, s.Wait(ctx))
+}
+
+func (s *site) secrets() []string {
+	switch cloud := s.Cloud.(type) {
+	case *moto.Cloud:
+		return slices.Concat(s.Canaries, []string{cloud.SecretKey})
+	case interface{ Secrets() []string }:
+		return slices.Concat(s.Canaries, cloud.Secrets())
+	}
+	return s.Canaries
+}
+
+// wantNoSecret looks for each canary raw, in a URL, and in base64 at any offset.
+func (s *site) wantNoSecret(where, text string) {
+	s.t.Helper()
+	for _, secret := range s.secrets() {
+		forms := []string{secret, url.QueryEscape(secret)}
+		for skip := range 3 {
+			whole := secret[skip : skip+(len(secret)-skip)/3*3]
+			forms = append(forms, base64.StdEncoding.EncodeToString([]byte(whole)))
+		}
+		if slices.ContainsFunc(forms, func(form string) bool { return strings.Contains(text, form) }) {
+			s.t.Errorf("%s holds the secret %.16s...", where, secret)
+		}
+	}
+	for _, call := range s.Cloud.Faults().Calls() {
+		if signature := presignedSignature(call.Body); signature != "" && strings.Contains(text, signature) {
+			s.t.Errorf("%s holds the signature of the bootstrap URL", where)
+		}
+	}
+}
+
+// presignedSignature finds the signature in the user data of an EC2 launch.
+func presignedSignature(body string) string {
+	if !strings.Contains(body, "UserData=") {
+		return ""
+	}
+	form, _ := url.ParseQuery(body)
+	userData, _ := base64.StdEncoding.DecodeString(form.Get("UserData"))
+	_, rest, _ := strings.Cut(string(userData), "X-Amz-Signature=")
+	return rest[:min(len(rest), 64)]
+}
+
+func (s *site) auditFiles() {
+	for name, written := range s.Inputs {
+		if now, err := os.ReadFile(filepath.Join(s.dir, name)); err != nil || !bytes.Equal(now, written) {
+			s.t.Errorf("the input %s was changed or removed (%v)", name, err)
+		}
+	}
+	files := os.DirFS(s.dir)
+	err := fs.WalkDir(files, ".", func(name string, entry fs.DirEntry, err error) error {
+		if _, input := s.Inputs[name]; err != nil || input || !entry.Type().IsRegular() {
+			return err
+		}
+		top, _, _ := strings.Cut(name, "/")
+		if top != ".provisioner" && top != ".clusterapi_output" && !strings.HasPrefix(top, "log-bundle-") {
+			s.t.Errorf("%s was added to the asset directory", name)
+		}
+		// A backend's own data is private, and has to hold user data.
+		if strings.Contains(name, "/backend/") && !strings.HasSuffix(name, ".log") {
+			return nil
+		}
+		content, err := fs.ReadFile(files, name)
+		s.wantNoSecret(name, string(content))
+		return err
+	})
+	if err != nil {
+		s.t.Error(err)
+	}
+}
