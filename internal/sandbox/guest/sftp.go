@@ -14,38 +14,43 @@ import (
 
 // serveSFTP serves the service records and the finished bundles, read-only.
 func (m *machine) serveSFTP(s ssh.Session) {
-	files := disk{}
-	for _, u := range m.story().units {
-		files.put("var/log/openshift/"+u.name+".json", u.recordsJSON())
-	}
-	m.markSeen()
-	m.mu.Lock()
-	for name, content := range m.bundles {
-		files.put("home/core/"+name, content)
-	}
-	m.mu.Unlock()
+	files := disk{m}
 	server := sftp.NewRequestServer(s, sftp.Handlers{FileGet: files, FileList: files, FilePut: files, FileCmd: files})
 	_ = server.Serve() // It ends with the client, whose manner of leaving is of no interest.
 }
 
-type disk fstest.MapFS
+type disk struct{ *machine }
 
-func (d disk) put(path string, content []byte) {
-	d[path] = &fstest.MapFile{Data: content, Mode: 0o644, ModTime: time.Now()}
+// now returns the files as they are at this moment.
+func (d disk) now() fstest.MapFS {
+	files := fstest.MapFS{}
+	put := func(path string, content []byte) {
+		files[path] = &fstest.MapFile{Data: content, Mode: 0o644, ModTime: time.Now()}
+	}
+	for _, u := range d.story().units {
+		put("var/log/openshift/"+u.name+".json", u.recordsJSON())
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for name, content := range d.bundles {
+		put("home/core/"+name, content)
+	}
+	return files
 }
 
 func (d disk) Fileread(r *sftp.Request) (io.ReaderAt, error) {
-	content, err := fstest.MapFS(d).ReadFile(strings.TrimPrefix(r.Filepath, "/"))
+	content, err := d.now().ReadFile(strings.TrimPrefix(r.Filepath, "/"))
+	d.markSeen()
 	return bytes.NewReader(content), err
 }
 
 func (d disk) Filelist(r *sftp.Request) (sftp.ListerAt, error) {
 	path := strings.TrimPrefix(r.Filepath, "/")
 	if r.Method != "List" {
-		info, err := fstest.MapFS(d).Stat(path)
+		info, err := d.now().Stat(path)
 		return listing{info}, err
 	}
-	entries, err := fstest.MapFS(d).ReadDir(path)
+	entries, err := d.now().ReadDir(path)
 	if err != nil {
 		return nil, err
 	}

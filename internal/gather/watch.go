@@ -1,0 +1,174 @@
+package gather
+
+import (
+	"cmp"
+	"context"
+	"strings"
+	"sync"
+	"time"
+
+	"provisioner/backends"
+	"provisioner/internal/diagnosis"
+	"provisioner/internal/remote"
+)
+
+const (
+	// WatchInterval is the pause between two looks at the machines.
+	WatchInterval = 10 * time.Second
+	lookTimeout   = 25 * time.Second
+	watchedLines  = 200
+	// Consoles change slowly, and their calls count against the account's rate.
+	consoleEvery = 3
+)
+
+// watcher is what one look at the machines keeps for the next.
+type watcher struct {
+	Sources
+	looks     int
+	machines  []backends.Machine
+	consoles  []string // in the order of machines
+	conn      *remote.Conn
+	reached   bool
+	sshFailed bool
+
+	progress string
+	// suspected is the finding of the last look, and announced the one shown.
+	suspected, announced string
+}
+
+// Watch logs how far the bootstrap machine has come, until the context ends,
+// and calls found with each new diagnosis. It carries on past any failure to
+// look: without SSH or consoles there is only less to show.
+func (s Sources) Watch(ctx context.Context, interval time.Duration, found func(*diagnosis.Report)) {
+	w := &watcher{Sources: s}
+	defer w.disconnect()
+	for {
+		if report := w.look(ctx); report != nil && ctx.Err() == nil && w.isNews(report) {
+			found(report)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(interval):
+		}
+	}
+}
+
+// look returns nil when it sees less than earlier looks did, as during the
+// reboot of a pivot, which would otherwise pass for a change.
+func (w *watcher) look(ctx context.Context) *diagnosis.Report {
+	if _, found := w.bootstrap(); !found || w.looks%consoleEvery == 0 {
+		w.readCloud(ctx)
+	}
+	w.looks++
+	logs := new(diagnosis.Logs)
+	switch err := w.readMachine(ctx, logs); {
+	case err == nil:
+		w.reached, w.sshFailed = true, false
+	case ctx.Err() != nil:
+		return nil
+	default:
+		w.disconnect()
+		if !w.sshFailed {
+			w.Log.Info("the bootstrap machine's service records are out of reach for now: " + diagnosis.Printable(err.Error(), w.Secrets))
+		}
+		if w.sshFailed = true; w.reached {
+			return nil
+		}
+		logs = new(diagnosis.Logs)
+	}
+	for i, m := range w.machines {
+		// With a reader that cannot fail, the one error is too many consoles.
+		_ = logs.Add(diagnosis.Member{Name: consoleName(m), Content: strings.NewReader(w.consoles[i])})
+	}
+	return logs.Diagnose(w.Secrets)
+}
+
+func (w *watcher) bootstrap() (backends.Machine, bool) {
+	return (&backends.State{Machines: w.machines}).BootstrapMachine()
+}
+
+// readCloud keeps the previous answer wherever the cloud gives no new one.
+func (w *watcher) readCloud(ctx context.Context) {
+	ctx, cancel := withTimeout(ctx, lookTimeout)
+	defer cancel()
+	previous := map[string]string{}
+	for i, m := range w.machines {
+		previous[m.ID] = w.consoles[i]
+	}
+	if machines, err := ask(ctx, w.Cloud.Machines); err == nil {
+		w.machines = machines
+	} else if w.machines == nil {
+		w.machines = w.Recorded
+	}
+	w.consoles = make([]string, len(w.machines))
+	var readers sync.WaitGroup
+	for i, m := range w.machines {
+		if m.Role != backends.RoleWorker {
+			readers.Go(func() {
+				text, _ := w.console(ctx, m)
+				w.consoles[i] = cmp.Or(text, previous[m.ID])
+			})
+		}
+	}
+	readers.Wait()
+}
+
+// readMachine keeps its connection, so that a key which asks for a touch or a
+// confirmation asks once.
+func (w *watcher) readMachine(ctx context.Context, logs *diagnosis.Logs) (err error) {
+	ctx, cancel := withTimeout(ctx, lookTimeout)
+	defer cancel()
+	if w.conn == nil {
+		m, found := w.bootstrap()
+		if !found {
+			return errNoBootstrap
+		}
+		if w.conn, err = w.Dialer.Dial(ctx, m); err != nil {
+			return err
+		}
+	}
+	recorded, err := readRecords(ctx, w.conn, logs.Add)
+	if err != nil {
+		return err
+	}
+	units := logs.Unfinished()
+	if len(recorded) == 0 {
+		units = coreUnits
+	}
+	if err := readJournals(ctx, w.conn, units, watchedLines, logs.Add); err != nil {
+		w.Log.Debug("read the bootstrap machine's journals: " + diagnosis.Printable(err.Error(), w.Secrets))
+	}
+	return ctx.Err()
+}
+
+func (w *watcher) disconnect() {
+	if w.conn != nil {
+		_ = w.conn.Close()
+		w.conn = nil
+	}
+}
+
+// isNews logs what has changed, and reports whether there is a new diagnosis.
+func (w *watcher) isNews(report *diagnosis.Report) bool {
+	if report.Finding == nil && w.announced != "" {
+		w.Log.Info("the failure has passed: " + w.announced)
+		w.announced = ""
+	}
+	if report.Progress != w.progress && report.Progress != "" {
+		w.progress = report.Progress
+		w.Log.Info("bootstrap machine: " + w.progress)
+	}
+	before := w.suspected
+	if w.suspected = ""; report.Finding == nil {
+		return false
+	}
+	w.suspected = report.Finding.Headline()
+	// Good bootstraps have passing failures too. One that no cause explains is
+	// news only when it lasts.
+	if w.suspected == w.announced || report.Finding.Cause == diagnosis.Unknown && w.suspected != before {
+		return false
+	}
+	w.announced = w.suspected
+	return true
+}

@@ -1,0 +1,216 @@
+// Package remote logs in to a cluster's machines over SSH.
+package remote
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/url"
+	"os/user"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"provisioner/backends"
+)
+
+const (
+	machineUser = "core"
+	sshPort     = "22"
+	// defaultTimeout covers the connection and the login.
+	defaultTimeout = 10 * time.Second
+)
+
+// Options say how to log in.
+type Options struct {
+	KeyFiles []string
+	// BootstrapKey is the assets' own private key, if they have one.
+	BootstrapKey []byte
+	// AgentSocket is the value of SSH_AUTH_SOCK.
+	AgentSocket string
+	// Jump is [user@]host[:port]. If set, no other host is ever dialled.
+	Jump string
+	// KnownHosts is the file in which host keys are pinned.
+	KnownHosts string
+	// Timeout bounds each attempt to connect and log in. Zero is the default.
+	Timeout time.Duration
+	Log     *slog.Logger
+}
+
+// Dialer holds the keys, and opens connections with them.
+type Dialer struct {
+	userKeys, bootstrapKeys []ssh.Signer
+	agent                   io.Closer
+	jump                    *login
+	knownHosts              string
+	timeout                 time.Duration
+}
+
+// login is where to connect, as whom, and under what name to pin the host key.
+type login struct {
+	user, address, alias string
+	keys                 []ssh.Signer
+}
+
+type dialFunc func(ctx context.Context, network, address string) (net.Conn, error)
+
+// NewDialer loads the keys. It connects to nothing but the agent.
+func NewDialer(ctx context.Context, o Options) (*Dialer, error) {
+	d := &Dialer{knownHosts: o.KnownHosts, timeout: cmp.Or(o.Timeout, defaultTimeout)}
+	var inAgent, named []ssh.Signer
+	var err error
+	if o.AgentSocket != "" {
+		if inAgent, d.agent, err = agentKeys(ctx, o.AgentSocket); err != nil {
+			o.Log.Debug("going on without the SSH agent: " + err.Error())
+		}
+	}
+	for _, path := range o.KeyFiles {
+		signer, err := readKey(path, inAgent)
+		if err != nil {
+			return nil, errors.Join(err, d.Close())
+		}
+		named = append(named, signer)
+	}
+	d.userKeys = distinct(named, inAgent)
+	if signer, err := ssh.ParsePrivateKey(o.BootstrapKey); err == nil {
+		d.bootstrapKeys = []ssh.Signer{signer}
+	} else if len(o.BootstrapKey) > 0 {
+		o.Log.Warn("going on without the assets' bootstrap SSH key: " + err.Error())
+	}
+	if o.Jump != "" {
+		if d.jump, err = parseJump(o.Jump); err != nil {
+			return nil, errors.Join(err, d.Close())
+		}
+		d.jump.keys = distinct(d.userKeys, d.bootstrapKeys)
+	}
+	return d, nil
+}
+
+// Check reports what NewDialer would find wrong with the options.
+func Check(ctx context.Context, o Options) error {
+	o.Log = slog.New(slog.DiscardHandler)
+	d, err := NewDialer(ctx, o)
+	if err != nil {
+		return err
+	}
+	return d.Close()
+}
+
+func parseJump(text string) (*login, error) {
+	// The text is not quoted back, as it might hold a password.
+	invalid := errors.New("the SSH jump host must be one [user@]host[:port], with an IPv6 address in brackets")
+	text = strings.TrimPrefix(strings.TrimSpace(text), "ssh://")
+	u, err := url.Parse("ssh://" + text)
+	if err != nil || u.Hostname() == "" || strings.ContainsAny(text, ",/?#") ||
+		strings.Contains(u.Hostname(), ":") && !strings.HasPrefix(u.Host, "[") {
+		return nil, invalid
+	}
+	port := cmp.Or(u.Port(), sshPort)
+	_, hasPassword := u.User.Password()
+	if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 || hasPassword {
+		return nil, invalid
+	}
+	address := net.JoinHostPort(u.Hostname(), port)
+	jump := &login{user: u.User.Username(), address: address, alias: address}
+	if jump.user == "" {
+		local, err := user.Current()
+		if err != nil {
+			return nil, fmt.Errorf("give the SSH jump host as user@host, since the local user is unknown: %w", err)
+		}
+		jump.user = local.Username
+	}
+	return jump, nil
+}
+
+// Close lets go of the agent.
+func (d *Dialer) Close() error {
+	if d.agent == nil {
+		return nil
+	}
+	return d.agent.Close()
+}
+
+// Dial logs in to a machine at whichever of its addresses answers.
+func (d *Dialer) Dial(ctx context.Context, m backends.Machine) (*Conn, error) {
+	keys := distinct(d.bootstrapKeys, d.userKeys)
+	if len(keys) == 0 {
+		return nil, errors.New("there is no SSH key: give one with --key, or load one into the agent")
+	}
+	addresses := slices.DeleteFunc([]string{m.PublicAddress, m.PrivateAddress}, func(a string) bool { return a == "" })
+	if len(addresses) == 0 {
+		return nil, fmt.Errorf("%s has no address", m.Name)
+	}
+	conn := &Conn{agentKeys: distinct(d.userKeys, d.bootstrapKeys)}
+	dial := dialFunc(new(net.Dialer).DialContext)
+	var err error
+	if d.jump != nil {
+		if conn.jump, err = d.connect(ctx, dial, *d.jump); err != nil {
+			return nil, fmt.Errorf("SSH to the jump host %s: %w", d.jump.address, err)
+		}
+		dial = conn.jump.DialContext
+		slices.Reverse(addresses) // A jump host usually stands inside the network.
+		// One that stalls takes the connections that it carries with it.
+		defer context.AfterFunc(ctx, func() { _ = conn.jump.Close() })()
+	}
+	var reasons []string
+	for _, address := range addresses {
+		// Clouds reuse addresses, so a key is pinned to the machine's ID.
+		alias := net.JoinHostPort(cmp.Or(m.ID, address), sshPort)
+		if conn.client, err = d.connect(ctx, dial, login{machineUser, net.JoinHostPort(address, sshPort), alias, keys}); err == nil {
+			return conn, nil
+		}
+		reasons = append(reasons, address+": "+err.Error())
+	}
+	if conn.jump != nil {
+		_ = conn.jump.Close()
+	} else if m.PublicAddress == "" {
+		reasons = append(reasons, "a private address may need --ssh-jump")
+	}
+	return nil, fmt.Errorf("SSH to %s: %s", m.Name, strings.Join(reasons, "; "))
+}
+
+func (d *Dialer) connect(ctx context.Context, dial dialFunc, to login) (*ssh.Client, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, d.timeout, fmt.Errorf("no answer within %s", d.timeout))
+	defer cancel()
+	transport, err := dial(ctx, "tcp", to.address)
+	if err != nil {
+		return nil, cmp.Or(context.Cause(ctx), err)
+	}
+	host := &hostKey{file: d.knownHosts, alias: to.alias}
+	// One method for all keys: the client tries each kind of method only once.
+	config := &ssh.ClientConfig{User: to.user, Auth: []ssh.AuthMethod{ssh.PublicKeys(to.keys...)}, HostKeyCallback: host.check}
+
+	// The handshake takes no context, and a forwarded connection no deadline.
+	var client *ssh.Client
+	done := make(chan error, 1)
+	go func() {
+		conn, channels, requests, err := ssh.NewClientConn(transport, to.address, config)
+		if err == nil {
+			client = ssh.NewClient(conn, channels, requests)
+		}
+		done <- err
+	}()
+	select {
+	case err = <-done:
+	case <-ctx.Done():
+		err = context.Cause(ctx)
+	}
+	if err == nil {
+		err = host.pin()
+	}
+	if err != nil {
+		_ = transport.Close()
+		if strings.Contains(err.Error(), "unable to authenticate") {
+			return nil, fmt.Errorf("none of %d keys lets %s in: give the right one with --key", len(to.keys), to.user)
+		}
+		return nil, err
+	}
+	return client, nil
+}

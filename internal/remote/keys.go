@@ -1,0 +1,131 @@
+package remote
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+	"golang.org/x/crypto/ssh/agent"
+)
+
+const (
+	maxKeySize   = 1 << 20
+	agentTimeout = 5 * time.Second
+)
+
+// readKey takes a key that is under a passphrase from the agent.
+func readKey(path string, inAgent []ssh.Signer) (ssh.Signer, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("read the SSH key: %w", err)
+	}
+	defer file.Close()
+	content, err := io.ReadAll(io.LimitReader(file, maxKeySize))
+	if err != nil {
+		return nil, fmt.Errorf("read the SSH key: %w", err)
+	}
+	signer, err := ssh.ParsePrivateKey(content)
+	if err == nil {
+		return signer, nil
+	}
+	if locked, ok := errors.AsType[*ssh.PassphraseMissingError](err); ok {
+		if locked.PublicKey != nil && find(inAgent, locked.PublicKey) != nil {
+			return find(inAgent, locked.PublicKey), nil
+		}
+		return nil, fmt.Errorf("the SSH key %s has a passphrase: load it into the agent with ssh-add", path)
+	}
+	if _, _, _, _, publicErr := ssh.ParseAuthorizedKey(content); publicErr == nil {
+		return nil, fmt.Errorf("%s is a public key: give the private one", path)
+	}
+	return nil, fmt.Errorf("%s is not a private key in OpenSSH or PEM format: %w", path, err)
+}
+
+// agentKeys returns the agent's keys, and the connection that they sign through.
+func agentKeys(ctx context.Context, socket string) ([]ssh.Signer, io.Closer, error) {
+	ctx, cancel := context.WithTimeout(ctx, agentTimeout)
+	defer cancel()
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	signers, err := agent.NewClient(conn).Signers()
+	if err != nil {
+		return nil, nil, errors.Join(err, conn.Close())
+	}
+	return signers, conn, nil
+}
+
+func find(signers []ssh.Signer, key ssh.PublicKey) ssh.Signer {
+	for _, signer := range signers {
+		if bytes.Equal(signer.PublicKey().Marshal(), key.Marshal()) {
+			return signer
+		}
+	}
+	return nil
+}
+
+// distinct joins lists of keys. Servers count every offer against a small limit.
+func distinct(lists ...[]ssh.Signer) []ssh.Signer {
+	var signers []ssh.Signer
+	for _, signer := range slices.Concat(lists...) {
+		if find(signers, signer.PublicKey()) == nil {
+			signers = append(signers, signer)
+		}
+	}
+	return signers
+}
+
+// signingAgent is the agent that we forward. It offers keys from files and from
+// the user's agent alike, and lets the far side change neither.
+type signingAgent []ssh.Signer
+
+var errOnlySigns = errors.New("the forwarded agent only signs")
+
+func (a signingAgent) List() ([]*agent.Key, error) {
+	keys := make([]*agent.Key, len(a))
+	for i, signer := range a {
+		keys[i] = &agent.Key{Format: signer.PublicKey().Type(), Blob: signer.PublicKey().Marshal()}
+	}
+	return keys, nil
+}
+
+func (a signingAgent) Sign(key ssh.PublicKey, data []byte) (*ssh.Signature, error) {
+	return a.SignWithFlags(key, data, 0)
+}
+
+// SignWithFlags matters for RSA keys: the machines refuse SHA-1 signatures.
+func (a signingAgent) SignWithFlags(key ssh.PublicKey, data []byte, flags agent.SignatureFlags) (*ssh.Signature, error) {
+	signer := find(a, key)
+	if signer == nil {
+		return nil, errors.New("no such key")
+	}
+	if choosy, ok := signer.(ssh.AlgorithmSigner); ok {
+		switch {
+		case flags&agent.SignatureFlagRsaSha512 != 0:
+			return choosy.SignWithAlgorithm(rand.Reader, data, ssh.KeyAlgoRSASHA512)
+		case flags&agent.SignatureFlagRsaSha256 != 0:
+			return choosy.SignWithAlgorithm(rand.Reader, data, ssh.KeyAlgoRSASHA256)
+		}
+	}
+	return signer.Sign(rand.Reader, data)
+}
+
+func (a signingAgent) Signers() ([]ssh.Signer, error) { return a, nil }
+func (signingAgent) Add(agent.AddedKey) error         { return errOnlySigns }
+func (signingAgent) Remove(ssh.PublicKey) error       { return errOnlySigns }
+func (signingAgent) RemoveAll() error                 { return errOnlySigns }
+func (signingAgent) Lock([]byte) error                { return errOnlySigns }
+func (signingAgent) Unlock([]byte) error              { return errOnlySigns }
+
+func (signingAgent) Extension(string, []byte) ([]byte, error) {
+	return nil, agent.ErrExtensionUnsupported
+}
