@@ -3,21 +3,122 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
 
 	"github.com/urfave/cli/v2"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"provisioner/backends"
+	"provisioner/backends/terraform"
 	"provisioner/internal/cloud"
 )
 
-func terraformFlags() []cli.Flag { return nil }
-
-func newTerraformBackend(*session, cloud.Job) (backends.Backend, error) {
-	return nil, errors.ErrUnsupported
+// terraformToolFlags say where the program comes from.
+func terraformToolFlags() []cli.Flag {
+	return []cli.Flag{
+		&cli.StringFlag{Name: "terraform", Usage: "the terraform or tofu `PROGRAM` to run", TakesFile: true,
+			DefaultText: "from PATH, else the tool directory"},
+		&cli.StringFlag{Name: "terraform-mirror", Usage: "download Terraform from a mirror of its releases at `URL`",
+			EnvVars: []string{"PROVISIONER_TERRAFORM_MIRROR"}},
+	}
 }
 
-// exportTerraform returns files by relative path, for a resolved description. Without
-// secrets it only reads the cloud.
-func exportTerraform(_ context.Context, _ cloud.Job, _ bool) (map[string][]byte, error) {
-	return nil, errors.ErrUnsupported
+func terraformFlags() []cli.Flag {
+	return append(terraformToolFlags(),
+		&cli.StringFlag{Name: "state-backend", Usage: "keep Terraform's state in a backend of `TYPE`, such as s3; remembered"},
+		&cli.GenericFlag{Name: "state-config", Value: &stateSettings{},
+			Usage: "a setting of that backend as `KEY=VALUE`, or @FILE with one on each line; may be repeated"},
+		&cli.StringFlag{Name: "state-unlock", Usage: "break the lock with this `ID`, which a dead run left on the state"},
+	)
+}
+
+// stateSettings collects --state-config. A slice flag would split values at
+// commas, and the flag package would print a value that Set refused.
+type stateSettings []string
+
+func (s *stateSettings) Set(value string) error {
+	*s = append(*s, value)
+	return nil
+}
+
+func (*stateSettings) String() string { return "" }
+
+func (s *stateSettings) parse() (map[string]string, error) {
+	settings := map[string]string{}
+	for _, argument := range *s {
+		path, isFile := strings.CutPrefix(argument, "@")
+		if !isFile {
+			key, value, ok := strings.Cut(argument, "=")
+			if !ok {
+				return nil, errors.New("--state-config takes KEY=VALUE or @FILE")
+			}
+			settings[key] = value
+			continue
+		}
+		if err := readStateSettings(path, settings); err != nil {
+			return nil, fmt.Errorf("--state-config: %w", err)
+		}
+	}
+	return settings, nil
+}
+
+func readStateSettings(path string, settings map[string]string) error {
+	content, err := os.ReadFile(path)
+	if err == nil {
+		content, _, err = transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), content)
+	}
+	if err != nil {
+		return err
+	}
+	for number, line := range strings.Split(string(content), "\n") {
+		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
+			continue
+		}
+		key, value, ok := strings.Cut(line, "=")
+		if !ok {
+			return fmt.Errorf("line %d of %s is not KEY=VALUE", number+1, path)
+		}
+		// Terraform's own files of settings have quotes.
+		value = strings.TrimSpace(value)
+		if unquoted, err := strconv.Unquote(value); err == nil {
+			value = unquoted
+		}
+		settings[strings.TrimSpace(key)] = value
+	}
+	return nil
+}
+
+func terraformOptions(s *session) (options terraform.Options, err error) {
+	options = terraform.Options{
+		Program:      s.cli.String("terraform"),
+		Mirror:       s.cli.String("terraform-mirror"),
+		StateBackend: s.cli.String("state-backend"),
+		UnlockID:     s.cli.String("state-unlock"),
+	}
+	if settings, ok := s.cli.Generic("state-config").(*stateSettings); ok {
+		options.StateConfig, err = settings.parse()
+	}
+	return options, configError(err)
+}
+
+func newTerraformBackend(s *session, job cloud.Job) (backends.Backend, error) {
+	options, err := terraformOptions(s)
+	if err != nil {
+		return nil, err
+	}
+	backend, err := terraform.New(job, options)
+	if err != nil {
+		return nil, err
+	}
+	return backend, nil
+}
+
+// exportTerraform returns files by relative path, for a resolved description.
+// Without secrets it only reads the cloud.
+func exportTerraform(ctx context.Context, job cloud.Job, secrets bool) (map[string][]byte, error) {
+	return terraform.Export(ctx, job, secrets)
 }

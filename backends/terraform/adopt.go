@@ -1,0 +1,136 @@
+package terraform
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"provisioner/backends/terraform/internal/state"
+	"provisioner/backends/terraform/internal/survey"
+	"provisioner/internal/progress"
+)
+
+const (
+	settleTimeout  = 30 * time.Minute
+	settleInterval = 3 * time.Second
+)
+
+// look reads the state and asks the cloud what it holds of the module.
+func (b *Backend) look(ctx context.Context) (*state.State, *survey.Survey, error) {
+	recorded, err := b.readState(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	found, err := b.survey(ctx, recorded)
+	return recorded, found, err
+}
+
+func (b *Backend) survey(ctx context.Context, recorded *state.State) (*survey.Survey, error) {
+	found := survey.New(recorded)
+	if err := b.module.Survey(ctx, b.job.Cloud, b.job.Description, found); err != nil {
+		return nil, fmt.Errorf("list what exists of the cluster: %w", err)
+	}
+	return found, nil
+}
+
+// settle waits for what the cloud is still making, as Terraform would have,
+// and removes what it failed to make.
+func (b *Backend) settle(ctx context.Context, recorded *state.State, found *survey.Survey) (*survey.Survey, error) {
+	const name = "what an earlier attempt began"
+	var wait *progress.Wait
+	removed := map[string]bool{}
+	for deadline := time.Now().Add(settleTimeout); ; {
+		unsettled, err := b.unsettled(ctx, found, removed)
+		if err != nil || unsettled == "" {
+			return found, err
+		}
+		if wait == nil {
+			wait = progress.StartWait(b.job.Log, name)
+			defer wait.End()
+		}
+		wait.Observe(unsettled)
+		if time.Now().After(deadline) {
+			return nil, fmt.Errorf("waited %s for %s: %s", settleTimeout, name, unsettled)
+		}
+		if err := pause(ctx, settleInterval); err != nil {
+			return nil, fmt.Errorf("wait for %s (%s): %w", name, unsettled, err)
+		}
+		if found, err = b.survey(ctx, recorded); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (b *Backend) unsettled(ctx context.Context, found *survey.Survey, removed map[string]bool) (string, error) {
+	var observations []string
+	for _, object := range found.Found() {
+		kind, name := b.describe(object.Address)
+		label := kind.Name + " " + name
+		switch {
+		case object.Pending != "":
+			observations = append(observations, label+" is "+object.Pending)
+		case object.Fault == "":
+		case object.Remove == nil:
+			return "", fmt.Errorf("%s (%s) has failed: %s. It was left as it is; mend the cause, delete it, and apply again",
+				label, object.ID, object.Fault)
+		default:
+			if !removed[object.ID] {
+				b.job.Log.Warn(fmt.Sprintf("%s has failed and will be made again: %s", label, object.Fault))
+				if err := b.remove(ctx, object); err != nil {
+					return "", err
+				}
+				removed[object.ID] = true
+			}
+			observations = append(observations, label+" is being deleted")
+		}
+	}
+	return strings.Join(observations, ", "), nil
+}
+
+// removeSpares deletes the twins that repeated requests made. By now the state
+// on disk records the one of each pair that is in use.
+func (b *Backend) removeSpares(ctx context.Context) error {
+	_, found, err := b.look(ctx)
+	if err != nil {
+		return err
+	}
+	var errs []error
+	for _, spare := range found.Spares() {
+		kind, name := b.describe(spare.Address)
+		switch {
+		case spare.Leaving():
+		case spare.Remove == nil:
+			errs = append(errs, fmt.Errorf("there is a second %s %s, %s, which the cluster does not use; delete it and apply again",
+				kind.Name, name, spare.ID))
+		default:
+			b.job.Log.Info(fmt.Sprintf("a repeated request made a second %s %s, %s", kind.Name, name, spare.ID))
+			errs = append(errs, b.remove(ctx, spare))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (b *Backend) remove(ctx context.Context, object survey.Object) error {
+	kind, _ := b.describe(object.Address)
+	if err := object.Remove(ctx); err != nil {
+		return fmt.Errorf("delete %s %s: %w", kind.Name, object.ID, err)
+	}
+	progress.Resource(b.job.Log, kind.Name, object.ID, progress.Deleted)
+	return nil
+}
+
+func importBlocks(objects []survey.Object) []byte {
+	var blocks []byte
+	for _, object := range objects {
+		blocks = fmt.Appendf(blocks, "import {\n  to = %s\n  id = %s\n}\n", object.Address, state.Quote(object.ID))
+	}
+	return blocks
+}
+
+func (b *Backend) reportAdopted(objects []survey.Object) {
+	for _, object := range objects {
+		b.report(object.Address, progress.Adopted)
+	}
+}

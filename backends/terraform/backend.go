@@ -1,0 +1,105 @@
+// Package terraform is the backend that builds a cluster with Terraform or
+// OpenTofu, from the modules in package provisioner/terraform.
+package terraform
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"provisioner/backends"
+	"provisioner/backends/terraform/internal/awsmodule"
+	"provisioner/backends/terraform/internal/cli"
+	"provisioner/backends/terraform/internal/module"
+	"provisioner/backends/terraform/internal/openstackmodule"
+	"provisioner/internal/cloud"
+	"provisioner/internal/cluster"
+)
+
+// Options are the user's choices. The zero value is the default of each.
+type Options struct {
+	// Program is the terraform or tofu to run.
+	Program string
+	// Mirror is the base URL of a mirror of Terraform's releases.
+	Mirror string
+
+	// StateBackend is the type of a Terraform backend that keeps the state, and
+	// StateConfig is its settings. Both are remembered.
+	StateBackend string
+	StateConfig  map[string]string
+	// UnlockID names a lock on the state that may be broken.
+	UnlockID string
+
+	// signingKey replaces the key that releases are verified against.
+	signingKey string
+}
+
+// Backend implements backends.Backend. It is not safe for concurrent use.
+type Backend struct {
+	job     cloud.Job
+	options Options
+	module  module.Module
+
+	// store is nil until it is first needed.
+	store *store
+	// cli is nil until the working directory has been initialised.
+	cli *cli.CLI
+	// loaded is what that directory holds of the module.
+	loaded scope
+}
+
+var _ interface {
+	backends.Backend
+	backends.Preflighter
+	backends.Releaser
+} = (*Backend)(nil)
+
+// New returns the backend for a job. It starts nothing and reads nothing.
+func New(job cloud.Job, options Options) (*Backend, error) {
+	m, err := moduleFor(job.Identity.Platform)
+	if err != nil {
+		return nil, err
+	}
+	if job.DataDir, err = filepath.Abs(job.DataDir); err != nil {
+		return nil, err
+	}
+	if err := options.checkState(); err != nil {
+		return nil, &backends.ConfigError{Err: err}
+	}
+	return &Backend{job: job, options: options, module: m}, nil
+}
+
+func moduleFor(platform cluster.Platform) (module.Module, error) {
+	switch platform {
+	case cluster.PlatformAWS:
+		return awsmodule.Module{}, nil
+	case cluster.PlatformOpenStack:
+		return openstackmodule.Module{}, nil
+	}
+	return nil, configErrorf("there is no Terraform module for the platform %q", platform)
+}
+
+// Preflight makes sure of the program, the provider and the state's backend.
+func (b *Backend) Preflight(ctx context.Context) error {
+	err := b.open(ctx, wholeModule)
+	if _, marked := errors.AsType[*backends.ConfigError](err); err == nil || marked || ctx.Err() != nil {
+		return err
+	}
+	return &backends.ConfigError{Err: err}
+}
+
+// Close removes the working directory, whose variables and plan hold secrets.
+// Terraform runs only within the other methods.
+func (b *Backend) Close() error {
+	if b.loaded == nothing {
+		return nil
+	}
+	b.cli, b.loaded = nil, nothing
+	return os.RemoveAll(b.workPath())
+}
+
+func configErrorf(format string, args ...any) error {
+	return &backends.ConfigError{Err: fmt.Errorf(format, args...)}
+}

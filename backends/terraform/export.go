@@ -1,0 +1,36 @@
+package terraform
+
+import (
+	"context"
+	"maps"
+
+	"provisioner/internal/cloud"
+)
+
+// Export returns the module and its variables by relative path, for a job with
+// a resolved description.
+//
+// Without secrets it changes nothing, and the module makes no bootstrap machine.
+// With them it stores bootstrap.ign in the cloud, as well as any missing image.
+func Export(ctx context.Context, job cloud.Job, secrets bool) (map[string][]byte, error) {
+	m, err := moduleFor(job.Identity.Platform)
+	if err != nil {
+		return nil, err
+	}
+	var userData []byte
+	if secrets {
+		if err := job.Cloud.Prepare(ctx, job.Description); err != nil {
+			return nil, err
+		}
+		if userData, err = job.Cloud.StageBootstrap(ctx, job.Description, job.Assets.BootstrapIgnition); err != nil {
+			return nil, err
+		}
+	}
+	exported, err := moduleFiles(job.Identity.Platform, wholeModule)
+	if err != nil {
+		return nil, err
+	}
+	variables, err := variableFiles(m, job.Description, job.Assets.MasterIgnition, userData)
+	maps.Copy(exported, variables)
+	return exported, err
+}

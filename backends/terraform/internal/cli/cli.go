@@ -1,0 +1,144 @@
+// Package cli runs Terraform or OpenTofu through terraform-exec.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/go-version"
+	"github.com/hashicorp/terraform-exec/tfexec"
+)
+
+const (
+	// An interrupted Terraform gets this long to save its state.
+	interruptGrace = 3 * time.Minute
+	// Most operations only wait for the cloud, and each wait takes a slot.
+	parallelism = 32
+	// OldestVersion brought S3's own locking, to both programs.
+	OldestVersion = "1.10.0"
+)
+
+// ErrTooOld means that the program is older than OldestVersion.
+var ErrTooOld = errors.New("at least " + OldestVersion + " is needed")
+
+// CLI is one program in one working directory. It runs one command at a time.
+type CLI struct {
+	tf  *tfexec.Terraform
+	log *slog.Logger
+}
+
+// New checks that the program runs and is recent enough.
+func New(ctx context.Context, program, dir string, env map[string]string, log *slog.Logger) (*CLI, error) {
+	tf, err := tfexec.NewTerraform(dir, program)
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(tf.SetEnv(env), tf.SetWaitDelay(interruptGrace)); err != nil {
+		return nil, err
+	}
+	found, _, err := tf.Version(ctx, false)
+	if err != nil {
+		return nil, explain(ctx, program+" version", err)
+	}
+	if found.Core().LessThan(version.Must(version.NewVersion(OldestVersion))) {
+		return nil, fmt.Errorf("%s has version %s: %w", program, found, ErrTooOld)
+	}
+	log.Debug(fmt.Sprintf("using %s, version %s", program, found))
+	return &CLI{tf: tf, log: log}, nil
+}
+
+// Init installs the providers, from pluginDir alone if that is not empty, and
+// sets up the state's backend with the settings in a file, if one is named.
+func (c *CLI) Init(ctx context.Context, pluginDir, settingsFile string) error {
+	var options []tfexec.InitOption
+	if settingsFile != "" {
+		options = append(options, tfexec.BackendConfig(settingsFile))
+	}
+	if pluginDir != "" {
+		options = append(options, tfexec.PluginDir(pluginDir))
+	}
+	return explain(ctx, "terraform init", c.tf.Init(ctx, options...))
+}
+
+// Plan saves a plan and returns its changes. With targets, it plans only those.
+func (c *CLI) Plan(ctx context.Context, file string, targets ...string) ([]Change, error) {
+	options := []tfexec.PlanOption{tfexec.Out(file), tfexec.Parallelism(parallelism)}
+	for _, target := range targets {
+		options = append(options, tfexec.Target(target))
+	}
+	s, err := c.follow(ctx, "terraform plan", nil, func(ctx context.Context, w io.Writer) error {
+		_, err := c.tf.PlanJSON(ctx, w, options...)
+		return err
+	})
+	return s.changes, err
+}
+
+// Apply carries out a saved plan or, if file is empty, a new one. It stops at
+// the first resource that fails.
+func (c *CLI) Apply(ctx context.Context, file string, observe func(Event)) error {
+	// A backup of the state would keep secrets that the state itself has lost.
+	options := []tfexec.ApplyOption{tfexec.Parallelism(parallelism), tfexec.Backup("-"), tfexec.DirOrPlan(file)}
+	_, err := c.follow(ctx, "terraform apply", observe, func(ctx context.Context, w io.Writer) error {
+		return c.tf.ApplyJSON(ctx, w, options...)
+	})
+	return err
+}
+
+// PullState returns the state, which is empty if there is none.
+func (c *CLI) PullState(ctx context.Context) ([]byte, error) {
+	content, err := c.tf.StatePull(ctx)
+	return []byte(content), explain(ctx, "terraform state pull", err)
+}
+
+// PushState stores a later revision of the state, under its lock.
+func (c *CLI) PushState(ctx context.Context, file string) error {
+	return explain(ctx, "terraform state push", c.tf.StatePush(ctx, file, tfexec.Lock(true)))
+}
+
+// Unlock releases the state's lock, if it still has that ID.
+func (c *CLI) Unlock(ctx context.Context, id string) error {
+	return explain(ctx, "terraform force-unlock", c.tf.ForceUnlock(ctx, id))
+}
+
+// follow runs a command that writes the JSON stream.
+func (c *CLI) follow(ctx context.Context, command string, observe func(Event), run func(context.Context, io.Writer) error) (*stream, error) {
+	// Terraform says why a resource failed only when all others have finished,
+	// which may be minutes later. Interrupting it brings the reason at once.
+	running, interrupt := context.WithCancel(ctx)
+	defer interrupt()
+	guard := &providerGuard{dir: c.tf.WorkingDir(), log: c.log}
+	defer guard.release()
+	s := &stream{log: c.log, observe: observe, started: guard.engage, interrupt: interrupt}
+
+	err := run(running, s)
+	// Else the next command's output, which may be the state, would go there too.
+	c.tf.SetStdout(io.Discard)
+	switch {
+	case err == nil || ctx.Err() != nil:
+		return s, explain(ctx, command, err)
+	case s.failure() != nil:
+		return s, s.failure()
+	}
+	return s, explain(ctx, command, err)
+}
+
+// explain rewords an error of terraform-exec. It wraps none: that of a
+// cancelled command can panic when printed, and an exit code must not become ours.
+func explain(ctx context.Context, command string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if ctx.Err() != nil {
+		return fmt.Errorf("%s was stopped: %w", command, context.Cause(ctx))
+	}
+	text := err.Error()
+	if _, reason, found := strings.Cut(text, "\nError: "); found {
+		text = reason
+	}
+	return &Failure{Subject: command, Reason: strings.TrimSpace(strings.ReplaceAll(text, "\n\n", "\n"))}
+}

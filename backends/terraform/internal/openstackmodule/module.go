@@ -1,0 +1,71 @@
+// Package openstackmodule is the Go side of the OpenStack root module.
+package openstackmodule
+
+import (
+	"strings"
+
+	"provisioner/backends"
+	"provisioner/backends/terraform/internal/module"
+	"provisioner/backends/terraform/internal/state"
+	"provisioner/internal/cluster"
+	"provisioner/internal/openstack"
+)
+
+const ownerKey = "openshiftClusterID"
+
+// Module implements module.Module.
+type Module struct{}
+
+// Provider implements module.Module.
+func (Module) Provider() module.Provider {
+	return module.Provider{Namespace: "terraform-provider-openstack", Type: "openstack", Version: "3.4.0", EnvPrefix: "OS_"}
+}
+
+// ProviderVariables implements module.Module. The environment says it all.
+func (Module) ProviderVariables(cluster.Identity) any { return struct{}{} }
+
+// Variables implements module.Module.
+func (Module) Variables(d *cluster.Description) any { return render(d) }
+
+var kinds = map[string]module.Kind{
+	"openstack_blockstorage_volume_v3":             {Name: openstack.KindVolume, Vital: true},
+	"openstack_compute_instance_v2":                {Name: openstack.KindServer, Machine: true, Vital: true},
+	"openstack_compute_servergroup_v2":             {Name: openstack.KindServerGroup},
+	"openstack_networking_floatingip_associate_v2": {Name: "floating-ip-association"},
+	"openstack_networking_floatingip_v2":           {Name: openstack.KindFloatingIP},
+	"openstack_networking_network_v2":              {Name: openstack.KindNetwork, Vital: true},
+	"openstack_networking_port_v2":                 {Name: openstack.KindPort, Vital: true},
+	"openstack_networking_router_interface_v2":     {Name: openstack.KindRouterInterface},
+	"openstack_networking_router_v2":               {Name: openstack.KindRouter},
+	"openstack_networking_secgroup_rule_v2":        {Name: "security-group-rule", Minor: true},
+	"openstack_networking_secgroup_v2":             {Name: openstack.KindSecurityGroup, Vital: true},
+	"openstack_networking_subnet_v2":               {Name: openstack.KindSubnet, Vital: true},
+}
+
+// Kind implements module.Module.
+func (Module) Kind(resourceType string) module.Kind { return kinds[resourceType] }
+
+// Owns implements module.Module. A server group can bear nothing but its name.
+func (m Module) Owns(infraID string, instance state.Instance) bool {
+	if m.Kind(instance.Address.Type()).Name == openstack.KindServerGroup {
+		role, named := strings.CutPrefix(instance.Text("name"), infraID+"-")
+		return named && (role == "master" || strings.HasPrefix(role, "worker"))
+	}
+	return instance.Text("description") == ownerKey+"="+infraID
+}
+
+// Machine implements module.Module. The addresses are those of the server's
+// first port, which an imported server does not tell from its others.
+func (Module) Machine(server state.Instance, s *state.State) backends.Machine {
+	machine := backends.Machine{Zone: server.Text("availability_zone"), State: server.Text("power_state")}
+	port := state.Address(strings.Replace(string(server.Address), serverResource, portResource, 1))
+	for _, instance := range s.Instances {
+		if addresses, _ := instance.Attributes["all_fixed_ips"].([]any); instance.Address == port && len(addresses) > 0 {
+			machine.PrivateAddress, _ = addresses[0].(string)
+		}
+		if server.Address.Bootstrap() && kinds[instance.Address.Type()].Name == openstack.KindFloatingIP {
+			machine.PublicAddress = instance.Text("address")
+		}
+	}
+	return machine
+}

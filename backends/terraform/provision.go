@@ -1,0 +1,152 @@
+package terraform
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"provisioner/backends/terraform/internal/cli"
+	"provisioner/backends/terraform/internal/state"
+	"provisioner/backends/terraform/internal/survey"
+)
+
+// Provision makes whatever is missing, and adopts whatever an earlier run made
+// and did not record.
+func (b *Backend) Provision(ctx context.Context) error {
+	if b.job.Assets == nil || b.job.Description == nil {
+		return errors.New("provisioning needs the whole asset directory")
+	}
+	if err := b.open(ctx, wholeModule); err != nil {
+		return err
+	}
+	if err := b.job.Cloud.Prepare(ctx, b.job.Description); err != nil {
+		return err
+	}
+	if err := b.persist(ctx, b.converge); err != nil {
+		return err
+	}
+	return b.removeSpares(ctx)
+}
+
+// converge is one attempt.
+func (b *Backend) converge(ctx context.Context, observe func(cli.Event)) error {
+	recorded, found, err := b.look(ctx)
+	if err != nil {
+		return err
+	}
+	if len(recorded.Instances) == 0 && len(found.Found()) == 0 {
+		// From nothing, a plan can only create. One run of Terraform does.
+		if err := errors.Join(b.createLocalState(), b.writeVariables(ctx, nil)); err != nil {
+			return err
+		}
+		return b.apply(ctx, "", observe)
+	}
+
+	// Terraform would replace what it did not see finish. An import finishes it.
+	// Writing the state also shows at once whether another run holds it.
+	if err := b.pruneState(ctx, recorded, func(i state.Instance) bool { return i.Tainted && found.Has(i.Address) }); err != nil {
+		return err
+	}
+	if found, err = b.settle(ctx, recorded, found); err != nil {
+		return err
+	}
+	if err := b.writeVariables(ctx, found.Unrecorded()); err != nil {
+		return err
+	}
+	changes, err := b.plan(ctx)
+	if err != nil {
+		return err
+	}
+	if err := b.checkPlan(ctx, changes, found); err != nil {
+		return err
+	}
+	b.reportAdopted(found.Unrecorded())
+	return b.apply(ctx, planFile, observe)
+}
+
+// createLocalState chooses the file's mode, which Terraform then keeps.
+func (b *Backend) createLocalState() error {
+	if b.store.remote() {
+		return nil
+	}
+	file, err := os.OpenFile(b.localStatePath(), os.O_CREATE|os.O_WRONLY, 0o600)
+	if err != nil {
+		return err
+	}
+	return file.Close()
+}
+
+// writeVariables comes last before Terraform runs, since the bootstrap
+// machine's link to its config expires.
+func (b *Backend) writeVariables(ctx context.Context, imports []survey.Object) error {
+	userData, err := b.job.Cloud.StageBootstrap(ctx, b.job.Description, b.job.Assets.BootstrapIgnition)
+	if err != nil {
+		return err
+	}
+	f, err := variableFiles(b.module, b.job.Description, b.job.Assets.MasterIgnition, userData)
+	if err != nil {
+		return err
+	}
+	f[importsFile] = importBlocks(imports)
+	return f.write(b.workPath())
+}
+
+// checkPlan refuses a plan that harms a control-plane machine or makes a twin.
+func (b *Backend) checkPlan(ctx context.Context, changes []cli.Change, found *survey.Survey) error {
+	if change, harmful := b.harmfulChange(changes); harmful {
+		kind, name := b.describe(change.Address)
+		return configErrorf("Terraform plans to %s %s %s, which the control plane cannot do without; nothing was changed. "+
+			"Restore the assets that the cluster was begun with, or destroy it and begin again", change.Action, kind.Name, name)
+	}
+	// The recorded object is gone, and another has its name: that one counts.
+	superseded := func(i state.Instance) bool {
+		return found.Has(i.Address) && slices.Contains(changes, cli.Change{Address: i.Address, Action: "create"})
+	}
+	if !slices.ContainsFunc(found.Found(), func(o survey.Object) bool { return superseded(state.Instance{Address: o.Address}) }) {
+		return nil
+	}
+	recorded, err := b.readState(ctx)
+	if err != nil {
+		return err
+	}
+	if err := b.pruneState(ctx, recorded, superseded); err != nil {
+		return err
+	}
+	return fmt.Errorf("the state and the cloud's listing %w", errDisagree)
+}
+
+func (b *Backend) harmfulChange(changes []cli.Change) (cli.Change, bool) {
+	for _, change := range changes {
+		if kind, _ := b.describe(change.Address); kind.Vital && change.Destroys() && !change.Address.Bootstrap() {
+			return change, true
+		}
+	}
+	return cli.Change{}, false
+}
+
+// DestroyBootstrap deletes what the state records of the bootstrap module.
+// The targets depend on the machine, so Terraform deregisters them first.
+func (b *Backend) DestroyBootstrap(ctx context.Context) error {
+	return b.persist(ctx, func(ctx context.Context, observe func(cli.Event)) error {
+		recorded, err := b.readState(ctx)
+		if err != nil || !recorded.Has(func(i state.Instance) bool { return i.Address.Bootstrap() }) {
+			return err
+		}
+		// With no resources configured, a plan cannot create or revert anything.
+		if err := b.narrow(ctx); err != nil {
+			return err
+		}
+		changes, err := b.plan(ctx, "module.bootstrap")
+		if err != nil {
+			return err
+		}
+		for _, change := range changes {
+			if !change.Address.Bootstrap() {
+				return fmt.Errorf("removing the bootstrap machine would also %s %s; nothing was changed", change.Action, change.Address)
+			}
+		}
+		return b.apply(ctx, planFile, observe)
+	})
+}

@@ -1,0 +1,155 @@
+package terraform
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"provisioner/backends/terraform/internal/cli"
+	"provisioner/backends/terraform/internal/module"
+	"provisioner/internal/cluster"
+	"provisioner/internal/process"
+	"provisioner/internal/workdir"
+	modules "provisioner/terraform"
+)
+
+// The files of a module, beside the embedded ones. Terraform reads all but the
+// plan without being told to.
+const (
+	providerFile          = "provider.tf"
+	providerVariablesFile = "provider.auto.tfvars.json"
+	variablesFile         = "cluster.auto.tfvars.json"
+	userDataFile          = "control-plane.auto.tfvars.json"
+	secretsFile           = "bootstrap.auto.tfvars.json"
+	importsFile           = "imports.tf"
+	planFile              = "saved.tfplan"
+)
+
+// scope is how much of the module a working directory holds.
+type scope int
+
+const (
+	nothing scope = iota
+	// providerOnly is enough to reach the state and to delete what it records,
+	// and takes no more than metadata.json to write.
+	providerOnly
+	wholeModule
+)
+
+// files maps slash-separated paths to their content.
+type files map[string][]byte
+
+func (f files) addJSON(name string, value any) error {
+	content, err := json.MarshalIndent(value, "", "  ")
+	f[name] = append(content, '\n')
+	return err
+}
+
+// write does not sync: the working directory is made afresh by each process.
+func (f files) write(dir string) error {
+	for name, content := range f {
+		path := filepath.Join(dir, filepath.FromSlash(name))
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, content, 0o600)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func moduleFiles(platform cluster.Platform, extent scope) (files, error) {
+	f, root := files{}, string(platform)
+	err := fs.WalkDir(modules.Modules, root, func(path string, entry fs.DirEntry, err error) error {
+		name := strings.TrimPrefix(path, root+"/")
+		if err == nil && !entry.IsDir() && (extent == wholeModule || name == providerFile) {
+			f[name], err = modules.Modules.ReadFile(path)
+		}
+		return err
+	})
+	return f, err
+}
+
+// variableFiles has no bootstrap machine unless bootstrapUserData is given.
+func variableFiles(m module.Module, d *cluster.Description, masterIgnition, bootstrapUserData []byte) (files, error) {
+	f := files{}
+	err := errors.Join(
+		f.addJSON(providerVariablesFile, m.ProviderVariables(d.Identity)),
+		f.addJSON(variablesFile, m.Variables(d)),
+		f.addJSON(userDataFile, map[string][]byte{"control_plane_user_data": masterIgnition}),
+	)
+	if bootstrapUserData != nil {
+		err = errors.Join(err, f.addJSON(secretsFile, map[string][]byte{"bootstrap_user_data": bootstrapUserData}))
+	}
+	return f, err
+}
+
+func (b *Backend) workPath(elements ...string) string {
+	return filepath.Join(append([]string{b.job.DataDir, "work"}, elements...)...)
+}
+
+// open leaves an initialised working directory that holds at least extent.
+func (b *Backend) open(ctx context.Context, extent scope) error {
+	if b.cli != nil && b.loaded >= extent {
+		return nil
+	}
+	store, err := b.openStore()
+	if err != nil {
+		return err
+	}
+	f, err := moduleFiles(b.job.Identity.Platform, extent)
+	if err != nil {
+		return err
+	}
+	maps.Copy(f, store.files())
+	b.cli, b.loaded = nil, extent
+	err = errors.Join(
+		f.addJSON(providerVariablesFile, b.module.ProviderVariables(b.job.Identity)),
+		os.RemoveAll(b.workPath()),
+		f.write(b.workPath()),
+	)
+	if err != nil {
+		return err
+	}
+
+	login, err := b.job.Cloud.ChildEnv(ctx)
+	if err != nil {
+		return err
+	}
+	env := cli.Environment(append(process.EnvWithout(b.module.Provider().EnvPrefix), login...))
+	box := newToolbox(b.options, b.job.Log)
+	program, err := box.start(ctx, b.workPath(), env)
+	if err != nil {
+		return err
+	}
+	if err := box.initialise(ctx, program, b.workPath(), b.module.Provider(), settingsFile); err != nil {
+		return err
+	}
+	b.cli = program
+	if !store.changed {
+		return nil
+	}
+	// Only now, so that a mistyped setting is not kept.
+	store.changed = false
+	return workdir.WriteJSON(b.storePath(), store)
+}
+
+// narrow leaves an initialised working directory that holds providerOnly.
+func (b *Backend) narrow(ctx context.Context) error {
+	if err := b.open(ctx, providerOnly); err != nil {
+		return err
+	}
+	b.loaded = providerOnly
+	entries, err := os.ReadDir(b.workPath())
+	for _, entry := range entries {
+		name := entry.Name()
+		configuration := strings.HasSuffix(name, ".tf") || strings.HasSuffix(name, ".tfvars.json")
+		if configuration && name != providerFile && name != providerVariablesFile && name != backendFile {
+			err = errors.Join(err, os.Remove(b.workPath(name)))
+		}
+	}
+	return err
+}

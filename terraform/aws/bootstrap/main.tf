@@ -1,0 +1,26 @@
+# All that goes once bootstrap is complete. Nothing outside depends on it.
+
+module "security_groups" {
+  source = "../security_groups"
+
+  vpc_id = var.vpc_id
+  groups = var.security_groups
+}
+
+module "machine" {
+  source = "../machine"
+
+  name               = var.name
+  machine            = var.machine
+  subnet_ids         = var.subnet_ids
+  security_group_ids = merge(var.cluster_group_ids, module.security_groups.ids)
+  target_groups      = var.target_groups
+  user_data          = var.user_data
+  tags               = var.tags
+  launch_after       = var.launch_after
+}
+
+output "addresses" {
+  description = "The bootstrap machine's addresses."
+  value       = module.machine.addresses
+}

@@ -1,0 +1,61 @@
+resource "aws_route53_zone" "private" {
+  count = var.dns.private_zone == null ? 0 : 1
+
+  name = var.dns.private_zone.domain
+  tags = merge(var.tags, { Name = var.dns.private_zone.name })
+
+  # Route 53 cannot tag a zone as it makes it, so the comment says whose it is.
+  comment = var.dns.private_zone.comment
+
+  vpc {
+    vpc_id = local.vpc_id
+  }
+
+  lifecycle {
+    ignore_changes = [vpc]
+  }
+}
+
+resource "aws_route53_record" "private" {
+  provider = aws.private_zone
+  for_each = var.dns.private_records
+
+  zone_id = var.dns.private_zone == null ? var.dns.private_zone_id : aws_route53_zone.private[0].zone_id
+  name    = each.key
+  type    = var.dns.use_cname ? "CNAME" : "A"
+  ttl     = var.dns.use_cname ? 10 : null
+  records = var.dns.use_cname ? [aws_lb.api[each.value].dns_name] : null
+
+  dynamic "alias" {
+    for_each = var.dns.use_cname ? [] : [each.value]
+
+    content {
+      name                   = aws_lb.api[alias.value].dns_name
+      zone_id                = aws_lb.api[alias.value].zone_id
+      evaluate_target_health = false
+    }
+  }
+}
+
+resource "aws_route53_record" "public" {
+  for_each = var.dns.public_records
+
+  zone_id = var.dns.public_zone_id
+  name    = each.key
+  type    = var.dns.use_cname ? "CNAME" : "A"
+  ttl     = var.dns.use_cname ? 10 : null
+  records = var.dns.use_cname ? [aws_lb.api[each.value].dns_name] : null
+
+  dynamic "alias" {
+    for_each = var.dns.use_cname ? [] : [each.value]
+
+    content {
+      name                   = aws_lb.api[alias.value].dns_name
+      zone_id                = aws_lb.api[alias.value].zone_id
+      evaluate_target_health = false
+    }
+  }
+
+  # openshift-install's destroy finds a public record only by its private twin.
+  depends_on = [aws_route53_record.private]
+}

@@ -1,0 +1,40 @@
+resource "aws_iam_role" "machine" {
+  for_each = var.roles
+
+  name = each.key
+  tags = merge(var.tags, { Name = each.key })
+
+  assume_role_policy = jsonencode({
+    Version   = "2012-10-17"
+    Statement = [{ Effect = "Allow", Action = "sts:AssumeRole", Principal = { Service = each.value.trusted_service } }]
+  })
+
+  lifecycle {
+    ignore_changes = [tags]
+  }
+}
+
+resource "aws_iam_role_policy" "machine" {
+  for_each = var.roles
+
+  name = each.value.policy
+  role = aws_iam_role.machine[each.key].name
+
+  policy = jsonencode({
+    Version   = "2012-10-17"
+    Statement = [{ Effect = "Allow", Action = each.value.actions, Resource = "*" }]
+  })
+}
+
+resource "aws_iam_instance_profile" "machine" {
+  for_each = var.instance_profiles
+
+  name       = each.key
+  role       = each.value.role
+  tags       = merge(var.tags, { Name = each.key })
+  depends_on = [aws_iam_role_policy.machine]
+
+  lifecycle {
+    ignore_changes = [tags]
+  }
+}

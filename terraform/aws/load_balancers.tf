@@ -1,0 +1,68 @@
+resource "aws_lb" "api" {
+  for_each = var.load_balancers
+
+  name                             = each.key
+  load_balancer_type               = "network"
+  internal                         = each.value.internal
+  enable_cross_zone_load_balancing = true
+  subnets                          = [for subnet in each.value.subnets : lookup(local.subnet_ids, subnet, subnet)]
+  tags                             = merge(var.tags, { Name = each.key })
+
+  security_groups = length(each.value.security_groups) == 0 ? null : [
+    for name in each.value.security_groups : module.security_groups.ids[name]
+  ]
+
+  # AWS refuses an internet-facing load balancer in a VPC without a gateway.
+  depends_on = [aws_internet_gateway.cluster]
+
+  lifecycle {
+    ignore_changes = [tags, security_groups]
+  }
+}
+
+resource "aws_lb_target_group" "api" {
+  for_each = var.target_groups
+
+  name        = each.key
+  vpc_id      = local.vpc_id
+  protocol    = "TCP"
+  port        = each.value.port
+  target_type = "ip"
+  tags        = merge(var.tags, { Name = each.key })
+
+  # The targets call the load balancer themselves, and AWS cannot loop a
+  # connection back to its source while it preserves the address.
+  preserve_client_ip = false
+
+  health_check {
+    protocol            = "HTTPS"
+    port                = each.value.port
+    path                = each.value.health_path
+    interval            = each.value.health_interval
+    healthy_threshold   = each.value.health_threshold
+    unhealthy_threshold = each.value.health_threshold
+  }
+
+  lifecycle {
+    ignore_changes = [tags]
+  }
+}
+
+resource "aws_lb_listener" "api" {
+  for_each = var.target_groups
+
+  load_balancer_arn = aws_lb.api[each.value.load_balancer].arn
+  protocol          = "TCP"
+  port              = each.value.port
+  tags              = var.tags
+
+  default_action {
+    type             = "forward"
+    target_group_arn = aws_lb_target_group.api[each.key].arn
+  }
+
+  # An imported action is read back in another, equivalent form.
+  lifecycle {
+    ignore_changes = [tags, default_action]
+  }
+}

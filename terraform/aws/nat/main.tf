@@ -1,0 +1,56 @@
+# One zone's way out: an address, a NAT gateway and the route to it.
+
+variable "name" {
+  description = "The gateway's name."
+  type        = string
+}
+
+variable "address_name" {
+  description = "The name of the gateway's elastic IP."
+  type        = string
+}
+
+variable "subnet_id" {
+  description = "The public subnet that holds the gateway."
+  type        = string
+}
+
+variable "route_table_id" {
+  description = "The table whose default route leads to the gateway."
+  type        = string
+}
+
+variable "tags" {
+  description = "Tags of the gateway and its address."
+  type        = map(string)
+}
+
+resource "aws_eip" "this" {
+  domain = "vpc"
+  tags   = merge(var.tags, { Name = var.address_name })
+
+  lifecycle {
+    ignore_changes = [tags]
+  }
+}
+
+resource "aws_nat_gateway" "this" {
+  allocation_id = aws_eip.this.id
+  subnet_id     = var.subnet_id
+  tags          = merge(var.tags, { Name = var.name })
+
+  lifecycle {
+    ignore_changes = [tags]
+  }
+}
+
+resource "aws_route" "this" {
+  route_table_id         = var.route_table_id
+  destination_cidr_block = "0.0.0.0/0"
+  nat_gateway_id         = aws_nat_gateway.this.id
+}
+
+output "route_id" {
+  description = "Known once traffic can leave through the gateway."
+  value       = aws_route.this.id
+}

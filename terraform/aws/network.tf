@@ -1,0 +1,117 @@
+# Tags are set at creation and then left alone here and elsewhere, because the
+# cluster and its owners add their own.
+
+locals {
+  vpc_id     = var.vpc == null ? var.existing_vpc_id : aws_vpc.cluster[0].id
+  subnet_ids = { for name, subnet in aws_subnet.cluster : name => subnet.id }
+}
+
+resource "aws_vpc" "cluster" {
+  count = var.vpc == null ? 0 : 1
+
+  cidr_block           = var.vpc.cidr
+  enable_dns_support   = true
+  enable_dns_hostnames = true
+  tags                 = merge(var.tags, { Name = var.vpc.name })
+
+  lifecycle {
+    ignore_changes = [tags]
+  }
+}
+
+resource "aws_internet_gateway" "cluster" {
+  count = var.vpc == null ? 0 : 1
+
+  vpc_id = local.vpc_id
+  tags   = merge(var.tags, { Name = var.vpc.internet_gateway })
+
+  lifecycle {
+    ignore_changes = [tags]
+  }
+}
+
+resource "aws_subnet" "cluster" {
+  for_each = var.subnets
+
+  vpc_id            = local.vpc_id
+  availability_zone = each.value.zone
+  cidr_block        = each.value.cidr
+  tags              = merge(var.tags, each.value.tags, { Name = each.key })
+
+  lifecycle {
+    ignore_changes = [tags]
+  }
+}
+
+resource "aws_route_table" "cluster" {
+  for_each = var.route_tables
+
+  vpc_id = local.vpc_id
+  tags   = merge(var.tags, { Name = each.key })
+
+  lifecycle {
+    ignore_changes = [tags]
+  }
+}
+
+resource "aws_route_table_association" "subnet" {
+  for_each = var.subnets
+
+  subnet_id      = local.subnet_ids[each.key]
+  route_table_id = aws_route_table.cluster[each.value.route_table].id
+}
+
+resource "aws_route" "internet" {
+  for_each = { for name, table in var.route_tables : name => table if table.public }
+
+  route_table_id         = aws_route_table.cluster[each.key].id
+  destination_cidr_block = "0.0.0.0/0"
+  gateway_id             = aws_internet_gateway.cluster[0].id
+}
+
+resource "aws_vpc_endpoint" "s3" {
+  count = var.vpc == null ? 0 : 1
+
+  vpc_id          = local.vpc_id
+  service_name    = "com.amazonaws.${var.region}.s3"
+  route_table_ids = [for table in aws_route_table.cluster : table.id]
+  tags            = merge(var.tags, { Name = var.vpc.s3_endpoint })
+
+  lifecycle {
+    ignore_changes = [tags]
+  }
+}
+
+# Terraform waits for all of a block or for none of it. With two blocks, the
+# bootstrap machine waits only for the gateway that it uses, if it uses one.
+
+module "bootstrap_nat" {
+  source   = "./nat"
+  for_each = { for name, gateway in var.nat_gateways : name => gateway if gateway.serves_bootstrap }
+
+  name           = each.key
+  address_name   = each.value.address
+  subnet_id      = local.subnet_ids[each.value.subnet]
+  route_table_id = aws_route_table.cluster[each.value.route_table].id
+  tags           = var.tags
+  depends_on     = [aws_internet_gateway.cluster]
+}
+
+module "nat" {
+  source   = "./nat"
+  for_each = { for name, gateway in var.nat_gateways : name => gateway if !gateway.serves_bootstrap }
+
+  name           = each.key
+  address_name   = each.value.address
+  subnet_id      = local.subnet_ids[each.value.subnet]
+  route_table_id = aws_route_table.cluster[each.value.route_table].id
+  tags           = var.tags
+  depends_on     = [aws_internet_gateway.cluster]
+}
+
+module "security_groups" {
+  source = "./security_groups"
+
+  vpc_id = local.vpc_id
+  groups = { for name, group in var.security_groups : name => group if !group.bootstrap }
+}

@@ -1,0 +1,155 @@
+# Maps are keyed by the name that the resource gets. A subnet is referred to by
+# its key in var.subnets or, if it exists already, by its ID.
+
+variable "tags" {
+  description = "Tags of everything but security groups, which bring their own."
+  type        = map(string)
+}
+
+variable "existing_vpc_id" {
+  description = "The VPC of the existing subnets, if var.vpc is null."
+  type        = string
+  default     = null
+}
+
+variable "vpc" {
+  description = "The VPC to make, with the names of its internet gateway and S3 endpoint."
+  type = object({
+    name             = string
+    cidr             = string
+    internet_gateway = string
+    s3_endpoint      = string
+  })
+  default = null
+
+  validation {
+    condition     = (var.vpc == null) != (var.existing_vpc_id == null)
+    error_message = "Give either vpc or existing_vpc_id."
+  }
+}
+
+variable "subnets" {
+  description = "The subnets to make."
+  type = map(object({
+    zone        = string
+    cidr        = string
+    route_table = string
+    tags        = map(string)
+  }))
+}
+
+variable "route_tables" {
+  description = "The route tables to make. A public one leads to the internet gateway."
+  type        = map(object({ public = bool }))
+}
+
+variable "nat_gateways" {
+  description = "The NAT gateways, each with its subnet, the name of its address and the table that leads to it."
+  type = map(object({
+    subnet           = string
+    address          = string
+    route_table      = string
+    serves_bootstrap = bool
+  }))
+}
+
+variable "security_groups" {
+  description = "The security groups. A rule's source is a network or another of these groups."
+  type = map(object({
+    bootstrap = bool
+    tags      = map(string)
+    rules = map(object({
+      description  = string
+      protocol     = string
+      from_port    = optional(number)
+      to_port      = optional(number)
+      cidr         = optional(string)
+      source_group = optional(string)
+    }))
+  }))
+}
+
+variable "roles" {
+  description = "The IAM roles to make, each with one inline policy."
+  type = map(object({
+    trusted_service = string
+    policy          = string
+    actions         = list(string)
+  }))
+}
+
+variable "instance_profiles" {
+  description = "The instance profiles to make. The role is one of var.roles, or exists."
+  type        = map(object({ role = string }))
+}
+
+variable "load_balancers" {
+  description = "The network load balancers."
+  type = map(object({
+    internal        = bool
+    subnets         = list(string)
+    security_groups = list(string)
+  }))
+}
+
+variable "target_groups" {
+  description = "The target groups. Each gets a listener on the same port and every machine as a target."
+  type = map(object({
+    load_balancer    = string
+    port             = number
+    health_path      = string
+    health_interval  = number
+    health_threshold = number
+  }))
+}
+
+variable "dns" {
+  description = "The zones, and records as maps from name to load balancer. Give private_zone or private_zone_id."
+  type = object({
+    private_zone    = optional(object({ domain = string, name = string, comment = string }))
+    private_zone_id = optional(string)
+    public_zone_id  = optional(string)
+    use_cname       = bool
+    private_records = map(string)
+    public_records  = map(string)
+  })
+}
+
+variable "machines" {
+  description = "The control-plane machines and the bootstrap machine."
+  type = map(object({
+    bootstrap       = bool
+    subnet          = string
+    type            = string
+    ami             = string
+    profile         = string
+    security_groups = list(string)
+    extra_group_ids = list(string)
+    public_ip       = bool
+    require_imdsv2  = bool
+    disk = object({
+      size        = number
+      type        = string
+      iops        = optional(number)
+      throughput  = optional(number)
+      kms_key_arn = optional(string)
+    })
+  }))
+
+  validation {
+    condition     = alltrue([for machine in var.machines : machine.ami != ""])
+    error_message = "Every machine needs an AMI in the cluster's region."
+  }
+}
+
+variable "control_plane_user_data" {
+  description = "master.ign, in base64."
+  type        = string
+}
+
+variable "bootstrap_user_data" {
+  description = "The Ignition config that fetches bootstrap.ign, in base64. Without it there is no bootstrap machine."
+  type        = string
+  default     = ""
+  sensitive   = true
+}

@@ -1,0 +1,88 @@
+locals {
+  network_id = var.network == null ? var.existing_network.id : openstack_networking_network_v2.cluster[0].id
+  subnet_id  = var.network == null ? var.existing_network.subnet_id : openstack_networking_subnet_v2.cluster[0].id
+  routers    = compact(var.network[*].router)
+}
+
+resource "openstack_networking_network_v2" "cluster" {
+  count = var.network == null ? 0 : 1
+
+  name           = var.network.name
+  description    = var.tag
+  tags           = [var.tag]
+  admin_state_up = true
+}
+
+resource "openstack_networking_subnet_v2" "cluster" {
+  count = var.network == null ? 0 : 1
+
+  name            = var.network.subnet
+  description     = var.tag
+  tags            = [var.tag]
+  network_id      = local.network_id
+  cidr            = var.network.cidr
+  ip_version      = 4
+  dns_nameservers = var.network.nameservers
+
+  dynamic "allocation_pool" {
+    for_each = var.network.pool[*]
+
+    content {
+      start = allocation_pool.value.start
+      end   = allocation_pool.value.end
+    }
+  }
+}
+
+resource "openstack_networking_router_v2" "cluster" {
+  for_each = toset(local.routers)
+
+  name                = each.key
+  description         = var.tag
+  tags                = [var.tag]
+  admin_state_up      = true
+  external_network_id = var.external_network.id
+}
+
+resource "openstack_networking_router_interface_v2" "cluster" {
+  for_each = toset(local.routers)
+
+  router_id = openstack_networking_router_v2.cluster[each.key].id
+  subnet_id = local.subnet_id
+}
+
+module "security_groups" {
+  source = "./security_groups"
+
+  tag    = var.tag
+  groups = { for name, group in var.security_groups : name => group if !group.bootstrap }
+}
+
+resource "openstack_networking_port_v2" "vip" {
+  for_each = var.vip_ports
+
+  name               = each.key
+  description        = var.tag
+  tags               = [var.tag]
+  network_id         = local.network_id
+  admin_state_up     = true
+  security_group_ids = [module.security_groups.ids[each.value.security_group]]
+
+  fixed_ip {
+    subnet_id  = local.subnet_id
+    ip_address = each.value.address
+  }
+
+  # An import does not read these back.
+  lifecycle {
+    ignore_changes = [fixed_ip, security_group_ids]
+  }
+}
+
+resource "openstack_networking_floatingip_associate_v2" "vip" {
+  for_each = { for name, port in var.vip_ports : name => port if port.floating_ip != null }
+
+  floating_ip = each.value.floating_ip
+  port_id     = openstack_networking_port_v2.vip[each.key].id
+  depends_on  = [openstack_networking_router_interface_v2.cluster]
+}
