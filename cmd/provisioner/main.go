@@ -31,7 +31,7 @@ func run(ctx context.Context, args []string, files streams) int {
 	commands := slices.Concat([]command{
 		applyCommand(), destroyCommand(), statusCommand(), listCommand(), validateCommand(), planCommand(),
 	}, diagnoseCommands(), []command{exportCommand(), toolsCommand()}, managementCommands(),
-		[]command{completionCommand(), versionCommand()})
+		[]command{openStackProviderCommand(), completionCommand(), versionCommand()})
 
 	p := &program{streams: files, args: args}
 	app := &cli.App{

@@ -143,7 +143,7 @@ func loadCredentials(name string, getenv func(string) string) (*Credentials, err
 		}
 	// A mistyped name must not quietly select whatever an openrc file left set.
 	case getenv("OS_AUTH_URL") != "" && (file.path == "" || name == defaultCloud || name == "envvars"):
-		c.Source = "the OS_* variables"
+		c.Source = variablesSource
 		c.entry = entryFromVariables(getenv)
 	case file.path == "":
 		return nil, fmt.Errorf("there is no clouds.yaml in %s: set OS_CLIENT_CONFIG_FILE to one that has the cloud %q, or source an openrc file",

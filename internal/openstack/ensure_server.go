@@ -31,9 +31,15 @@ type ServerRequest struct {
 }
 
 // Waiting is the error of a step that needs only time. Call the step again.
-type Waiting string
+type Waiting struct {
+	// For is one word, such as Server.
+	For, Observation string
+}
 
-func (w Waiting) Error() string { return string(w) }
+func (w Waiting) Error() string { return w.Observation }
+
+// ServerBuilding is the wait that follows a launch.
+func ServerBuilding() Waiting { return Waiting{"Server", "the server is being built"} }
 
 // EnsureServerParts makes what a server is launched with: its groups, ports,
 // floating IP and root volume. It returns those that exist, after an error too.
@@ -130,8 +136,12 @@ func (c *Cloud) ensureRootVolume(ctx context.Context, v cluster.Server, made *[]
 			}), err
 		},
 		create: func(ctx context.Context) (*volume, error) {
+			imageID, err := c.imageID(ctx, v)
+			if err != nil {
+				return nil, err
+			}
 			return volumes.Create(ctx, c.volume, volumes.CreateOpts{
-				Name: v.Name, Description: c.tag(), Metadata: map[string]string{ownerKey: c.infraID}, ImageID: v.ImageID,
+				Name: v.Name, Description: c.tag(), Metadata: map[string]string{ownerKey: c.infraID}, ImageID: imageID,
 				Size: v.RootVolume.SizeGiB, VolumeType: v.RootVolume.Type, AvailabilityZone: v.RootVolume.Zone,
 			}, nil).Extract()
 		},
@@ -146,7 +156,7 @@ func (c *Cloud) ensureRootVolume(ctx context.Context, v cluster.Server, made *[]
 	case "error":
 		return failuref("the cloud could not make volume %s (%s); see \"openstack volume message list\", delete the volume and run again", v.Name, root.ID)
 	}
-	return Waiting("its root volume is " + root.Status)
+	return Waiting{"Volume", "its root volume is " + root.Status}
 }
 
 func (c *Cloud) findServer(ctx context.Context, name string) (*server, error) {
@@ -164,7 +174,7 @@ func (c *Cloud) Server(ctx context.Context, name string) (*backends.Machine, err
 	}
 	switch v.Status {
 	case serverBuilding:
-		err = Waiting("the server is being built")
+		err = ServerBuilding()
 	case serverFailed:
 		err = failuref("server %s (%s) is in ERROR: %s; mend the cause, delete the server and run again", name, v.ID, v.Fault.Message)
 	}
@@ -178,7 +188,7 @@ func (c *Cloud) Server(ctx context.Context, name string) (*backends.Machine, err
 func (c *Cloud) LaunchServer(ctx context.Context, v cluster.Server, parts []backends.Resource, userData []byte) error {
 	var hints servers.SchedulerHintOptsBuilder
 	if v.ServerGroup != "" {
-		id, err := c.awaitTurn(ctx, v.ServerGroup)
+		id, err := c.takeTurn(ctx, v.ServerGroup)
 		if err != nil {
 			return err
 		}
@@ -186,6 +196,9 @@ func (c *Cloud) LaunchServer(ctx context.Context, v cluster.Server, parts []back
 	}
 	all, err := c.flavors(ctx)
 	if err != nil {
+		return err
+	}
+	if v.ImageID, err = c.imageID(ctx, v); err != nil {
 		return err
 	}
 	size := findFlavor(all, v.Flavor)
@@ -202,8 +215,8 @@ func (c *Cloud) LaunchServer(ctx context.Context, v cluster.Server, parts []back
 	return err
 }
 
-// awaitTurn returns the group's ID once none of its members is being built.
-func (c *Cloud) awaitTurn(ctx context.Context, name string) (string, error) {
+// takeTurn returns the group's ID once none of its members is being built.
+func (c *Cloud) takeTurn(ctx context.Context, name string) (string, error) {
 	group, err := c.findServerGroup(ctx, name)
 	if err != nil {
 		return "", err
@@ -216,7 +229,7 @@ func (c *Cloud) awaitTurn(ctx context.Context, name string) (string, error) {
 	}
 	building, err := c.ownedServers(ctx, url.Values{"status": {serverBuilding}})
 	if ahead := first(building, func(v server) bool { return v.Status == serverBuilding && slices.Contains(group.Members, v.ID) }); ahead != nil {
-		return "", Waiting("it follows " + ahead.Name + ", so that they land on different hosts")
+		return "", Waiting{"Turn", "it follows " + ahead.Name + ", so that they land on different hosts"}
 	}
 	return group.ID, err
 }

@@ -115,14 +115,10 @@ func (s *Session) preferProject(found []object) []object {
 func (c *Cloud) resolveImages(ctx context.Context, o *cluster.OpenStack) ([]preflight.Finding, error) {
 	var findings []preflight.Finding
 	for _, name := range distinctValues(allServers(o), func(v *cluster.Server) string { return v.Image }) {
-		found, err := list[images.Image](ctx, c.image, "images", "images", url.Values{"name": {name}})
+		found, err := c.imagesNamed(ctx, name)
 		if err != nil {
 			return nil, err
 		}
-		// An administrator also sees other projects' private images.
-		found = filter(found, func(i images.Image) bool {
-			return i.Name == name && (i.Owner == c.project.ID || i.Visibility != images.ImageVisibilityPrivate)
-		})
 		switch {
 		case name == o.Image.Name && o.Image.Source != "":
 			findings = append(findings, c.resolveUpload(o, found)...)
@@ -136,6 +132,29 @@ func (c *Cloud) resolveImages(ctx context.Context, o *cluster.OpenStack) ([]pref
 		}
 	}
 	return findings, nil
+}
+
+func (s *Session) imagesNamed(ctx context.Context, name string) ([]images.Image, error) {
+	found, err := list[images.Image](ctx, s.image, "images", "images", url.Values{"name": {name}})
+	// An administrator also sees other projects' private images.
+	return filter(found, func(i images.Image) bool {
+		return i.Name == name && (i.Owner == s.project.ID || i.Visibility != images.ImageVisibilityPrivate)
+	}), err
+}
+
+// imageID returns the ID of a server's image, which may be given by name alone.
+func (s *Session) imageID(ctx context.Context, v cluster.Server) (string, error) {
+	if v.ImageID != "" {
+		return v.ImageID, nil
+	}
+	found, err := s.imagesNamed(ctx, v.Image)
+	if err != nil {
+		return "", err
+	}
+	if len(found) != 1 {
+		return "", failuref("%d images are named %q", len(found), v.Image)
+	}
+	return found[0].ID, nil
 }
 
 // resolveUpload takes the images that already have the name of ours.

@@ -7,6 +7,8 @@ import (
 	"strconv"
 )
 
+const variablesSource = "the OS_* variables"
+
 // variables pairs the OS_* names with the fields that they stand for.
 func (e *cloudEntry) variables() map[string]*string {
 	a := &e.Auth
@@ -100,4 +102,17 @@ func (s *Session) environment() []string {
 	}
 	slices.Sort(env)
 	return env
+}
+
+// CredentialsFromVariables reads what ChildEnv passes. Without OS_AUTH_URL it
+// is LoadCredentials; with it, no clouds.yaml that lies about is read.
+func CredentialsFromVariables(getenv func(string) string) (*Credentials, error) {
+	if getenv("OS_AUTH_URL") == "" {
+		return LoadCredentials("", getenv)
+	}
+	c := &Credentials{Source: variablesSource, entry: entryFromVariables(getenv)}
+	if err := cmp.Or(c.entry.applyOverrides(getenv), c.readTLSFiles(getenv("HOME"), ".")); err != nil {
+		return nil, configErrorf("%s: %w", c.Source, err)
+	}
+	return c, nil
 }

@@ -1,0 +1,228 @@
+package openstackprovider
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"provisioner/backends"
+	api "provisioner/backends/capi/internal/openstackprovider/v1alpha1"
+	"provisioner/internal/openstack"
+	"provisioner/internal/redact"
+)
+
+const coreMachineKind = "Machine"
+
+// The reasons of the Ready condition.
+const (
+	reasonReady      = "Ready"
+	reasonWaitingFor = "WaitingFor"
+	reasonRetrying   = "Retrying"
+	reasonFailed     = "Failed"
+)
+
+const (
+	// A wait is polled at a tenth of its age, within these bounds.
+	shortestPoll, longestPoll = time.Second, 10 * time.Second
+	// Someone may raise a quota or mend a Secret, and no event would tell.
+	failedPoll = time.Minute
+	// One step reports at least this often, and is then taken up again.
+	stepLimit     = 5 * time.Minute
+	maxMessageLen = 8 << 10
+)
+
+// object is either kind.
+type object interface {
+	client.Object
+	Progress() *api.Progress
+}
+
+// controller is what the two kinds' controllers share.
+type controller struct {
+	client.Client
+	logins  *logins
+	secrets *redact.Set
+}
+
+// steps are a kind's own work. Each may be repeated, and writes into the
+// object's status what it has found out, even when it fails.
+type steps struct{ ensure, remove func(context.Context) error }
+
+func invalid(format string, args ...any) error {
+	return &backends.ConfigError{Err: fmt.Errorf(format, args...)}
+}
+
+// advance takes an object through pause, finalizer, work and conditions. The
+// cluster may be nil for an object that is being deleted.
+func (c *controller) advance(ctx context.Context, o object, cluster *clusterv1.Cluster, do steps) (reconcile.Result, error) {
+	deleting := !o.GetDeletionTimestamp().IsZero()
+	paused := isPaused(cluster, o)
+	if deleting && !controllerutil.ContainsFinalizer(o, api.Finalizer) {
+		return reconcile.Result{}, nil
+	}
+	// The finalizer is stored before anything is made.
+	if !deleting && !paused {
+		if err := c.editFinalizer(ctx, o, controllerutil.AddFinalizer); err != nil {
+			return reconcile.Result{}, err
+		}
+	}
+
+	before := o.DeepCopyObject().(object)
+	setPaused(o, paused)
+	if paused {
+		return reconcile.Result{}, c.saveStatus(ctx, before, o)
+	}
+	step := do.ensure
+	if deleting {
+		step = do.remove
+	}
+	limited, cancel := context.WithTimeout(ctx, stepLimit)
+	defer cancel()
+	err := step(limited)
+	switch {
+	case ctx.Err() != nil: // being shut down says nothing about the object
+		return reconcile.Result{}, nil
+	case deleting && err == nil:
+		return reconcile.Result{}, client.IgnoreNotFound(c.editFinalizer(ctx, o, controllerutil.RemoveFinalizer))
+	}
+	result := c.setReady(ctx, o, err)
+	return result, c.saveStatus(ctx, before, o)
+}
+
+// editFinalizer fails on a conflict, since the patch replaces the whole list.
+func (c *controller) editFinalizer(ctx context.Context, o object, edit func(client.Object, string) bool) error {
+	before := o.DeepCopyObject().(object)
+	if !edit(o, api.Finalizer) {
+		return nil
+	}
+	return c.Patch(ctx, o, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
+}
+
+func (c *controller) saveStatus(ctx context.Context, before, after object) error {
+	if reflect.DeepEqual(before, after) {
+		return nil
+	}
+	return client.IgnoreNotFound(c.Status().Patch(ctx, after, client.MergeFrom(before)))
+}
+
+func isPaused(cluster *clusterv1.Cluster, o client.Object) bool {
+	_, annotated := o.GetAnnotations()[clusterv1.PausedAnnotation]
+	return annotated || (cluster != nil && clusterPaused(cluster))
+}
+
+func clusterPaused(cluster *clusterv1.Cluster) bool { return isTrue(cluster.Spec.Paused) }
+
+func isTrue(b *bool) bool { return b != nil && *b }
+
+func setCondition(o object, kind string, holds bool, reason, message string) {
+	status := metav1.ConditionFalse
+	if holds {
+		status = metav1.ConditionTrue
+	}
+	meta.SetStatusCondition(&o.Progress().Conditions, metav1.Condition{
+		Type: kind, Status: status, Reason: reason, Message: message, ObservedGeneration: o.GetGeneration(),
+	})
+}
+
+func setPaused(o object, paused bool) {
+	reason := clusterv1.NotPausedReason
+	if paused {
+		reason = clusterv1.PausedReason
+	}
+	setCondition(o, clusterv1.PausedCondition, paused, reason, "")
+}
+
+// setReady records a step's outcome, and says when to take the next.
+func (c *controller) setReady(ctx context.Context, o object, err error) reconcile.Result {
+	if err == nil {
+		o.Progress().Initialization.Provisioned = true
+		setCondition(o, clusterv1.ReadyCondition, true, reasonReady, "")
+		return reconcile.Result{}
+	}
+	message := fmt.Sprintf("%.*s", maxMessageLen, c.secrets.String(err.Error()))
+	reason := reasonRetrying
+	if waiting, ok := errors.AsType[openstack.Waiting](err); ok {
+		reason = reasonWaitingFor + waiting.For
+	} else {
+		ctrllog.FromContext(ctx).Info(o.GetName() + ": " + message)
+	}
+	if openstack.Permanent(err) {
+		setCondition(o, clusterv1.ReadyCondition, false, reasonFailed, api.FailedPrefix+message)
+		return reconcile.Result{RequeueAfter: failedPoll}
+	}
+	setCondition(o, clusterv1.ReadyCondition, false, reason, message)
+	age := time.Since(meta.FindStatusCondition(o.Progress().Conditions, clusterv1.ReadyCondition).LastTransitionTime.Time)
+	return reconcile.Result{RequeueAfter: min(max(age/10, shortestPoll), longestPoll)}
+}
+
+func isWaiting(err error) bool {
+	_, waiting := errors.AsType[openstack.Waiting](err)
+	return waiting
+}
+
+// readOwner reads the object's owner of a kind of Cluster API's own, and
+// reports whether there is one.
+func (c *controller) readOwner(ctx context.Context, o client.Object, kind string, owner client.Object) (bool, error) {
+	for _, ref := range o.GetOwnerReferences() {
+		if ref.Kind == kind && schema.FromAPIVersionAndKind(ref.APIVersion, kind).Group == clusterv1.GroupVersion.Group {
+			return c.read(ctx, o.GetNamespace(), ref.Name, owner)
+		}
+	}
+	return false, nil
+}
+
+// read reports whether the object exists.
+func (c *controller) read(ctx context.Context, namespace, name string, into client.Object) (bool, error) {
+	if name == "" {
+		return false, nil
+	}
+	err := c.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, into)
+	return err == nil, client.IgnoreNotFound(err)
+}
+
+// instructionsChanged leaves out a change of status alone, which is our own.
+func instructionsChanged() predicate.Predicate {
+	return predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+		old, now := e.ObjectOld, e.ObjectNew
+		return old.GetGeneration() != now.GetGeneration() || len(old.GetOwnerReferences()) != len(now.GetOwnerReferences()) ||
+			!maps.Equal(old.GetAnnotations(), now.GetAnnotations())
+	}}
+}
+
+// clusterChanged passes a Cluster for which one of the facts has changed.
+func clusterChanged(facts ...func(*clusterv1.Cluster) bool) predicate.Predicate {
+	return predicate.Funcs{
+		// Every object of ours has a first event of its own.
+		CreateFunc: func(e event.CreateEvent) bool { return !e.IsInInitialList },
+		UpdateFunc: func(e event.UpdateEvent) bool {
+			for _, fact := range facts {
+				if fact(e.ObjectOld.(*clusterv1.Cluster)) != fact(e.ObjectNew.(*clusterv1.Cluster)) {
+					return true
+				}
+			}
+			return false
+		},
+	}
+}
+
+// referenced returns a request for the object of ours that a reference names.
+func referenced(namespace string, ref clusterv1.ContractVersionedObjectReference, kind string) []reconcile.Request {
+	if ref.APIGroup != api.Group || ref.Kind != kind {
+		return nil
+	}
+	return []reconcile.Request{{NamespacedName: client.ObjectKey{Namespace: namespace, Name: ref.Name}}}
+}

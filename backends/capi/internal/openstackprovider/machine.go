@@ -1,0 +1,189 @@
+package openstackprovider
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"provisioner/backends"
+	api "provisioner/backends/capi/internal/openstackprovider/v1alpha1"
+	"provisioner/internal/openstack"
+)
+
+// partsReady spares a machine that is waiting the lookups of its parts.
+const partsReady = "PartsReady"
+
+type machineController struct {
+	*controller
+	// launches holds a mutex for each server group, by namespace and name.
+	launches sync.Map
+}
+
+// family is a machine with the objects that it belongs to.
+type family struct {
+	*api.OpenStackMachine
+	owner          clusterv1.Machine
+	cluster        clusterv1.Cluster
+	infrastructure api.OpenStackCluster
+}
+
+func (c *machineController) register(m manager.Manager) error {
+	infrastructureOf := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, o client.Object) []reconcile.Request {
+		return referenced(o.GetNamespace(), o.(*clusterv1.Machine).Spec.InfrastructureRef, api.MachineKind)
+	})
+	provisioned := func(c *clusterv1.Cluster) bool { return isTrue(c.Status.Initialization.InfrastructureProvisioned) }
+	return builder.ControllerManagedBy(m).
+		For(&api.OpenStackMachine{}, builder.WithPredicates(instructionsChanged())).
+		Watches(&clusterv1.Machine{}, infrastructureOf, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(c.machinesOf), builder.WithPredicates(clusterChanged(clusterPaused, provisioned))).
+		Complete(c)
+}
+
+func (c *machineController) machinesOf(ctx context.Context, cluster client.Object) []reconcile.Request {
+	var machines api.OpenStackMachineList
+	err := c.List(ctx, &machines, client.InNamespace(cluster.GetNamespace()), client.MatchingLabels{clusterv1.ClusterNameLabel: cluster.GetName()})
+	if err != nil {
+		ctrllog.FromContext(ctx).Error(err, "list the machines of "+cluster.GetName())
+	}
+	requests := make([]reconcile.Request, len(machines.Items))
+	for i := range machines.Items {
+		requests[i].NamespacedName = client.ObjectKeyFromObject(&machines.Items[i])
+	}
+	return requests
+}
+
+// Reconcile makes or removes one server.
+func (c *machineController) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	f := &family{OpenStackMachine: &api.OpenStackMachine{}}
+	if found, err := c.read(ctx, request.Namespace, request.Name, f.OpenStackMachine); !found {
+		return reconcile.Result{}, err
+	}
+	owned, err := c.readOwner(ctx, f, coreMachineKind, &f.owner)
+	if err != nil || (!owned && f.DeletionTimestamp.IsZero()) {
+		return reconcile.Result{}, err
+	}
+	if _, err := c.read(ctx, f.Namespace, f.Labels[clusterv1.ClusterNameLabel], &f.cluster); err != nil {
+		return reconcile.Result{}, err
+	}
+	hasCluster, err := c.read(ctx, f.Namespace, f.cluster.Spec.InfrastructureRef.Name, &f.infrastructure)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	return c.advance(ctx, f.OpenStackMachine, &f.cluster, steps{
+		ensure: func(ctx context.Context) error {
+			err := c.ensure(ctx, f)
+			if err != nil && !isWaiting(err) {
+				meta.RemoveStatusCondition(&f.Status.Conditions, partsReady)
+			}
+			return err
+		},
+		remove: func(ctx context.Context) error {
+			if !hasCluster { // its deletion took every server with it
+				return nil
+			}
+			cloud, err := c.logins.cloud(ctx, &f.infrastructure)
+			if err != nil {
+				return err
+			}
+			return cloud.RemoveServer(ctx, f.Name)
+		},
+	})
+}
+
+func (c *machineController) ensure(ctx context.Context, f *family) error {
+	if !f.infrastructure.Status.Initialization.Provisioned || !f.infrastructure.DeletionTimestamp.IsZero() {
+		return openstack.Waiting{For: "Cluster", Observation: "the cluster's network is not ready"}
+	}
+	wanted, err := describeServer(f)
+	if err != nil {
+		return err
+	}
+	cloud, err := c.logins.cloud(ctx, &f.infrastructure)
+	if err != nil {
+		return err
+	}
+	server, serverErr := cloud.Server(ctx, f.Name)
+	if server == nil && serverErr != nil {
+		return serverErr
+	}
+	observe(&f.Status, server)
+	switch {
+	case f.Spec.ProviderID != "" && server == nil:
+		return invalid("server %s was deleted by someone else, and a machine is never replaced", f.Name)
+	case f.Status.Initialization.Provisioned: // it is the running cluster's now
+		return serverErr
+	}
+
+	if !meta.IsStatusConditionTrue(f.Status.Conditions, partsReady) {
+		parts, err := cloud.EnsureServerParts(ctx, wanted)
+		if f.Status.Resources = recorded(f.Status.Resources, parts, err); err != nil {
+			return err
+		}
+		setCondition(f.OpenStackMachine, partsReady, true, reasonReady, "")
+	}
+	switch {
+	case server == nil:
+		return c.launch(ctx, cloud, f, wanted)
+	case serverErr != nil:
+		return serverErr
+	}
+	return c.setProviderID(ctx, f.OpenStackMachine, server.ID)
+}
+
+func observe(status *api.MachineStatus, server *backends.Machine) {
+	if server == nil {
+		server = &backends.Machine{}
+	}
+	status.ServerID, status.State, status.FailureDomain, status.Addresses = server.ID, server.State, server.Zone, nil
+	for _, a := range []clusterv1.MachineAddress{
+		{Type: clusterv1.MachineInternalIP, Address: server.PrivateAddress},
+		{Type: clusterv1.MachineExternalIP, Address: server.PublicAddress},
+	} {
+		if a.Address != "" {
+			status.Addresses = append(status.Addresses, a)
+		}
+	}
+}
+
+// launch reads the user data last, as it may hold a token that is renewed.
+func (c *machineController) launch(ctx context.Context, cloud *openstack.Cloud, f *family, wanted openstack.ServerRequest) error {
+	if wanted.ServerGroup != "" {
+		stored, _ := c.launches.LoadOrStore(client.ObjectKey{Namespace: f.Namespace, Name: wanted.ServerGroup}, &sync.Mutex{})
+		turn := stored.(*sync.Mutex)
+		turn.Lock()
+		defer turn.Unlock()
+	}
+	name := f.owner.Spec.Bootstrap.DataSecretName
+	if name == nil {
+		return openstack.Waiting{For: "BootstrapData", Observation: "the Machine has no bootstrap data"}
+	}
+	var userData corev1.Secret
+	if err := c.Get(ctx, client.ObjectKey{Namespace: f.Namespace, Name: *name}, &userData); err != nil {
+		return fmt.Errorf("read the bootstrap data: %w", err)
+	}
+	if len(userData.Data["value"]) == 0 {
+		return invalid("the Secret %s has no key \"value\"", *name)
+	}
+	if err := cloud.LaunchServer(ctx, wanted.Server, Resources(f.Status.Resources), userData.Data["value"]); err != nil {
+		return err
+	}
+	return openstack.ServerBuilding()
+}
+
+// setProviderID patches a copy, since the reply would overwrite the new status.
+func (c *machineController) setProviderID(ctx context.Context, m *api.OpenStackMachine, serverID string) error {
+	changed := m.DeepCopy()
+	changed.Spec.ProviderID = "openstack:///" + serverID
+	return c.Patch(ctx, changed, client.MergeFrom(m))
+}

@@ -1,0 +1,104 @@
+// Package openstack is the Cluster API backend's platform for OpenStack, on
+// the project's own infrastructure provider.
+package openstack
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+	"sync/atomic"
+
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"provisioner/backends"
+	"provisioner/backends/capi"
+	"provisioner/backends/capi/internal/openstackprovider"
+	api "provisioner/backends/capi/internal/openstackprovider/v1alpha1"
+	"provisioner/internal/cloud"
+	"provisioner/internal/management"
+	"provisioner/internal/openstack"
+	"provisioner/internal/redact"
+	"provisioner/internal/tools"
+)
+
+const (
+	// Name is the provider's name on a management plane.
+	Name = "openstack"
+	// Command is the subcommand with which this program becomes the controller.
+	Command = "openstack-provider"
+)
+
+// Provider returns the infrastructure provider, which is this very program.
+func Provider() (management.Provider, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return management.Provider{}, fmt.Errorf("find this program, which is also the OpenStack provider: %w", err)
+	}
+	return management.Provider{
+		Name: Name, Version: api.Version, Binary: self, Args: []string{Command}, Components: openstackprovider.Components(),
+	}, nil
+}
+
+// RunController is what Command does. It returns once ctx ends.
+func RunController(ctx context.Context, kubeconfig, healthAddress string, log *slog.Logger, secrets *redact.Set) error {
+	return openstackprovider.Run(ctx, openstackprovider.Options{
+		Kubeconfig: kubeconfig, HealthAddress: healthAddress, Getenv: os.Getenv, Log: log, Secrets: secrets,
+	})
+}
+
+// login is what the manifests need of the cloud. Neither method calls it.
+type login interface {
+	Account(context.Context) (string, error)
+	SecretData() (map[string][]byte, error)
+}
+
+type platform struct {
+	job cloud.Job
+	// ownPlane is set once the backend asks for a controller to run. That one
+	// gets the credentials in its environment, so none are stored in etcd.
+	ownPlane atomic.Bool
+}
+
+// New returns the platform for a job whose cloud is OpenStack.
+func New(job cloud.Job) capi.Platform { return &platform{job: job} }
+
+func (p *platform) Provider(context.Context, *tools.Store) (management.Provider, error) {
+	p.ownPlane.Store(true)
+	return Provider()
+}
+
+func (*platform) Kinds() capi.Kinds {
+	return capi.Kinds{Provider: Name, Cluster: api.GroupVersion().WithKind(api.ClusterKind), Machine: api.GroupVersion().WithKind(api.MachineKind)}
+}
+
+func (*platform) Permanent(message string) bool { return strings.HasPrefix(message, api.FailedPrefix) }
+
+func (p *platform) Inventory(cluster *capi.Object, machines []*capi.Object) *backends.State {
+	state := &backends.State{Machines: []backends.Machine{}, Resources: []backends.Resource{}}
+	if cluster != nil {
+		state.Resources = openstackprovider.Resources(decode[api.OpenStackCluster](cluster).Status.Resources)
+	}
+	for _, o := range machines {
+		status := decode[api.OpenStackMachine](o).Status
+		machine := backends.Machine{Name: o.GetName(), Role: backends.RoleControlPlane, ID: status.ServerID, Zone: status.FailureDomain, State: status.State}
+		if machine.Name == p.job.Identity.InfraID+"-bootstrap" {
+			machine.Role = backends.RoleBootstrap
+		}
+		state.Machines = append(state.Machines, machine)
+		state.Resources = append(state.Resources, openstackprovider.Resources(status.Resources)...)
+		if machine.ID != "" {
+			state.Resources = append(state.Resources, backends.Resource{
+				Kind: openstack.KindServer, ID: machine.ID, Name: machine.Name, Bootstrap: machine.Role == backends.RoleBootstrap,
+			})
+		}
+	}
+	return state
+}
+
+func decode[T any](o *capi.Object) (typed T) {
+	// The API server has checked it against the schema that T generated.
+	_ = runtime.DefaultUnstructuredConverter.FromUnstructured(o.Object, &typed)
+	return typed
+}

@@ -1,0 +1,27 @@
+package main
+
+import (
+	"context"
+	"errors"
+
+	"github.com/urfave/cli/v2"
+
+	capiopenstack "provisioner/backends/capi/openstack"
+)
+
+// openStackProviderCommand is started by a management plane, not by people.
+func openStackProviderCommand() command {
+	return command{
+		name: capiopenstack.Command, usage: "run the Cluster API controller for OpenStack", hidden: true,
+		flags: []cli.Flag{
+			&cli.StringFlag{Name: "kubeconfig", Usage: "the management cluster's kubeconfig `FILE`", TakesFile: true},
+			&cli.StringFlag{Name: "health-addr", Usage: "`ADDRESS` on which /healthz and /readyz answer"},
+		},
+		run: func(ctx context.Context, s *session) (result, error) {
+			if s.cli.String("kubeconfig") == "" {
+				return nil, errors.New("--kubeconfig is missing")
+			}
+			return nil, capiopenstack.RunController(ctx, s.cli.String("kubeconfig"), s.cli.String("health-addr"), s.log, s.secrets)
+		},
+	}
+}
