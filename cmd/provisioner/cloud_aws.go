@@ -2,17 +2,21 @@ package main
 
 import (
 	"context"
-	"errors"
 
+	"provisioner/internal/aws"
 	"provisioner/internal/cloud"
 	"provisioner/internal/cluster"
 )
 
-func openAWS(context.Context, *session, cluster.Identity) (cloud.Cloud, error) {
-	return nil, errors.ErrUnsupported
+func openAWS(ctx context.Context, s *session, id cluster.Identity) (cloud.Cloud, error) {
+	c, err := aws.Open(ctx, id, s.log, s.secrets)
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
 }
 
 // listAWS is given an Identity that holds only the place.
-func listAWS(context.Context, *session, cluster.Identity) ([]cloud.Summary, error) {
-	return nil, errors.ErrUnsupported
+func listAWS(ctx context.Context, s *session, id cluster.Identity) ([]cloud.Summary, error) {
+	return aws.List(ctx, id.Region, s.log, s.secrets)
 }

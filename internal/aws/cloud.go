@@ -31,6 +31,7 @@ import (
 	"github.com/aws/smithy-go/logging"
 
 	"provisioner/backends"
+	"provisioner/internal/cloud"
 	"provisioner/internal/cluster"
 	"provisioner/internal/redact"
 )
@@ -72,6 +73,8 @@ type Cloud struct {
 	mu     sync.Mutex
 	server *credentialServer
 }
+
+var _ cloud.Cloud = (*Cloud)(nil)
 
 // Open logs in by the AWS credential chain. It asks no service anything, except
 // what the chain itself needs.

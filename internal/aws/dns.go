@@ -101,7 +101,7 @@ func targetsOf(record types.ResourceRecordSet) []string {
 // itself, which outlives the load balancer.
 func (o owner) isAPIBalancerHost(host string) bool {
 	first, rest, _ := strings.Cut(host, ".")
-	if !strings.Contains("."+rest, ".elb.") || !strings.Contains(rest, ".amazonaws.") {
+	if !strings.Contains("."+rest, ".elb.") {
 		return false
 	}
 	return slices.ContainsFunc(o.apiBalancers(), func(name string) bool {

@@ -15,6 +15,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/smithy-go"
 
+	"provisioner/backends"
 	"provisioner/internal/sweep"
 )
 
@@ -126,6 +127,11 @@ func failure(doing string, err error) error {
 		return nil
 	}
 	return fmt.Errorf("%s: %w", doing, concise(err))
+}
+
+// misconfigured is an error that only the user can mend.
+func misconfigured(format string, args ...any) error {
+	return &backends.ConfigError{Err: fmt.Errorf(format, args...)}
 }
 
 // only keeps the error of a call.

@@ -14,6 +14,8 @@ import (
 const (
 	bucketsPerPage   = 10000
 	objectsPerDelete = 1000
+
+	emptyBucketEvidence = "named for the cluster, in its account, untagged and empty"
 )
 
 // ownBuckets returns the names of the account's buckets in the region. Bucket
@@ -43,7 +45,7 @@ func (c *Cloud) judgeBucket(ctx context.Context, o owner, name string) (claim, e
 	if err != nil || len(content.Versions)+len(content.DeleteMarkers) > 0 {
 		return claim{}, err
 	}
-	return claim{}.presumed("named for the cluster, in its account, untagged and empty"), nil
+	return claim{}.presumed(emptyBucketEvidence), nil
 }
 
 func (o owner) isBucketName(name string) bool {

@@ -1,0 +1,228 @@
+package aws
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	sdk "github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
+	"github.com/aws/aws-sdk-go-v2/service/servicequotas"
+
+	"provisioner/internal/cluster"
+)
+
+const (
+	addressQuota = "L-0263D0A3"
+	// A question that can only yield a warning is not worth a long wait.
+	advisoryAttempts = 4
+)
+
+// usage is how much of a quota is taken, and how much of that by this cluster.
+type usage struct{ total, ours int }
+
+// demand is what the cluster needs of one quota.
+type demand struct {
+	what, service, code string
+	// need is for what provisioner makes, and later for what the cluster adds.
+	need, later int
+	// lever says how to need less.
+	lever string
+	count func(context.Context) (usage, error)
+}
+
+func count[T any](in *inspection, rows []T, err error, counts func(T) bool, tagsOf func(T) []types.Tag) (u usage, _ error) {
+	for _, row := range rows {
+		if counts == nil || counts(row) {
+			u.total++
+			if in.owner().owns(fromEC2(tagsOf(row))) {
+				u.ours++
+			}
+		}
+	}
+	return u, err
+}
+
+func (in *inspection) networkDemands() []demand {
+	a := in.d.AWS
+	demands := []demand{{
+		what: "network load balancers", service: "elasticloadbalancing", code: "L-69A177A2", need: len(a.LoadBalancers), lever: "delete some that are unused",
+		count: func(ctx context.Context) (u usage, _ error) {
+			all, err := in.describeBalancers(ctx)
+			for _, b := range all {
+				if b.Type == elbtypes.LoadBalancerTypeEnumNetwork {
+					u.total++
+				}
+				if slices.Contains(in.owner().apiBalancers(), text(b.LoadBalancerName)) {
+					u.ours++
+				}
+			}
+			return u, err
+		},
+	}}
+	if a.VPC.Existing {
+		return demands
+	}
+	const useExisting = "install into existing subnets (platform.aws.vpc.subnets)"
+	nats := len(slices.DeleteFunc(slices.Clone(a.Subnets), func(s cluster.Subnet) bool { return !s.Public }))
+	return append(demands,
+		demand{what: "VPCs", service: "vpc", code: "L-F678F1CE", need: 1, lever: useExisting, count: func(ctx context.Context) (usage, error) {
+			account, err := in.Account(ctx)
+			if err != nil {
+				return usage{}, err
+			}
+			rows, err := in.describeVPCs(ctx, nil)
+			return count(in, rows, err, func(r types.Vpc) bool { return text(r.OwnerId) == account }, func(r types.Vpc) []types.Tag { return r.Tags })
+		}},
+		demand{what: "gateway VPC endpoints", service: "vpc", code: "L-1B52E74A", need: 1, lever: useExisting, count: func(ctx context.Context) (usage, error) {
+			rows, err := in.describeEndpoints(ctx, nil)
+			gateway := func(r types.VpcEndpoint) bool {
+				return r.VpcEndpointType == types.VpcEndpointTypeGateway && endpointExists(r)
+			}
+			return count(in, rows, err, gateway, func(r types.VpcEndpoint) []types.Tag { return r.Tags })
+		}},
+		demand{
+			what: "elastic IPs", service: "ec2", code: addressQuota, need: nats,
+			lever: "list fewer zones in controlPlane.platform.aws.zones and compute[].platform.aws.zones, as each takes one",
+			count: func(ctx context.Context) (usage, error) {
+				rows, err := in.describeAddresses(ctx, nil)
+				amazons := func(r types.Address) bool {
+					return !strings.HasPrefix(text(r.PublicIpv4Pool), "ipv4pool-") && r.ServiceManaged == ""
+				}
+				return count(in, rows, err, amazons, func(r types.Address) []types.Tag { return r.Tags })
+			},
+		})
+}
+
+// vCPUQuota returns the quota of on-demand vCPUs that a type counts against.
+func vCPUQuota(instanceType string) (family, code string) {
+	series := instanceType[:max(strings.IndexAny(instanceType, "0123456789-"), 0)]
+	switch series {
+	case "a", "c", "d", "h", "i", "im", "is", "m", "r", "t", "z":
+		return "standard", "L-1216C47A"
+	case "g", "gr", "vt":
+		return "G and VT", "L-DB2E81BA"
+	case "p":
+		return "P", "L-417A185B"
+	case "x":
+		return "X", "L-7295265B"
+	}
+	return "", ""
+}
+
+func (in *inspection) vCPUDemands(ctx context.Context) ([]demand, error) {
+	a := in.d.AWS
+	running, err := in.describeInstances(ctx, filters{Filter("instance-state-name", "pending", "running")})
+	if err != nil {
+		return nil, err
+	}
+	names := append(convert(running, func(i types.Instance) string { return string(i.InstanceType) }),
+		convert(wantedMachines(a), func(m cluster.Instance) string { return m.Type })...)
+	known, err := in.instanceTypes(ctx, distinct(names, strings.Clone))
+	if err != nil {
+		return nil, err
+	}
+	var demands []demand
+	for _, code := range distinct(wantedMachines(a), func(m cluster.Instance) string { _, code := vCPUQuota(m.Type); return code }) {
+		d, used := demand{service: "ec2", code: code, lever: "choose a smaller type or fewer replicas for the pools"}, usage{}
+		vCPUs := func(name string) int {
+			family, itsCode := vCPUQuota(name)
+			if itsCode != code || known[name].VCpuInfo == nil {
+				return 0
+			}
+			d.what = "vCPUs of " + family + " on-demand instances"
+			return int(sdk.ToInt32(known[name].VCpuInfo.DefaultVCpus))
+		}
+		for _, machine := range append([]cluster.Instance{a.Bootstrap}, a.ControlPlane...) {
+			d.need += vCPUs(machine.Type)
+		}
+		// The cluster retries its workers until the bootstrap machine has made room.
+		d.later = -vCPUs(a.Bootstrap.Type)
+		for _, set := range a.Workers {
+			d.later += set.Replicas * vCPUs(set.Type)
+		}
+		for _, instance := range running {
+			if instance.InstanceLifecycle == "" {
+				used.total += vCPUs(string(instance.InstanceType))
+				if in.owner().owns(fromEC2(instance.Tags)) {
+					used.ours += vCPUs(string(instance.InstanceType))
+				}
+			}
+		}
+		d.count = func(context.Context) (usage, error) { return used, nil }
+		demands = append(demands, d)
+	}
+	return demands, nil
+}
+
+func (in *inspection) checkQuotas(ctx context.Context) error {
+	vCPUs, unreadable := in.vCPUDemands(ctx)
+	demands := slices.DeleteFunc(append(in.networkDemands(), vCPUs...), func(d demand) bool { return d.need == 0 && d.later <= 0 })
+	limits, usages, errs := make([]int, len(demands)), make([]usage, len(demands)), make([]error, len(demands))
+	var reading sync.WaitGroup
+	for i, d := range demands {
+		reading.Go(func() {
+			if limits[i], errs[i] = in.limit(ctx, d); errs[i] == nil {
+				usages[i], errs[i] = d.count(ctx)
+			}
+		})
+	}
+	reading.Wait()
+	var unknown []string
+	for i, d := range demands {
+		if errs[i] != nil {
+			unknown, unreadable = append(unknown, d.what), errs[i]
+			continue
+		}
+		in.judgeQuota(d, usages[i], limits[i])
+	}
+	if len(unknown) > 0 {
+		return failure("the quotas of "+strings.Join(unknown, ", "), unreadable)
+	}
+	return unreadable
+}
+
+func (in *inspection) judgeQuota(d demand, used usage, limit int) {
+	others := used.total - used.ours
+	remedy := fmt.Sprintf("Raise the quota %s of the service %s in Service Quotas, or %s.", d.code, d.service, d.lever)
+	if d.need > used.ours && others+d.need > limit {
+		in.fail(remedy, "not enough %s in %s: %d needed, %d used by others, and the limit is %d", d.what, in.id.Region, d.need, others, limit)
+	} else if all := d.need + d.later; all > used.ours && others+all > limit {
+		// Only a warning, as the MachineSets may ask for spot instances.
+		in.warn(remedy, "not enough %s in %s for all workers: %d needed, %d used by others, and the limit is %d", d.what, in.id.Region, all, others, limit)
+	}
+}
+
+func (in *inspection) limit(ctx context.Context, d demand) (int, error) {
+	briefly := func(o *servicequotas.Options) { o.Retryer = retry.AddWithMaxAttempts(o.Retryer, advisoryAttempts) }
+	applied, err := in.quotas.GetServiceQuota(ctx, &servicequotas.GetServiceQuotaInput{ServiceCode: &d.service, QuotaCode: &d.code}, briefly)
+	if err == nil {
+		return int(sdk.ToFloat64(applied.Quota.Value)), nil
+	}
+	if IsNotFound(err) { // never changed from its default
+		standard, err := in.quotas.GetAWSDefaultServiceQuota(ctx, &servicequotas.GetAWSDefaultServiceQuotaInput{ServiceCode: &d.service, QuotaCode: &d.code}, briefly)
+		if err == nil {
+			return int(sdk.ToFloat64(standard.Quota.Value)), nil
+		}
+	}
+	if d.code != addressQuota {
+		return 0, err
+	}
+	// EC2 itself knows the one that runs out most often.
+	out, err := in.EC2.DescribeAccountAttributes(ctx, &ec2.DescribeAccountAttributesInput{})
+	if err != nil {
+		return 0, err
+	}
+	for _, attribute := range out.AccountAttributes {
+		if text(attribute.AttributeName) == "vpc-max-elastic-ips" && len(attribute.AttributeValues) > 0 {
+			return strconv.Atoi(text(attribute.AttributeValues[0].AttributeValue))
+		}
+	}
+	return 0, fmt.Errorf("EC2 does not report a limit on %s", d.what)
+}

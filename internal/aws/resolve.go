@@ -1,0 +1,188 @@
+package aws
+
+import (
+	"cmp"
+	"context"
+	"net/netip"
+	"slices"
+	"strings"
+
+	sdk "github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"provisioner/internal/cluster"
+)
+
+// Resolve fills in existing subnets, the machines' places and the public zone.
+// It fails only where it cannot; what is merely unwise is left to the checks.
+func (c *Cloud) Resolve(ctx context.Context, d *cluster.Description) error {
+	err := together(ctx,
+		func(ctx context.Context) error { return c.resolveSubnets(ctx, d) },
+		func(ctx context.Context) error { return c.resolvePublicZone(ctx, d) })
+	if err != nil {
+		return err
+	}
+	return placeMachines(d.AWS)
+}
+
+func (c *Cloud) availabilityZones(ctx context.Context) (map[string]types.AvailabilityZone, error) {
+	out, err := c.EC2.DescribeAvailabilityZones(ctx, &ec2.DescribeAvailabilityZonesInput{})
+	if err != nil {
+		return nil, failure("list the zones of "+c.id.Region, err)
+	}
+	zones := map[string]types.AvailabilityZone{}
+	for _, zone := range out.AvailabilityZones {
+		zones[text(zone.ZoneName)] = zone
+	}
+	return zones, nil
+}
+
+// isEdge is true for a Local or Wavelength Zone, which has no load balancers.
+func isEdge(zone types.AvailabilityZone) bool {
+	return zone.ZoneType != nil && *zone.ZoneType != "availability-zone"
+}
+
+func subnetIDs(a *cluster.AWS) []string {
+	return slices.DeleteFunc(convert(a.Subnets, func(s cluster.Subnet) string { return s.ID }), func(id string) bool { return id == "" })
+}
+
+func (c *Cloud) resolveSubnets(ctx context.Context, d *cluster.Description) error {
+	a := d.AWS
+	if !a.VPC.Existing {
+		return nil
+	}
+	found, err := c.describeSubnets(ctx, filters{Filter("subnet-id", subnetIDs(a)...)})
+	if err != nil {
+		return failure("read the existing subnets", err)
+	}
+	for i := range a.Subnets {
+		subnet := &a.Subnets[i]
+		at := slices.IndexFunc(found, func(s types.Subnet) bool { return text(s.SubnetId) == subnet.ID })
+		if at < 0 {
+			return misconfigured("the subnet %s of platform.aws does not exist in %s for these credentials; check the region and the account", subnet.ID, c.id.Region)
+		}
+		if vpc := text(found[at].VpcId); i > 0 && vpc != a.VPC.ID {
+			return misconfigured("the subnets of platform.aws must share a VPC, but %s is in %s and %s is in %s", a.Subnets[0].ID, a.VPC.ID, subnet.ID, vpc)
+		}
+		a.VPC.ID, subnet.Zone = text(found[at].VpcId), text(found[at].AvailabilityZone)
+		if subnet.CIDR, err = netip.ParsePrefix(text(found[at].CidrBlock)); err != nil {
+			return misconfigured("the subnet %s has no IPv4 range, which the machines need", subnet.ID)
+		}
+	}
+	tables, err := c.describeRouteTables(ctx, filters{Filter("vpc-id", a.VPC.ID)})
+	if err != nil {
+		return failure("read the routes of "+a.VPC.ID, err)
+	}
+	zones, err := c.availabilityZones(ctx)
+	if err != nil {
+		return err
+	}
+	stated := slices.ContainsFunc(a.Subnets, func(s cluster.Subnet) bool { return len(s.Roles) > 0 })
+	for i := range a.Subnets {
+		subnet := &a.Subnets[i]
+		subnet.Public = slices.ContainsFunc(routesOf(subnet.ID, tables), func(r types.Route) bool { return strings.HasPrefix(text(r.GatewayId), "igw-") })
+		if !stated && !isEdge(zones[subnet.Zone]) {
+			subnet.Roles = automaticRoles(subnet.Public, d.External)
+		}
+	}
+	return nil
+}
+
+// routesOf returns the routes of a subnet's own table, or else the main one's.
+func routesOf(subnet string, tables []types.RouteTable) (routes []types.Route) {
+	for _, table := range tables {
+		for _, association := range table.Associations {
+			if text(association.SubnetId) == subnet {
+				return table.Routes
+			} else if sdk.ToBool(association.Main) {
+				routes = table.Routes
+			}
+		}
+	}
+	return routes
+}
+
+func automaticRoles(public, external bool) []cluster.SubnetRole {
+	var roles []cluster.SubnetRole
+	if !public {
+		roles = append(roles, cluster.SubnetNode, cluster.SubnetInternalLB)
+	}
+	if public && external {
+		roles = append(roles, cluster.SubnetExternalLB)
+	}
+	if public == external {
+		roles = append(roles, cluster.SubnetBootstrap, cluster.SubnetIngressLB)
+	}
+	return roles
+}
+
+func placeMachines(a *cluster.AWS) error {
+	for i := range a.ControlPlane {
+		if err := place(a, &a.ControlPlane[i], cluster.SubnetNode, i); err != nil {
+			return err
+		}
+	}
+	for i := range a.Workers {
+		// The cluster places its workers; the checks only want to know where.
+		if worker := &a.Workers[i]; worker.Subnet != "" || worker.Zone != "" {
+			_ = place(a, &worker.Instance, cluster.SubnetNode, i)
+		}
+	}
+	bootstrap := &a.Bootstrap
+	if bootstrap.Subnet == "" {
+		candidates := a.SubnetsFor(cluster.SubnetBootstrap)
+		if len(a.ControlPlane) > 0 {
+			bootstrap.Zone = cmp.Or(bootstrap.Zone, a.ControlPlane[0].Zone)
+		}
+		if !slices.ContainsFunc(candidates, func(s cluster.Subnet) bool { return s.Zone == bootstrap.Zone }) {
+			bootstrap.Zone = ""
+		}
+	}
+	return place(a, bootstrap, cluster.SubnetBootstrap, 0)
+}
+
+// place gives a machine its subnet's zone, its zone's subnet, or the nth of both.
+func place(a *cluster.AWS, machine *cluster.Instance, role cluster.SubnetRole, n int) error {
+	candidates := a.SubnetsFor(role)
+	if machine.Subnet != "" {
+		candidates = slices.DeleteFunc(slices.Clone(a.Subnets), func(s cluster.Subnet) bool { return s.Key() != machine.Subnet })
+	}
+	candidates = slices.DeleteFunc(candidates, func(s cluster.Subnet) bool { return machine.Zone != "" && s.Zone != machine.Zone })
+	slices.SortStableFunc(candidates, func(x, y cluster.Subnet) int { return cmp.Compare(x.Zone, y.Zone) })
+	if len(candidates) == 0 {
+		kind := "a private subnet"
+		if machine.Subnet != "" {
+			kind = "the subnet " + machine.Subnet
+		} else if machine.PublicIP {
+			kind = "a public subnet (one that is routed to an internet gateway)"
+		}
+		return misconfigured("%s needs %s in %s, and platform.aws lists none; add one, or change the pool's zones or publish, and generate the assets again",
+			machine.Name, kind, cmp.Or(machine.Zone, "any zone"))
+	}
+	chosen := candidates[n%len(candidates)]
+	machine.Subnet, machine.Zone = chosen.Key(), chosen.Zone
+	return nil
+}
+
+func (c *Cloud) resolvePublicZone(ctx context.Context, d *cluster.Description) error {
+	dns := &d.AWS.DNS
+	if dns.PublicZoneID != "" || !slices.ContainsFunc(dns.Records, func(r cluster.Record) bool { return r.Public }) {
+		return nil
+	}
+	zones, err := listZones(ctx, c.Route53)
+	if err != nil {
+		return failure("find the public hosted zone", err)
+	}
+	zones = slices.DeleteFunc(zones, func(z zone) bool { return z.private || z.name != hostName(d.BaseDomain) })
+	switch len(zones) {
+	case 0:
+		return misconfigured("this account has no public hosted zone for the baseDomain %s; create one, or use publish: Internal", d.BaseDomain)
+	case 1:
+		dns.PublicZoneID = zones[0].id
+		return nil
+	default:
+		return misconfigured("this account has several public hosted zones for %s (%s), and the assets do not say which is in use; remove the others",
+			d.BaseDomain, strings.Join(convert(zones, func(z zone) string { return z.id }), ", "))
+	}
+}
