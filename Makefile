@@ -1,0 +1,46 @@
+# Needs Go, make, and micromamba or conda. docs/testing.md describes the targets.
+
+SHELL := bash
+BACKEND ?= terraform
+PLATFORM ?= aws
+SEED ?= 1
+# TESTS and PACKAGES narrow `make test`, as in TESTS=ConformanceAWS/capi PACKAGES=./e2e.
+TESTS ?= .
+PACKAGES ?= ./...
+
+WITH_ENV := . scripts/env &&
+
+.PHONY: build setup unit test lint demo chaos lab-install clean need-go
+.NOTPARALLEL:
+
+build: need-go
+	$(WITH_ENV) go build -o bin/ ./cmd/...
+
+setup: build
+	scripts/setup programs controllers openstack
+
+unit: need-go
+	$(WITH_ENV) go test $(PACKAGES)
+
+test: setup
+	scripts/test -run '$(TESTS)' $(PACKAGES)
+
+lint: need-go
+	scripts/setup programs openstack-provider
+	scripts/lint
+
+demo: build
+	scripts/demo '$(BACKEND)' '$(PLATFORM)'
+
+chaos: setup
+	CHAOS_KILLS=25 CHAOS_SEED='$(SEED)' scripts/test -timeout 4h -run Chaos ./e2e
+
+# Changes system packages: for root, on a disposable Debian 12.
+lab-install:
+	internal/sandbox/lab/files/openstack-lab install
+
+clean:
+	rm -rf bin dist .cache
+
+need-go:
+	@command -v go >/dev/null || { echo "Go is missing: install 1.26 or later from https://go.dev/dl/" >&2; exit 1; }
