@@ -94,24 +94,14 @@ func (in *inspection) checkInstanceTypes(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	pages := ec2.NewDescribeInstanceTypeOfferingsPaginator(in.EC2, &ec2.DescribeInstanceTypeOfferingsInput{
-		LocationType: types.LocationTypeAvailabilityZone, Filters: filters{Filter("instance-type", names...)},
-	})
-	offers, err := Collect(ctx, pages, func(p *ec2.DescribeInstanceTypeOfferingsOutput) []types.InstanceTypeOffering {
-		return p.InstanceTypeOfferings
-	})
+	offered, err := in.zonesOffering(ctx, names)
 	if err != nil {
 		return err
 	}
 	const remedy = "Change the pool's type or zones" + regenerate
 	for _, m := range machines {
 		info, exists := known[m.Type]
-		zones := distinct(offers, func(o types.InstanceTypeOffering) string {
-			if string(o.InstanceType) != m.Type {
-				return ""
-			}
-			return text(o.Location)
-		})
+		zones := offered[m.Type]
 		switch {
 		case !exists || len(zones) == 0:
 			in.fail(remedy, "the instance type %s is not offered in %s", m.Type, in.id.Region)

@@ -81,9 +81,11 @@ func (in *inspection) checkSubnetLayout() {
 			}
 		}
 	}
-	for _, subnet := range a.Subnets {
-		if subnet.Key() == a.Bootstrap.Subnet && a.Bootstrap.PublicIP && !subnet.Public {
-			in.fail(changeSubnets, "the bootstrap machine's subnet %s is private, and publish: External needs a public one", subnet.ID)
+	for _, set := range a.Workers {
+		for _, subnet := range a.Subnets {
+			if subnet.Key() == set.Subnet && set.Zone != "" && subnet.Zone != set.Zone {
+				in.fail("Correct the MachineSet"+regenerate, "the MachineSet %s is for %s, and its subnet %s is in %s", set.Name, set.Zone, subnet.ID, subnet.Zone)
+			}
 		}
 	}
 }

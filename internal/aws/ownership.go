@@ -95,7 +95,8 @@ func (o owner) isBootstrapName(name string) bool {
 }
 
 func (o owner) bootstrapBuckets() []string {
-	return []string{o.infraID + "-bootstrap", "openshift-bootstrap-data-" + o.infraID}
+	id := strings.ToLower(o.infraID)
+	return []string{id + "-bootstrap", "openshift-bootstrap-data-" + id}
 }
 
 func (o owner) apiBalancers() []string { return []string{o.infraID + "-int", o.infraID + "-ext"} }

@@ -43,6 +43,50 @@ func isEdge(zone types.AvailabilityZone) bool {
 	return zone.ZoneType != nil && *zone.ZoneType != "availability-zone"
 }
 
+// chooseZones serves assets that name no zone: as openshift-install would, it
+// takes every zone that offers the machines' types.
+func (c *Cloud) chooseZones(ctx context.Context, d *cluster.Description) error {
+	if len(d.AWS.Subnets) > 0 {
+		return nil
+	}
+	zones, err := c.availabilityZones(ctx)
+	if err != nil {
+		return err
+	}
+	names := distinct(wantedMachines(d.AWS), func(m cluster.Instance) string { return m.Type })
+	offered, err := c.zonesOffering(ctx, names)
+	if err != nil {
+		return failure("find the zones that offer the instance types", err)
+	}
+	var chosen []string
+	for name, zone := range zones {
+		if !isEdge(zone) && !slices.ContainsFunc(names, func(kind string) bool { return !slices.Contains(offered[kind], name) }) {
+			chosen = append(chosen, name)
+		}
+	}
+	if len(chosen) == 0 {
+		return misconfigured("no zone of %s offers %s; change the pools' type and generate the assets again", c.id.Region, strings.Join(names, " and "))
+	}
+	return d.UseZones(chosen)
+}
+
+// zonesOffering returns the sorted zones of each instance type.
+func (c *Cloud) zonesOffering(ctx context.Context, names []string) (map[string][]string, error) {
+	pages := ec2.NewDescribeInstanceTypeOfferingsPaginator(c.EC2, &ec2.DescribeInstanceTypeOfferingsInput{
+		LocationType: types.LocationTypeAvailabilityZone, Filters: filters{Filter("instance-type", names...)},
+	})
+	offers, err := Collect(ctx, pages, func(p *ec2.DescribeInstanceTypeOfferingsOutput) []types.InstanceTypeOffering {
+		return p.InstanceTypeOfferings
+	})
+	zones := map[string][]string{}
+	for _, offer := range offers {
+		name := string(offer.InstanceType)
+		zones[name] = append(zones[name], text(offer.Location))
+		slices.Sort(zones[name])
+	}
+	return zones, err
+}
+
 func subnetIDs(a *cluster.AWS) []string {
 	return slices.DeleteFunc(convert(a.Subnets, func(s cluster.Subnet) string { return s.ID }), func(id string) bool { return id == "" })
 }
@@ -50,7 +94,7 @@ func subnetIDs(a *cluster.AWS) []string {
 func (c *Cloud) resolveSubnets(ctx context.Context, d *cluster.Description) error {
 	a := d.AWS
 	if !a.VPC.Existing {
-		return nil
+		return c.chooseZones(ctx, d)
 	}
 	found, err := c.describeSubnets(ctx, filters{Filter("subnet-id", subnetIDs(a)...)})
 	if err != nil {
@@ -139,7 +183,10 @@ func placeMachines(a *cluster.AWS) error {
 			bootstrap.Zone = ""
 		}
 	}
-	return place(a, bootstrap, cluster.SubnetBootstrap, 0)
+	err := place(a, bootstrap, cluster.SubnetBootstrap, 0)
+	// Roles can put it in a private subnet, where a public address is of no use.
+	bootstrap.PublicIP = bootstrap.PublicIP && slices.ContainsFunc(a.Subnets, func(s cluster.Subnet) bool { return s.Key() == bootstrap.Subnet && s.Public })
+	return err
 }
 
 // place gives a machine its subnet's zone, its zone's subnet, or the nth of both.
