@@ -13,7 +13,7 @@ import (
 )
 
 // shared is never closed: a lab that we started ends with this process.
-var shared = sync.OnceValues(func() (*lab.Lab, error) { //nolint:gochecknoglobals // One for the process is its purpose.
+var shared = sync.OnceValues(func() (*lab.Lab, error) {
 	if dir := os.Getenv(lab.Variable); dir != "" {
 		return lab.Open(dir)
 	}
