@@ -22,23 +22,17 @@ import (
 func TestOpenStackCatalogLeadsThroughTheFaultProxy(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
-	check := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
 	cloud := labtest.NewCloud(t, oscloud.Options{})
-	defer func() { check(cloud.Close()) }()
+	defer func() { noError(t, cloud.Close()) }()
 	before, err := cloud.Snapshot(ctx)
-	check(err)
+	noError(t, err)
 
 	auth, region, trust, err := clouds.Parse(clouds.WithLocations(cloud.CloudsFile()), clouds.WithCloudName(oscloud.Name))
-	check(err)
+	noError(t, err)
 	provider, err := config.NewProviderClient(ctx, auth, config.WithTLSConfig(trust))
-	check(err)
+	noError(t, err)
 	neutron, err := openstack.NewNetworkV2(provider, region)
-	check(err)
+	noError(t, err)
 	create := func(name string) error { return networks.Create(ctx, neutron, networks.CreateOpts{Name: name}).Err }
 
 	cloud.Faults().Inject(faults.Throttle, faults.Action("POST networks"), faults.Mentions("throttled"))
@@ -55,7 +49,7 @@ func TestOpenStackCatalogLeadsThroughTheFaultProxy(t *testing.T) {
 	}
 
 	after, err := cloud.Snapshot(ctx)
-	check(err)
+	noError(t, err)
 	if d := sandbox.Compare(before, after); len(d.Added) != 1 || d.Added[0].Name != "dropped" || len(d.Removed)+len(d.Changed) > 0 {
 		t.Errorf("want only the network whose reply was dropped, got:\n%s", d)
 	}

@@ -232,15 +232,11 @@ def seed_resources(lab: Lab) -> None:
     )
     # Ranges set aside for documentation: never a real machine's address.
     for cidr in ("203.0.113.0/24", "198.51.100.0/24"):
-        cloud.network.create_subnet(
-            network_id=external.id, ip_version=4, cidr=cidr, is_dhcp_enabled=False
-        )
+        cloud.network.create_subnet(network_id=external.id, ip_version=4, cidr=cidr, is_dhcp_enabled=False)
     cloud.compute.create_flavor(name="m1.large", vcpus=4, ram=8192, disk=80)
     cloud.compute.create_flavor(name="m1.xlarge", vcpus=8, ram=16384, disk=160)
     cloud.block_storage.create_type(name="standard")
-    cloud.image.create_image(
-        "rhcos", data=bytes(1024), disk_format="raw", container_format="bare", visibility="public"
-    )
+    cloud.image.create_image("rhcos", data=bytes(1024), disk_format="raw", container_format="bare", visibility="public")
 
 
 def main() -> None:

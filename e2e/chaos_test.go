@@ -1,0 +1,144 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"hash/fnv"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"provisioner/internal/sandbox"
+	"provisioner/internal/sandbox/faults"
+)
+
+// killsPerLifecycle is as many as one cluster takes. They share its set-up and
+// its audit, which cost more than a rerun.
+const killsPerLifecycle = 10
+
+// reference is what an undisturbed run did and left.
+type reference struct {
+	apply, destroy []faults.Call
+	applied        sandbox.Snapshot
+}
+
+// TestChaos kills apply and destroy at mutating calls, and runs them again.
+// CHAOS_KILLS is how many kill points each pair must pass; CHAOS_SEED chooses them.
+func TestChaos(t *testing.T) {
+	t.Parallel()
+	wanted, seed := numberFromEnv(t, "CHAOS_KILLS", 3), numberFromEnv(t, "CHAOS_SEED", 1)
+	for _, p := range pairs() {
+		t.Run(p.String(), func(t *testing.T) {
+			t.Parallel()
+			var undisturbed *reference
+			t.Run("undisturbed", func(t *testing.T) { undisturbed = runUndisturbed(t, p) })
+			if undisturbed == nil {
+				t.Skip("there is no undisturbed run to compare with")
+			}
+			// A point is missed if its call comes while an earlier kill takes effect.
+			var passed atomic.Int64
+			for round := 1; int(passed.Load()) < wanted && !t.Failed(); round++ {
+				t.Run(fmt.Sprint("round-", round), func(t *testing.T) {
+					for left := wanted - int(passed.Load()); left > 0; left -= killsPerLifecycle {
+						t.Run(fmt.Sprint("lifecycle-", 1+(left-1)/killsPerLifecycle), func(t *testing.T) {
+							t.Parallel()
+							passed.Add(int64(runDisturbed(t, p, undisturbed, seed, min(left, killsPerLifecycle))))
+						})
+					}
+				})
+			}
+			fmt.Printf("chaos: %s passed %d kill points with CHAOS_SEED=%d\n", p, passed.Load(), seed)
+		})
+	}
+}
+
+func numberFromEnv(t *testing.T, name string, otherwise int) int {
+	t.Helper()
+	text := os.Getenv(name)
+	if text == "" {
+		return otherwise
+	}
+	number, err := strconv.Atoi(text)
+	if err != nil {
+		t.Fatalf("%s: %v", name, err)
+	}
+	return number
+}
+
+func (p pair) applyArgs() []string {
+	return []string{"apply", "--backend=" + p.backend, "--api-timeout=5m"}
+}
+
+func runUndisturbed(t *testing.T, p pair) *reference {
+	s, before := p.newSite(t, false)
+	proxy := s.Cloud.Faults()
+	s.run(0, p.applyArgs()...)
+	r := &reference{apply: proxy.MutationsAfter(0), applied: s.snapshot()}
+	s.run(0, "destroy")
+	r.destroy = proxy.MutationsAfter(len(r.apply))
+	s.wantCloud(before, "after destroy")
+	return r
+}
+
+// runDisturbed returns how many kill points a lifecycle passed.
+func runDisturbed(t *testing.T, p pair, undisturbed *reference, seed, kills int) int {
+	name := fnv.New64()
+	fmt.Fprint(name, t.Name())
+	random := rand.New(rand.NewPCG(uint64(seed), name.Sum64()))
+	inDestroy := kills / 3
+	applyPoints := chooseKillPoints(random, undisturbed.apply, kills-inDestroy)
+	destroyPoints := chooseKillPoints(random, undisturbed.destroy, inDestroy)
+
+	s, before := p.newSite(t, false)
+	k := newKiller(s)
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("with CHAOS_SEED=%d the kills were:\n%s", seed, strings.Join(k.history, "\n"))
+		}
+	})
+	k.runToEnd(applyPoints, p.applyArgs()...)
+	applied := s.snapshot()
+	if difference := compareCensus(undisturbed.applied, applied); difference != "" {
+		t.Errorf("the cloud differs from an undisturbed run's:\n%s", difference)
+	}
+	if gone := sandbox.Compare(before, applied).Removed; len(gone) > 0 {
+		t.Errorf("apply removed bystanders: %v", gone)
+	}
+	k.runToEnd(destroyPoints, "destroy")
+	s.wantCloud(before, "after destroy")
+	if len(k.history) == 0 {
+		t.Error("no kill point was reached")
+	}
+	if t.Failed() {
+		return 0
+	}
+	return len(k.history)
+}
+
+// compareCensus counts resources by kind and tag keys, which shows duplicates,
+// gaps and half-tagged adoptions. Some names are random, so they only explain.
+func compareCensus(want, got sandbox.Snapshot) string {
+	classes := map[string]*[2][]string{}
+	for side, snapshot := range []sandbox.Snapshot{want, got} {
+		for _, r := range snapshot {
+			class := fmt.Sprint(r.Kind, " tagged ", slices.Sorted(maps.Keys(r.Tags)))
+			if classes[class] == nil {
+				classes[class] = &[2][]string{}
+			}
+			classes[class][side] = append(classes[class][side], r.Name)
+		}
+	}
+	var text strings.Builder
+	for _, class := range slices.Sorted(maps.Keys(classes)) {
+		if names := classes[class]; len(names[0]) != len(names[1]) {
+			fmt.Fprintf(&text, "%s\n    want %q\n    got  %q\n", class, slices.Sorted(slices.Values(names[0])), slices.Sorted(slices.Values(names[1])))
+		}
+	}
+	return text.String()
+}
