@@ -5,8 +5,6 @@ what those commands would call. Each service is imported where it is used: a
 process may load only one, and only after its environment is set.
 """
 
-# mypy: disable-error-code="import-not-found,import-untyped"
-# ruff: noqa: PLC0415
 import gc
 import os
 import signal
@@ -64,7 +62,7 @@ class Lab:
         log.setup(config.CONF, "nova")
         objects.register_all()
 
-    def connect_as_admin(self) -> Any:  # noqa: ANN401 (the SDK has no types)
+    def connect_as_admin(self) -> Any:
         import openstack
 
         os.environ["OS_CLIENT_CONFIG_FILE"] = str(self.clouds)
@@ -141,7 +139,22 @@ def load_placement(_: Lab) -> object:
     return wsgi.init_application()
 
 
+def load_relations_by_key() -> None:
+    """Fetches related rows by key, not by subquery: the same rows for half of neutron's CPU time."""
+    from sqlalchemy.orm import RelationshipProperty
+
+    declare = RelationshipProperty.__init__
+
+    def declare_by_key(relation: RelationshipProperty, *args: object, **kwargs: object) -> None:
+        declare(relation, *args, **kwargs)
+        if relation.lazy == "subquery":  # neutron reads this attribute, so it stays
+            relation.strategy_key = (("lazy", "selectin"),)
+
+    RelationshipProperty.__init__ = declare_by_key
+
+
 def load_neutron(_: Lab) -> object:
+    load_relations_by_key()
     from neutron.cmd.eventlet import server
     from neutron.plugins.ml2 import ovo_rpc
 

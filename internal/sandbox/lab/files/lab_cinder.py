@@ -1,6 +1,5 @@
 """A cinder backend that accepts everything and stores nothing."""
 
-# mypy: disable-error-code="import-not-found,import-untyped,misc"
 from cinder.volume import driver
 
 

@@ -1,6 +1,5 @@
 """Neutron drivers that accept everything and wire nothing."""
 
-# mypy: disable-error-code="import-not-found,import-untyped,misc"
 from neutron.services.trunk.drivers import base
 from neutron_lib.plugins.ml2 import api
 
