@@ -95,6 +95,26 @@ def interfaces_go_with_their_instance(original: Any, self: Any, specs: list[dict
     original(self, specs, **rest)
 
 
+def instance_groups(self: Any) -> Any:
+    primary = getattr(self, "nics", {}).get(0)
+    return primary._group_set if primary else self.launch_groups
+
+
+def set_instance_groups(self: Any, groups: Any) -> None:
+    self.launch_groups = groups
+    if primary := getattr(self, "nics", {}).get(0):
+        primary._group_set = groups
+
+
+# An instance's groups are those of its primary interface, whichever of the two a request names.
+Instance.security_groups = property(instance_groups, set_instance_groups)  # type: ignore[assignment]
+
+
+@around(ELBv2Backend, "create_load_balancer")
+def default_scheme(original: Any, self: Any, scheme: str | None = None, **rest: Any) -> Any:
+    return original(self, scheme=scheme or "internet-facing", **rest)
+
+
 @around(EC2Backend, "run_instances")
 def launch_tags_interfaces(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
     reservation = original(self, *args, **kwargs)
