@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"github.com/urfave/cli/v2"
 
@@ -62,27 +63,66 @@ func (s *session) evidenceSources(ctx context.Context, from gather.Cloud) (gathe
 	return sources, configError(err)
 }
 
-// watchBootstrap runs beside the wait until ctx ends. An error ends the wait.
-func watchBootstrap(ctx context.Context, s *session, job cloud.Job) error {
-	sources, err := s.evidenceSources(ctx, job.Cloud)
-	if err != nil {
-		s.log.Warn("the bootstrap machine cannot be watched: " + err.Error())
+// bootstrapWatch shows how the bootstrap machine fares. It can start before the
+// wait, since that machine may boot minutes before the last resource exists.
+type bootstrapWatch struct {
+	session *session
+	job     cloud.Job
+
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+	// failure gets the first diagnosis, under --fail-fast.
+	failure chan error
+}
+
+// start does nothing if the watch has been started.
+func (w *bootstrapWatch) start(ctx context.Context) {
+	s := w.session
+	if w.cancel != nil || s.cli.Bool("no-wait") {
+		return
+	}
+	ctx, w.cancel = context.WithCancel(ctx)
+	w.failure = make(chan error, 1)
+	w.running.Go(func() {
+		sources, err := s.evidenceSources(ctx, w.job.Cloud)
+		if err != nil {
+			s.log.Warn("the bootstrap machine cannot be watched: " + err.Error())
+			return
+		}
+		defer sources.Dialer.Close()
+		sources.Watch(ctx, gather.WatchInterval, func(report *diagnosis.Report) {
+			s.logDiagnosis(report, "")
+			if s.cli.Bool("fail-fast") {
+				w.failure <- errors.New(report.Finding.Headline())
+				w.cancel()
+			} else {
+				s.log.Info("still waiting, since machines retry and may recover; --fail-fast would stop at this")
+			}
+		})
+	})
+}
+
+// await runs beside the wait until ctx ends. An error ends the wait.
+func (w *bootstrapWatch) await(ctx context.Context) error {
+	w.start(ctx)
+	defer w.stop()
+	select {
+	case err := <-w.failure:
+		return err
+	case <-ctx.Done():
 		return nil
 	}
-	defer sources.Dialer.Close()
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	var failure error
-	sources.Watch(ctx, gather.WatchInterval, func(report *diagnosis.Report) {
-		s.logDiagnosis(report, "")
-		if s.cli.Bool("fail-fast") {
-			failure = errors.New(report.Finding.Headline())
-			stop()
-		} else {
-			s.log.Info("still waiting, since machines retry and may recover; --fail-fast would stop here")
-		}
-	})
-	return failure
+}
+
+func (w *bootstrapWatch) stop() {
+	if w.cancel != nil {
+		w.cancel()
+		w.running.Wait()
+	}
+}
+
+func watchBootstrap(ctx context.Context, s *session, job cloud.Job) error {
+	return (&bootstrapWatch{session: s, job: job}).await(ctx)
 }
 
 // diagnoseBootstrap gathers and analyses after a failed wait, and logs what it found.

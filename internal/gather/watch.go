@@ -3,6 +3,7 @@ package gather
 import (
 	"cmp"
 	"context"
+	"errors"
 	"strings"
 	"sync"
 	"time"
@@ -17,7 +18,8 @@ const (
 	WatchInterval = 10 * time.Second
 	lookTimeout   = 25 * time.Second
 	watchedLines  = 200
-	// Consoles change slowly, and their calls count against the account's rate.
+	// Calls for consoles count against the account's rate, so they are rarer
+	// once SSH works.
 	consoleEvery = 3
 )
 
@@ -57,7 +59,7 @@ func (s Sources) Watch(ctx context.Context, interval time.Duration, found func(*
 // look returns nil when it sees less than earlier looks did, as during the
 // reboot of a pivot, which would otherwise pass for a change.
 func (w *watcher) look(ctx context.Context) *diagnosis.Report {
-	if _, found := w.bootstrap(); !found || w.looks%consoleEvery == 0 {
+	if w.conn == nil || w.looks%consoleEvery == 0 {
 		w.readCloud(ctx)
 	}
 	w.looks++
@@ -65,7 +67,7 @@ func (w *watcher) look(ctx context.Context) *diagnosis.Report {
 	switch err := w.readMachine(ctx, logs); {
 	case err == nil:
 		w.reached, w.sshFailed = true, false
-	case ctx.Err() != nil:
+	case ctx.Err() != nil, errors.Is(err, errNoBootstrap):
 		return nil
 	default:
 		w.disconnect()
