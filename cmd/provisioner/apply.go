@@ -78,7 +78,16 @@ func apply(ctx context.Context, s *session) (result, error) {
 	if err := s.keepLog(); err != nil {
 		return nil, err
 	}
-	runner.Preflight = func(ctx context.Context) error { return runPreflight(ctx, s, job) }
+	watch := &bootstrapWatch{session: s, job: job}
+	defer watch.stop()
+	runner.Bootstrap = &bootstrapView{session: s, job: job, watch: watch}
+	runner.Preflight = func(checking context.Context) error {
+		err := runPreflight(checking, s, job)
+		if err == nil {
+			watch.start(ctx)
+		}
+		return err
+	}
 	outcome, err := runner.Apply(ctx, stages.ApplyOptions{
 		Preserve: s.cli.Bool("preserve-bootstrap") || os.Getenv(preserveVariable) != "",
 		NoWait:   s.cli.Bool("no-wait"),
@@ -90,6 +99,8 @@ func apply(ctx context.Context, s *session) (result, error) {
 type bootstrapView struct {
 	session *session
 	job     cloud.Job
+	// watch is set by apply, the one command that waits.
+	watch *bootstrapWatch
 }
 
 func (b *bootstrapView) connect() (*clusterwait.Cluster, error) {
@@ -112,7 +123,7 @@ func (b *bootstrapView) Wait(ctx context.Context) error {
 	watched := make(chan struct{})
 	go func() {
 		defer close(watched)
-		if err := watchBootstrap(waiting, b.session, b.job); err != nil {
+		if err := b.watch.await(waiting); err != nil {
 			stop(err)
 		}
 	}()
@@ -146,5 +157,6 @@ func (b *bootstrapView) Complete(ctx context.Context) (bool, error) {
 }
 
 func (b *bootstrapView) Diagnose(ctx context.Context) error {
+	b.watch.stop()
 	return diagnoseBootstrap(ctx, b.session, b.job)
 }

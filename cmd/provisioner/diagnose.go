@@ -121,10 +121,6 @@ func (w *bootstrapWatch) stop() {
 	}
 }
 
-func watchBootstrap(ctx context.Context, s *session, job cloud.Job) error {
-	return (&bootstrapWatch{session: s, job: job}).await(ctx)
-}
-
 // diagnoseBootstrap gathers and analyses after a failed wait, and logs what it found.
 func diagnoseBootstrap(ctx context.Context, s *session, job cloud.Job) error {
 	sources, err := s.evidenceSources(ctx, job.Cloud)

@@ -180,6 +180,9 @@ func (d *Dialer) connect(ctx context.Context, dial dialFunc, to login) (*ssh.Cli
 	ctx, cancel := context.WithTimeoutCause(ctx, d.timeout, fmt.Errorf("no answer within %s", d.timeout))
 	defer cancel()
 	transport, err := dial(ctx, "tcp", to.address)
+	if refusal, ok := errors.AsType[*ssh.OpenChannelError](err); ok {
+		return nil, fmt.Errorf("the jump host says %q", refusal.Message)
+	}
 	if err != nil {
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}
