@@ -89,21 +89,28 @@ func (s *Session) removeServer(ctx context.Context, id string) error {
 	return sweep.Pending("still " + strings.TrimSpace(strings.ToLower(v.Status)+" "+v.Fault.Message))
 }
 
-// serverGroupItems goes by exact names, since a group can carry nothing else.
-// A mere prefix would also match a cluster that is named after this one.
+// serverGroupItems goes by name and members, since a group can carry nothing
+// else. A mere prefix would also match a cluster that is named after this one.
 func (c *Cloud) serverGroupItems(h *holdings) []sweep.Item {
 	var items []sweep.Item
 	for _, g := range h.projectServerGroups {
-		zone, zonal := strings.CutPrefix(g.Name, c.infraID+"-worker-")
-		named := g.Name == c.infraID+"-master" || g.Name == c.infraID+"-worker" || (zonal && slices.Contains(h.zones, zone))
-		if !named || slices.ContainsFunc(g.Members, func(id string) bool { return c.isForeignServer(h, id) }) {
+		rest, prefixed := strings.CutPrefix(g.Name, c.infraID+"-")
+		if !prefixed || slices.ContainsFunc(g.Members, func(id string) bool { return c.isForeignServer(h, id) }) {
 			continue
 		}
-		items = append(items, sweep.Item{
+		item := sweep.Item{
 			Resource: c.resource(KindServerGroup, g.ID, g.Name, "its exact name, and no member of another owner"),
-			After:    every(KindServer),
 			Remove:   func(ctx context.Context) error { return remove(ctx, c.compute, "os-server-groups", g.ID) },
-		})
+		}
+		switch zone, zonal := strings.CutPrefix(rest, "worker-"); {
+		case rest == "master", rest == "worker", zonal && slices.Contains(h.zones, zone):
+			item.After = every(KindServer)
+		case slices.ContainsFunc(g.Members, func(id string) bool { return c.isOwnServer(h, id) }):
+			item.Evidence, item.ProvenBy, item.Early = "named for the cluster, and only its servers are members", every(KindServer), true
+		default:
+			continue
+		}
+		items = append(items, item)
 	}
 	return items
 }
