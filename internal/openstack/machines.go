@@ -37,10 +37,17 @@ type server struct {
 		Address string `json:"addr"`
 		Type    string `json:"OS-EXT-IPS:type"`
 	} `json:"addresses"`
-	Volumes []struct {
-		ID             string `json:"id"`
-		GoesWithServer bool   `json:"delete_on_termination"`
-	} `json:"os-extended-volumes:volumes_attached"`
+	Volumes []attachedVolume `json:"os-extended-volumes:volumes_attached"`
+}
+
+type attachedVolume struct {
+	ID             string `json:"id"`
+	GoesWithServer bool   `json:"delete_on_termination"`
+}
+
+// takes reports whether Nova deletes the volume with the server.
+func (v server) takes(volumeID string) bool {
+	return slices.Contains(v.Volumes, attachedVolume{ID: volumeID, GoesWithServer: true})
 }
 
 func (s *Session) projectServers(ctx context.Context, query url.Values) ([]server, error) {

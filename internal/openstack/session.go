@@ -210,7 +210,7 @@ func (s *Session) connectServices() error {
 	s.network = s.client(openstack.NewNetworkV2, s.availability, "network")
 	s.image = s.client(openstack.NewImageV2, s.availability, "image")
 	if s.compute == nil || s.network == nil || s.image == nil {
-		return fmt.Errorf("region %q lacks a %s endpoint for one of the compute, network and image services", s.region, s.availability)
+		return fmt.Errorf("region %q has no %s endpoint for one of the compute, network and image services", s.region, s.availability)
 	}
 	s.compute.Microversion = computeMicroversion
 	s.volume = s.client(openstack.NewBlockStorageV3, s.availability, "volumev3", "block-storage", "block-store")

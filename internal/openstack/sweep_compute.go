@@ -58,10 +58,19 @@ func (c *Cloud) isForeignServer(h *holdings, id string) bool {
 func (c *Cloud) serverItems(h *holdings) []sweep.Item {
 	var items []sweep.Item
 	for _, v := range filter(h.projectServers, c.ownsServer) {
+		unmarked := filter(h.projectVolumes, func(disk volume) bool { return v.takes(disk.ID) && c.ownEvidence(h, disk) == "" })
 		items = append(items, sweep.Item{
 			Resource: c.resource(KindServer, v.ID, v.Name, "metadata "+c.tag()),
 			Creator:  true,
-			Remove:   func(ctx context.Context) error { return c.removeServer(ctx, v.ID) },
+			Remove: func(ctx context.Context) error {
+				// Nova only logs a failure to delete these, and the proof goes with the server.
+				for ; len(unmarked) > 0; unmarked = unmarked[1:] {
+					if err := c.markVolume(ctx, unmarked[0].ID); err != nil {
+						return err
+					}
+				}
+				return c.removeServer(ctx, v.ID)
+			},
 		})
 	}
 	return items

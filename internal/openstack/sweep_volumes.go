@@ -57,13 +57,20 @@ func (c *Cloud) metadataEvidence(metadata map[string]string, keys ...string) str
 }
 
 func (c *Cloud) volumeEvidence(h *holdings, v volume) string {
-	for _, holder := range filter(h.projectServers, c.ownsServer) {
-		for _, attached := range holder.Volumes {
-			if attached.ID == v.ID && attached.GoesWithServer {
-				return cmp.Or(c.metadataEvidence(v.Metadata, ownerKey), "deleted with server "+holder.Name)
-			}
-		}
+	evidence := c.ownEvidence(h, v)
+	if holder := first(h.projectServers, func(s server) bool { return c.ownsServer(s) && s.takes(v.ID) }); holder != nil {
+		return cmp.Or(evidence, "deleted with server "+holder.Name)
 	}
+	return evidence
+}
+
+func (c *Cloud) markVolume(ctx context.Context, id string) error {
+	body := fields{"metadata": fields{ownerKey: c.infraID}}
+	return ignoreNotFound(request(ctx, c.volume, http.MethodPost, c.volume.ServiceURL("volumes", id, "metadata"), body, nil))
+}
+
+// ownEvidence is what the volume itself shows.
+func (c *Cloud) ownEvidence(h *holdings, v volume) string {
 	if volumeOwner(v.Metadata) != "" {
 		return c.metadataEvidence(v.Metadata, ownerKey, cinderDriverKey)
 	}

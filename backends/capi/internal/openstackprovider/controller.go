@@ -83,9 +83,11 @@ func (c *controller) advance(ctx context.Context, o object, cluster *clusterv1.C
 
 	before := o.DeepCopyObject().(object)
 	setPaused(o, paused)
-	if paused {
-		return reconcile.Result{}, c.saveStatus(ctx, before, o)
+	// Stored before the work, so that whoever pauses can wait for it to end.
+	if err := c.saveStatus(ctx, before, o); err != nil || paused {
+		return reconcile.Result{}, err
 	}
+	before = o.DeepCopyObject().(object)
 	step := do.ensure
 	if deleting {
 		step = do.remove

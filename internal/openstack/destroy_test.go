@@ -1,0 +1,279 @@
+package openstack
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"provisioner/backends"
+	"provisioner/internal/cloud"
+)
+
+// populate stores a cluster that has been running, among bystanders. An ID that
+// starts with "keep" is not the cluster's, and one with "boot" is bootstrap's.
+func populate(f *fake) {
+	const ours = `"metadata": {"openshiftClusterID": "$ID"}, "status": "ACTIVE"`
+	f.add("compute/servers",
+		`{"id": "boot-server", "name": "$ID-bootstrap", `+ours+`}`,
+		`{"id": "master", "name": "$ID-master-0", "created": "2030-01-02T03:04:05Z", `+ours+`,
+		  "os-extended-volumes:volumes_attached": [{"id": "unnamed-root", "delete_on_termination": true}, {"id": "keep-data"}]}`,
+		`{"id": "worker", "name": "renamed", `+ours+`}`,
+		`{"id": "keep-neighbour", "name": "$ID-abcde-master-0", "metadata": {"openshiftClusterID": "$ID-abcde"}}`,
+		`{"id": "keep-namesake", "name": "$ID-bootstrap"}`)
+	f.add("compute/os-server-groups",
+		`{"id": "masters", "name": "$ID-master", "members": ["master"]}`, `{"id": "zonal", "name": "$ID-worker-az1"}`,
+		`{"id": "custom", "name": "$ID-infra", "members": ["worker"]}`,
+		`{"id": "keep-group", "name": "$ID-worker-abcde-master"}`, `{"id": "keep-joined", "name": "$ID-worker", "members": ["keep-namesake"]}`)
+	f.add("compute/os-availability-zone", `{"id": "keep-zone", "zoneName": "az1"}`)
+	f.add("image/images",
+		`{"id": "boot-image", "name": "$ID-ignition", "tags": ["$TAG"]}`, `{"id": "base", "name": "$ID-rhcos", "tags": ["$TAG"]}`,
+		`{"id": "keep-image", "name": "$ID-rhcos"}`, `{"id": "keep-public", "tags": ["$TAG"], "owner": "other"}`)
+	f.add("network/networks", `{"id": "net", "tags": ["$TAG", "$ID-primaryClusterNetwork"]}`,
+		`{"id": "keep-net", "tags": ["$ID-primaryClusterNetwork"]}`, `{"id": "keep-other-project", "tags": ["$TAG"], "project_id": "other"}`,
+		`{"id": "keep-longer", "name": "$ID-openshift", "tags": ["$TAG2"], "description": "$TAG2"}`)
+	f.add("network/subnets", `{"id": "untagged-subnet", "description": "$TAG", "network_id": "net"}`)
+	f.add("network/routers", `{"id": "router", "tags": ["$TAG"]}`)
+	f.add("network/security-groups", `{"id": "group", "name": "$ID-master", "tags": ["$TAG"]}`,
+		`{"id": "boot-group", "name": "$ID-bootstrap", "description": "$TAG"}`, `{"id": "service-group", "name": "lb-sg-1"}`,
+		`{"id": "keep-extra", "name": "extra"}`, `{"id": "keep-service-group", "name": "lb-sg-2"}`)
+	f.add("network/ports",
+		`{"id": "boot-port", "name": "$ID-bootstrap-port", "tags": ["$TAG"], "network_id": "net"}`,
+		`{"id": "port", "tags": ["$TAG"], "network_id": "net", "security_groups": ["group", "service-group", "keep-extra"]}`,
+		`{"id": "stray", "network_id": "net"}`, `{"id": "keep-dhcp", "network_id": "net", "device_owner": "network:dhcp"}`,
+		`{"id": "interface", "network_id": "net", "device_id": "router", "device_owner": "network:router_interface"}`,
+		`{"id": "keep-port", "name": "$ID-api-port", "network_id": "keep-net"}`)
+	f.add("network/trunks", `{"id": "trunk", "port_id": "port"}`, `{"id": "keep-trunk", "port_id": "keep-port"}`)
+	f.add("network/floatingips",
+		`{"id": "boot-address", "floating_ip_address": "192.0.2.1", "description": "$ID-bootstrap-fip"}`,
+		`{"id": "keep-api", "floating_ip_address": "192.0.2.2", "port_id": "port"}`,
+		`{"id": "service-address", "floating_ip_address": "192.0.2.3", "port_id": "vip-1", "description": "Floating IP for Kubernetes external service a/b from cluster kubernetes"}`,
+		`{"id": "keep-given", "floating_ip_address": "192.0.2.4", "port_id": "vip-2"}`)
+	f.add("volumev3/volumes",
+		`{"id": "boot-volume", "name": "$ID-bootstrap", "metadata": {"openshiftClusterID": "$ID"}}`, `{"id": "unnamed-root"}`,
+		`{"id": "claim", "name": "pvc-1", "metadata": {"cinder.csi.openstack.org/cluster": "$ID"}}`, `{"id": "worker-root", "name": "$ID-worker-0-x7k2p-root"}`,
+		`{"id": "keep-data", "name": "$ID-backup"}`, `{"id": "keep-root", "name": "$ID-abcde-master-0"}`,
+		`{"id": "keep-marked", "name": "$ID-master-1", "metadata": {"openshiftClusterID": "other"}}`)
+	f.add("volumev3/snapshots", `{"id": "snapshot", "volume_id": "claim", "metadata": {"cinder.csi.openstack.org/cluster": "$ID"}}`,
+		`{"id": "keep-snapshot", "volume_id": "keep-data"}`)
+	f.add("load-balancer/loadbalancers",
+		`{"id": "on-network", "provisioning_status": "ACTIVE", "vip_network_id": "net", "vip_port_id": "vip-1", "description": "Kubernetes external service a/b from cluster kubernetes"}`,
+		`{"id": "described", "provisioning_status": "ERROR", "vip_port_id": "vip-2", "description": "Kubernetes external service a/c from cluster $ID"}`,
+		`{"id": "keep-balancer", "provisioning_status": "ACTIVE", "description": "Kubernetes external service a/c from cluster $ID-abcde"}`)
+	f.add("sharev2/shares", `{"id": "share", "metadata": {"manila.csi.openstack.org/cluster": "$ID"}}`, `{"id": "keep-share", "name": "$ID"}`)
+	f.add("sharev2/snapshots", `{"id": "share-snapshot", "share_id": "share", "description": "snapshotted-by=manila.csi.openstack.org"}`)
+}
+
+func populated(t *testing.T) (*fake, *Cloud) {
+	t.Helper()
+	f := newFake(t, "volumev3", "load-balancer", "sharev2")
+	populate(f)
+	return f, f.open()
+}
+
+func startingWith(prefix string, want bool, all []string) []string {
+	return filter(all, func(id string) bool { return strings.HasPrefix(id, prefix) == want })
+}
+
+func TestDestroyRemovesWhatTheInventoryListsAndNoMore(t *testing.T) {
+	f, c := populated(t)
+	before := f.left()
+	state, err := c.Inventory(t.Context())
+	noError(t, err)
+	f.wantOnlyReads()
+	listed := distinctValues(filter(state.Resources, func(r backends.Resource) bool { return !r.Shared && r.Evidence != "" }), func(r backends.Resource) string { return r.ID })
+	if diff := cmp.Diff(startingWith("keep", false, before), listed); diff != "" {
+		t.Errorf("inventory: %s", diff)
+	}
+
+	noError(t, c.Destroy(t.Context()))
+	if diff := cmp.Diff(startingWith("keep", true, before), f.left()); diff != "" {
+		t.Errorf("left: %s", diff)
+	}
+	if tags := f.stored["network/networks"][0]["tags"]; len(tags.([]any)) > 0 {
+		t.Errorf("the user's network still has %v", tags)
+	}
+	calls := f.callsLike("")
+	for _, order := range [][]string{
+		{"DELETE compute/os-server-groups/custom", "DELETE compute/servers/worker", "DELETE network/trunks/trunk",
+			"PUT network/security-groups/service-group/tags/" + testTag, "DELETE network/ports/port",
+			"PUT network/routers/router/remove_router_interface", "DELETE network/subnets/untagged-subnet", "DELETE network/networks/net"},
+		{"DELETE network/floatingips/service-address", "DELETE load-balancer/loadbalancers/on-network", "DELETE network/routers/router"},
+		{"DELETE volumev3/snapshots/snapshot", "DELETE volumev3/volumes/claim"},
+		{"DELETE sharev2/snapshots/share-snapshot", "DELETE sharev2/shares/share"},
+	} {
+		if got := filter(calls, func(call string) bool { return slices.Contains(order, call) }); !slices.Equal(got, order) {
+			t.Errorf("got %q, want %q", got, order)
+		}
+	}
+}
+
+func TestRemoveBootstrapTakesExactlyItsSet(t *testing.T) {
+	f, c := populated(t)
+	want := startingWith("boot", false, f.left())
+	noError(t, c.RemoveBootstrap(t.Context()))
+	if diff := cmp.Diff(want, f.left()); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestDestroyNamesBlockersAndLeavesThemConnected(t *testing.T) {
+	f, c := populated(t)
+	f.add("network/ports", `{"id": "keep-guest", "network_id": "net", "device_id": "keep-namesake", "device_owner": "compute:nova"}`)
+	f.add("volumev3/snapshots", `{"id": "keep-backup", "volume_id": "claim"}`)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	wantError(t, c.Destroy(ctx), "port keep-guest", "server "+testID+"-bootstrap (keep-namesake)", "volume-snapshot keep-backup")
+	if diff := cmp.Diff([]string{"claim", "interface", "net", "router", "untagged-subnet"}, startingWith("keep", false, f.left())); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestDestroyRefusesWhereTagFiltersAreNotHonoured(t *testing.T) {
+	for name, spoil := range map[string]func(*fake){
+		"no extension": func(f *fake) { f.stored["network/extensions"] = nil },
+		"filter ignored": func(f *fake) {
+			f.intercept = func(_ string, w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
+				r.URL.RawQuery = strings.Replace(r.URL.RawQuery, "tags=", "ignored=", 1)
+				serve(w, r)
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f, c := populated(t)
+			spoil(f)
+			wantError(t, c.Destroy(t.Context()), "does not honour tag filters")
+			f.wantOnlyReads()
+		})
+	}
+}
+
+func TestOnlyOptionalServicesMayDenyAListing(t *testing.T) {
+	for service, skipped := range map[string]bool{"load-balancer": true, "object-store": true, "sharev2": true, "volumev3": false} {
+		f := newFake(t, service)
+		f.intercept = func(call string, w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
+			if strings.Contains(call, service) {
+				w.WriteHeader(http.StatusForbidden)
+			} else {
+				serve(w, r)
+			}
+		}
+		if err := f.open().Destroy(t.Context()); (err == nil) != skipped {
+			t.Errorf("denied by %s: %v", service, err)
+		}
+	}
+}
+
+func TestABusyLoadBalancerIsAwaitedAndThenCascaded(t *testing.T) {
+	f := newFake(t, "load-balancer")
+	f.add("load-balancer/loadbalancers", `{"id": "b", "tags": ["$TAG"], "provisioning_status": "PENDING_UPDATE"}`)
+	balancer := f.stored["load-balancer/loadbalancers"][0]
+	f.intercept = func(call string, w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
+		if r.Method == http.MethodDelete && (r.URL.RawQuery != "cascade=true" || balancer["provisioning_status"] != "ACTIVE") {
+			t.Errorf("%s?%s while %s", call, r.URL.RawQuery, balancer["provisioning_status"])
+		}
+		serve(w, r)
+		if call == "GET load-balancer/loadbalancers/b" {
+			balancer["provisioning_status"] = "ACTIVE"
+		}
+	}
+	noError(t, f.open().Destroy(t.Context()))
+	if len(f.left()) > 0 {
+		t.Errorf("left %v", f.left())
+	}
+}
+
+// swift serves containers, each a set of objects, as the Swift API documents.
+type swift struct {
+	mu         sync.Mutex
+	containers map[string]map[string]bool
+	owners     map[string]string
+}
+
+func (s *swift) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	container, object, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(r.URL.Path, "/object-store"), "/"), "/")
+	objects, exists := s.containers[container]
+	names := slices.Sorted(maps.Keys(objects))
+	if container == "" {
+		names, exists = slices.Sorted(maps.Keys(s.containers)), true
+	}
+	status := http.StatusNoContent
+	switch {
+	case !exists:
+		status = http.StatusNotFound
+	case r.Method == http.MethodHead:
+		w.Header().Set("X-Container-Meta-Openshiftclusterid", s.owners[container])
+	case r.Method == http.MethodGet:
+		page := []fields{}
+		for _, name := range filter(names, func(name string) bool { return name > r.URL.Query().Get("marker") }) {
+			page = append(page, fields{"name": name, "bytes": 1})
+		}
+		if len(page) > 0 {
+			reply(w, http.StatusOK, page[:min(pageSize, len(page))])
+			return
+		}
+	case object != "":
+		delete(objects, object)
+	case len(objects) > 0:
+		status = http.StatusConflict
+	default:
+		delete(s.containers, container)
+	}
+	w.WriteHeader(status)
+}
+
+func TestDestroyEmptiesAndRemovesTheRegistrysContainer(t *testing.T) {
+	store := &swift{
+		containers: map[string]map[string]bool{"a": {"x": true}, testID + "-other": {}, "the registry": {"what?#%.txt": true}},
+		owners:     map[string]string{"the registry": testID, "a": testID + "-abcde"},
+	}
+	for i := range 5 {
+		store.containers["the registry"][fmt.Sprintf("files/blobs/%d/data", i)] = true
+	}
+	f := newFake(t, "object-store")
+	f.intercept = func(call string, w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
+		if strings.Contains(call, " object-store") {
+			serve = store.ServeHTTP
+		}
+		serve(w, r)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	noError(t, f.open().Destroy(ctx))
+	if diff := cmp.Diff(map[string]map[string]bool{"a": {"x": true}, testID + "-other": {}}, store.containers); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestListFindsClustersByWhateverIsLeft(t *testing.T) {
+	f, c := populated(t)
+	f.add("image/images", `{"tags": ["openshiftClusterID=remnant-abcde"]}`)
+	got, err := c.clusters(t.Context())
+	noError(t, err)
+	want := []cloud.Summary{
+		{InfraID: testID, Machines: 3, BootstrapRunning: true, Created: time.Date(2030, 1, 2, 3, 4, 5, 0, time.UTC)},
+		{InfraID: testID + "-abcde", Machines: 1}, {InfraID: testID + "2"}, {InfraID: "other"}, {InfraID: "remnant-abcde"},
+	}
+	want = filter(want, func(s cloud.Summary) bool { return validateInfraID(s.InfraID) == nil })
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestABlankOrWildIDIsRefused(t *testing.T) {
+	c := newFake(t).open()
+	for _, id := range []string{"", " ", "*", ".*", testID + ",other"} {
+		if _, err := c.Cluster(id); err == nil {
+			t.Errorf("%q was taken", id)
+		}
+	}
+}
