@@ -10,6 +10,9 @@ type OpenStack struct {
 	// ExternalNetwork is a name, or empty; its ID is resolved.
 	ExternalNetwork   string `json:"externalNetwork,omitempty"`
 	ExternalNetworkID string `json:"externalNetworkID,omitempty"`
+	// NetworksWithoutPortSecurity are those of the servers' extra networks whose
+	// ports take no security groups. They are resolved.
+	NetworksWithoutPortSecurity []string `json:"networksWithoutPortSecurity,omitempty"`
 
 	SecurityGroups []SecurityGroup `json:"securityGroups"`
 	// VIPPorts is empty with a user-managed load balancer. Every machine's

@@ -119,29 +119,7 @@ func (k *checker) checkNetwork(ctx context.Context) ([]preflight.Finding, error)
 	} else if err != nil && len(findings) == 0 {
 		return nil, err
 	}
-	missing, err := k.missing(ctx, networks(), func(v *cluster.Server) []string { return v.ExtraNetworkIDs })
-	for _, id := range missing {
-		findings = append(findings, failed("correct additionalNetworkIDs"+remake, "the project cannot see a network %s", id))
-	}
-	return findings, err
-}
-
-// missing returns the IDs that servers name and the project cannot see.
-func (k *checker) missing(ctx context.Context, in collection, named func(*cluster.Server) []string) ([]string, error) {
-	var wanted []string
-	for _, v := range allServers(k.o) {
-		wanted = append(wanted, named(v)...)
-	}
-	if len(wanted) == 0 {
-		return nil, nil
-	}
-	slices.Sort(wanted)
-	wanted = slices.Compact(wanted)
-	found, err := k.visible(ctx, in, url.Values{"id": wanted})
-	if err != nil {
-		return nil, err
-	}
-	return filter(wanted, func(id string) bool { return !hasID(found, id) }), nil
+	return findings, nil
 }
 
 func (k *checker) checkSecurityGroups(ctx context.Context) ([]preflight.Finding, error) {
@@ -155,7 +133,7 @@ func (k *checker) checkSecurityGroups(ctx context.Context) ([]preflight.Finding,
 		findings = append(findings, failed("rename it, since the cluster's machines look their groups up by name",
 			"the security group %s is named %q and is not this cluster's", g.ID, g.Name))
 	}
-	missing, err := k.missing(ctx, securityGroups(), func(v *cluster.Server) []string { return v.ExtraGroupIDs })
+	_, missing, err := k.lookUpExtras(ctx, k.o, securityGroups(), func(v *cluster.Server) []string { return v.ExtraGroupIDs })
 	for _, id := range missing {
 		findings = append(findings, failed("correct additionalSecurityGroupIDs"+remake, "the project cannot see a security group %s", id))
 	}

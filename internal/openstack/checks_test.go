@@ -193,3 +193,19 @@ func TestPrepareRefusesWhatASkippedCheckWouldHave(t *testing.T) {
 	noError(t, s.cloud.Resolve(t.Context(), s.d))
 	wantError(t, s.cloud.Prepare(t.Context(), s.d), `named "lost"`)
 }
+
+func TestPortsGetNoGroupsWhereANetworkHasNoPortSecurity(t *testing.T) {
+	s := newSite(t)
+	s.add("network/networks", `{"id": "storage", "port_security_enabled": false}`)
+	v := &s.o.ControlPlane[0]
+	v.ExtraNetworkIDs = []string{"storage", "net"}
+	noError(t, s.cloud.Resolve(t.Context(), s.d))
+	foundation, err := s.cloud.EnsureFoundation(t.Context(), s.o)
+	noError(t, err)
+	_, err = s.cloud.EnsureServerParts(t.Context(), ServerRequest{Server: *v, Foundation: foundation})
+	noError(t, err)
+	bare := filter(s.stored["network/ports"], func(port fields) bool { return port["security_groups"] == nil })
+	if got := s.o.NetworksWithoutPortSecurity; len(got) != 1 || got[0] != "storage" || len(bare) != 1 || bare[0]["network_id"] != "storage" {
+		t.Errorf("resolved %q, and made without groups: %v", got, bare)
+	}
+}

@@ -109,8 +109,7 @@ func (c *Cloud) ensureExtraPort(ctx context.Context, name, networkID string, gro
 		return err
 	}
 	body := fields{"network_id": networkID, "security_groups": groups}
-	// Storage and SR-IOV networks often have no port security, and refuse groups.
-	if len(network) == 1 && network[0].PortSecurity != nil && !*network[0].PortSecurity {
+	if slices.ContainsFunc(network, object.lacksPortSecurity) {
 		delete(body, "security_groups")
 	}
 	port, err := c.ensureObject(ctx, ports(), name, body)

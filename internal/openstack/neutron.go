@@ -73,6 +73,10 @@ func (o object) label() string {
 	return o.Name
 }
 
+// lacksPortSecurity is common for storage and SR-IOV networks, whose ports then
+// refuse security groups.
+func (o object) lacksPortSecurity() bool { return o.PortSecurity != nil && !*o.PortSecurity }
+
 func (o object) created() time.Time {
 	t, _ := time.Parse(gophercloud.RFC3339NoZ, strings.TrimSuffix(o.CreatedAt, "Z")) // unknown is zero
 	return t

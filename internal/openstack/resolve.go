@@ -18,7 +18,7 @@ import (
 // missing is left for the checks to report.
 func (c *Cloud) Resolve(ctx context.Context, d *cluster.Description) error {
 	lookups := []func(context.Context, *cluster.OpenStack) ([]preflight.Finding, error){
-		c.resolveExternalNetwork, c.resolveSubnet, c.resolveImages,
+		c.resolveExternalNetwork, c.resolveSubnet, c.resolveExtraNetworks, c.resolveImages,
 	}
 	findings := make([][]preflight.Finding, len(lookups))
 	group, ctx := errgroup.WithContext(ctx)
@@ -102,6 +102,35 @@ func (c *Cloud) resolveSubnet(ctx context.Context, o *cluster.OpenStack) ([]pref
 			"subnet %s is %s, and the machine network is %s", subnet.ID, subnet.CIDR, n.CIDR), nil
 	}
 	return nil, nil
+}
+
+func (c *Cloud) resolveExtraNetworks(ctx context.Context, o *cluster.OpenStack) ([]preflight.Finding, error) {
+	found, missing, err := c.lookUpExtras(ctx, o, networks(), func(v *cluster.Server) []string { return v.ExtraNetworkIDs })
+	o.NetworksWithoutPortSecurity = ids(filter(found, object.lacksPortSecurity))
+	var findings []preflight.Finding
+	for _, id := range missing {
+		findings = append(findings, problem(checkNetwork, "correct additionalNetworkIDs"+remake, "the project cannot see a network %s", id)...)
+	}
+	return findings, err
+}
+
+// lookUpExtras finds the user's own networks or groups that servers name by ID.
+func (s *Session) lookUpExtras(
+	ctx context.Context, o *cluster.OpenStack, in collection, named func(*cluster.Server) []string,
+) (found []object, missing []string, err error) {
+	var wanted []string
+	for _, v := range allServers(o) {
+		wanted = append(wanted, named(v)...)
+	}
+	if len(wanted) == 0 {
+		return nil, nil, nil
+	}
+	slices.Sort(wanted)
+	wanted = slices.Compact(wanted)
+	if found, err = s.visible(ctx, in, url.Values{"id": wanted}); err != nil {
+		return nil, nil, err
+	}
+	return found, filter(wanted, func(id string) bool { return !hasID(found, id) }), nil
 }
 
 // preferProject settles a name that other projects use too.
