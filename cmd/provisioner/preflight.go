@@ -2,15 +2,68 @@ package main
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
 	"provisioner/internal/cloud"
+	"provisioner/internal/preflight"
+	"provisioner/internal/preflight/offline"
 )
 
-func preflightFlags() []cli.Flag { return nil }
+func skipPreflightFlag() cli.Flag {
+	return &cli.StringSliceFlag{Name: "skip-preflight", Usage: "leave out the check of this `NAME`; may be repeated"}
+}
+
+func preflightFlags() []cli.Flag {
+	return []cli.Flag{skipPreflightFlag(), timeoutFlag("preflight-timeout", preflight.DefaultTimeout, "each preflight check")}
+}
 
 // runPreflight resolves the job's description and runs the checks.
-func runPreflight(ctx context.Context, _ *session, job cloud.Job) error {
-	return job.Cloud.Resolve(ctx, job.Description)
+func runPreflight(ctx context.Context, s *session, job cloud.Job) error {
+	_, err := s.checkJob(ctx, job)
+	return err
+}
+
+// checkJob is runPreflight with its report, which may be nil beside an error.
+func (s *session) checkJob(ctx context.Context, job cloud.Job) (*preflight.Report, error) {
+	options := preflight.Options{Skip: s.cli.StringSlice("skip-preflight"), Timeout: s.cli.Duration("preflight-timeout")}
+	checks := slices.Concat(
+		offline.ProblemChecks(job.Description.Problems),
+		offline.AssetChecks(job.Assets, time.Now(), s.cli.Duration("bootstrap-timeout")),
+	)
+	resolveErr := resolve(ctx, job, options.Timeout)
+	if resolveErr == nil {
+		checks = append(checks, job.Cloud.Checks(job.Assets, job.Description)...)
+	} else {
+		// The cloud's checks need a resolved description, but the others can still speak.
+		options.Skip = slices.DeleteFunc(slices.Clone(options.Skip), func(name string) bool {
+			return !slices.ContainsFunc(checks, func(c preflight.Check) bool { return c.Name == name })
+		})
+	}
+	report, err := s.runChecks(ctx, checks, options)
+	return report, errors.Join(resolveErr, err)
+}
+
+func resolve(ctx context.Context, job cloud.Job, timeout time.Duration) error {
+	limited, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	err := job.Cloud.Resolve(limited, job.Description)
+	if err != nil && limited.Err() != nil && ctx.Err() == nil {
+		err = fmt.Errorf("the cloud did not describe what the cluster uses within --preflight-timeout %s: %w", timeout, err)
+	}
+	return configError(err)
+}
+
+// runChecks logs the notes and warnings, and returns the failures as its error.
+func (s *session) runChecks(ctx context.Context, checks []preflight.Check, options preflight.Options) (*preflight.Report, error) {
+	report, err := preflight.Run(ctx, checks, options)
+	if err != nil {
+		return nil, err
+	}
+	report.Log(s.log)
+	return report, report.Err()
 }
