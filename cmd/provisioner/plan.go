@@ -109,6 +109,8 @@ func (r *planResult) survey(ctx context.Context, s *session, job cloud.Job) (err
 	case journal == nil || journal.Destroyed:
 	case journal.Account != "" && journal.Account != r.Account:
 		return fmt.Errorf("cluster %s was made in %s, but these credentials act in %s", r.InfraID, journal.Account, r.Account)
+	case journal.Destroying:
+		return fmt.Errorf("a destroy of cluster %s was begun; finish it with `provisioner destroy` first", r.InfraID)
 	case journal.Backend != "" && journal.Backend != r.Backend:
 		return fmt.Errorf("cluster %s was begun with the %s backend, and cannot go on with %s", r.InfraID, journal.Backend, r.Backend)
 	default:

@@ -108,7 +108,7 @@ func (r *validateResult) writeText(w io.Writer) {
 	writeTable(w, rows)
 	writeWorkers(w, d)
 	if d.AWS != nil && len(d.AWS.Subnets) == 0 {
-		fmt.Fprintln(w, "\nNo zone is named, so subnets and a NAT gateway go into each zone of the region.")
+		fmt.Fprintln(w, "\nA pool names no zones, so each zone of the region gets two subnets, a NAT\ngateway and an elastic IP. To use fewer, set zones for every pool.")
 	}
 	switch {
 	case r.valid && r.Preview:

@@ -43,7 +43,9 @@ func (b *builder) describeVPC() {
 
 // describeSubnets makes subnets in every zone that the cluster will look in.
 func (b *builder) describeSubnets() {
-	if b.AWS.VPC.Existing {
+	// openshift-install gives a pool without zones all of the region's.
+	unplaced := len(b.pool(master).Platform.AWS.Zones) == 0 || len(b.pool(worker).Platform.AWS.Zones) == 0
+	if b.AWS.VPC.Existing || b.preview && unplaced {
 		return
 	}
 	var zones []string

@@ -127,9 +127,9 @@ func (r *Report) Log(log *slog.Logger) {
 		}
 		switch f.Severity {
 		case Note:
-			log.Info(text, "check", f.Check)
+			log.Info(text)
 		case Warning:
-			log.Warn(text, "check", f.Check)
+			log.Warn(text)
 		case Failure:
 		}
 	}
