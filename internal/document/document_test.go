@@ -1,0 +1,56 @@
+package document_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"provisioner/internal/document"
+)
+
+func TestFilesThatCannotBeReadAreRefusedByCause(t *testing.T) {
+	bomb := "a0: &a0 [x, x, x, x, x, x, x, x, x]\n"
+	merges := "a0: &a0 {k: v}\n"
+	for i := 1; i < 20; i++ {
+		aliases := strings.Repeat(fmt.Sprintf("*a%d, ", i-1), 9)
+		bomb += fmt.Sprintf("a%d: &a%d [%s]\n", i, i, aliases)
+		merges += fmt.Sprintf("a%d: &a%d {<<: [%s]}\n", i, i, aliases)
+	}
+	for _, tc := range []struct{ text, want string }{
+		{"# nothing\n", "f: it is empty"},
+		{"a: 1\n---\nb: 2\n", "f:3: a second YAML document"},
+		{"- a\n", "f:1: expected fields"},
+		{"a:\n\tb: 1\n", "f:2: it is not valid YAML: found character that cannot start any token (YAML is indented with spaces"},
+		{"a: caf\xe9\n", "UTF-8"},
+		{"a: " + strings.Repeat("x", document.MaxSize), "limit of 2 MiB"},
+		{bomb, "limit of 100000 values"},
+		{merges, "limit of 100000 values"},
+		{"a: &a " + strings.Repeat("x", 1<<20) + "\nb: [" + strings.Repeat("*a, ", 9) + "]", "limit of 8 MiB"},
+		{"a: &a [*a]", "alias refers to itself"},
+		{"a: " + strings.Repeat("[", 100) + strings.Repeat("]", 100), "limit of 64 levels"},
+		{"a: " + strings.Repeat("[", 1<<20), "depth"},
+	} {
+		if _, err := document.Parse("f", []byte(tc.text)); err == nil || !strings.Contains(err.Error(), tc.want) {
+			t.Errorf("%.40q: got %v, want %q", tc.text, err, tc.want)
+		}
+	}
+}
+
+func TestRefusedFieldsCountOnlyWhenTheyAskForSomething(t *testing.T) {
+	for text, want := range map[string]bool{
+		"mode: Off": false, "mode: ''": false, "mode: {a: [], b: 0}": false, "spot: null": false,
+		"mode: On": true, "mode: {a: [x]}": true, "spot: {}": true,
+	} {
+		var fields struct {
+			Mode document.Refused `json:"mode" allow:"Off"`
+			Spot document.Refused `json:"spot" empty:"counts"`
+		}
+		d, err := document.Parse("f", []byte(text))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if d.Decode(&fields); bool(fields.Mode || fields.Spot) != want || (len(d.Refused) == 1) != want {
+			t.Errorf("%s: %+v, %v", text, fields, d.Refused)
+		}
+	}
+}
