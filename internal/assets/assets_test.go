@@ -1,0 +1,205 @@
+package assets_test
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/text/encoding/unicode"
+
+	"provisioner/backends"
+	"provisioner/internal/assets"
+	"provisioner/internal/sandbox/sample"
+)
+
+const clusterConfig = "/opt/openshift/manifests/cluster-config.yaml"
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func write(t testing.TB, options sample.Options) *sample.Cluster {
+	t.Helper()
+	c, err := sample.Write(t.TempDir(), options)
+	must(t, err)
+	return c
+}
+
+// replace overwrites a file, or removes it for nil.
+func replace(t testing.TB, dir, name string, content []byte) {
+	t.Helper()
+	if content == nil {
+		must(t, os.Remove(filepath.Join(dir, name)))
+		return
+	}
+	must(t, os.WriteFile(filepath.Join(dir, name), content, 0o600))
+}
+
+func wantError(t *testing.T, dir string, phrases ...string) {
+	t.Helper()
+	_, err := assets.Load(dir)
+	for _, phrase := range phrases {
+		if _, ok := errors.AsType[*backends.ConfigError](err); !ok || !strings.Contains(err.Error(), phrase) {
+			t.Errorf("got %v, want %q", err, phrase)
+		}
+	}
+}
+
+func bootstrapWith(contents string) []byte {
+	return []byte(`{"ignition":{"version":"3.6.0"},"storage":{"files":[{"path":"/opt/openshift/x","contents":` + contents + `}]}}`)
+}
+
+func gzipped(t *testing.T, content []byte) string {
+	t.Helper()
+	var packed bytes.Buffer
+	packer, err := gzip.NewWriterLevel(&packed, gzip.BestSpeed)
+	must(t, err)
+	_, err = packer.Write(content)
+	must(t, errors.Join(err, packer.Close()))
+	return `{"compression":"gzip","source":"data:;base64,` + base64.StdEncoding.EncodeToString(packed.Bytes()) + `"}`
+}
+
+func TestEitherCopyOfTheInstallConfigIsEnough(t *testing.T) {
+	for _, oldNames := range []bool{true, false} {
+		c := write(t, sample.Options{OldNames: oldNames, Files: map[string][]byte{clusterConfig: nil}})
+		a, err := assets.Load(c.Dir)
+		must(t, err)
+		if a.Config.Domain() != c.Domain || a.State.Image.Compute != sample.AMI || !bytes.Equal(a.BootstrapSSHKey, c.BootstrapSSHKey.Private) {
+			t.Errorf("from the state file: %s, %+v", a.Config.Domain(), a.State.Image)
+		}
+		replace(t, c.Dir, assets.StateFile, nil)
+		wantError(t, c.Dir, clusterConfig, assets.StateFile)
+	}
+	c := write(t, sample.Options{})
+	for _, name := range []string{assets.StateFile, assets.WorkerFile, assets.PasswordFile} {
+		replace(t, c.Dir, name, nil)
+	}
+	a, err := assets.Load(c.Dir)
+	must(t, err)
+	if a.Config.Domain() != c.Domain || !bytes.Equal(a.BootstrapIgnition, c.Inputs[assets.BootstrapFile]) {
+		t.Errorf("from bootstrap.ign: %s", a.Config.Domain())
+	}
+}
+
+func TestBadFilesAreNamedWithTheCause(t *testing.T) {
+	c := write(t, sample.Options{})
+	for _, tc := range []struct {
+		name    string
+		content []byte
+		want    string
+	}{
+		{assets.MetadataFile, nil, "no such file"},
+		{assets.MetadataFile, []byte("{\n\"infraID\": 7}"), "infraID cannot be a JSON number"},
+		{assets.MetadataFile, []byte("{\n\n\"infraID\" 7}"), "not valid JSON: line 3"},
+		{assets.BootstrapFile, nil, "no such file"},
+		{assets.BootstrapFile, []byte{}, "it is empty"},
+		{assets.BootstrapFile, c.Inputs[assets.BootstrapFile][:5000], "unexpected end of JSON"},
+		{assets.BootstrapFile, []byte("[]"), "not a JSON object"},
+		{assets.BootstrapFile, []byte(`{"ignition":{"version":"2.2.0"}}`), "it is Ignition 2.2.0"},
+		{assets.BootstrapFile, c.Inputs[assets.MasterFile], "not a bootstrap machine's whole config"},
+		{assets.BootstrapFile, bootstrapWith(`{"source":"data:;base64,???"}`), "data URL is damaged"},
+		{assets.BootstrapFile, bootstrapWith(gzipped(t, make([]byte, 65<<20))), "limit of 64 MiB"},
+		{assets.MasterFile, c.Inputs[assets.WorkerFile], "/config/master"},
+		{assets.WorkerFile, []byte("{}"), "not an Ignition config"},
+		{assets.KubeconfigFile, nil, "no such file"},
+		{assets.KubeconfigFile, []byte("clusters: []"), "names no server"},
+		{assets.StateFile, []byte("{"), "not valid JSON"},
+	} {
+		replace(t, c.Dir, tc.name, tc.content)
+		wantError(t, c.Dir, filepath.Join(c.Dir, tc.name), tc.want)
+		must(t, c.CopyTo(c.Dir))
+	}
+	must(t, os.Truncate(filepath.Join(c.Dir, assets.BootstrapFile), 1<<40))
+	replace(t, c.Dir, assets.MasterFile, []byte("x"))
+	wantError(t, c.Dir, "bootstrap.ign: it is larger than the limit of 32 MiB", "master.ign: it is not valid JSON")
+}
+
+func TestTheWrongDirectoryIsExplained(t *testing.T) {
+	dir := t.TempDir()
+	wantError(t, filepath.Join(dir, "absent"), "no such file")
+	wantError(t, dir, "Pass --dir")
+	replace(t, dir, assets.InstallConfigFile, []byte("x"))
+	wantError(t, dir, "create ignition-configs` there first")
+	wantError(t, filepath.Join(dir, assets.InstallConfigFile), "not a directory")
+}
+
+func TestFilesThatWentThroughWindows(t *testing.T) {
+	c := write(t, sample.Options{})
+	for name, save := range map[string]func([]byte) ([]byte, error){
+		"BOM":    unicode.UTF8BOM.NewEncoder().Bytes,
+		"UTF-16": unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().Bytes,
+	} {
+		for file, content := range c.Inputs {
+			saved, err := save(bytes.ReplaceAll(content, []byte("\n"), []byte("\r\n")))
+			must(t, err)
+			replace(t, c.Dir, file, saved)
+		}
+		a, err := assets.Load(c.Dir)
+		must(t, err)
+		// Ignition itself would refuse the mark.
+		if a.Metadata.InfraID != c.InfraID || !bytes.Equal(a.MasterIgnition, c.Inputs[assets.MasterFile]) || !json.Valid(a.BootstrapIgnition) {
+			t.Errorf("%s: %+v, %.20q", name, a.Metadata, a.MasterIgnition)
+		}
+	}
+}
+
+func TestCompressedFilesOfALaterIgnition(t *testing.T) {
+	c := write(t, sample.Options{})
+	replace(t, c.Dir, assets.BootstrapFile, bootstrapWith(gzipped(t, []byte("text"))))
+	a, err := assets.Load(c.Dir)
+	must(t, err)
+	if string(a.Files["x"]) != "text" {
+		t.Errorf("got %q", a.Files)
+	}
+}
+
+func TestSecretsCoverEveryCanary(t *testing.T) {
+	for _, platform := range []string{sample.AWS, sample.OpenStack} {
+		c := write(t, sample.Options{Platform: platform, Proxy: &sample.Proxy{HTTP: "http://user:p%40ssword@proxy.test"}})
+		a, err := assets.Load(c.Dir)
+		must(t, err)
+		for _, canary := range c.Canaries {
+			if !slices.ContainsFunc(a.Secrets(), func(secret string) bool { return strings.Contains(secret, canary) }) {
+				t.Errorf("%s: %.12s... is not among the secrets", platform, canary)
+			}
+		}
+		replace(t, c.Dir, assets.BootstrapFile, nil)
+		if left := assets.ReadSecrets(c.Dir); !slices.Contains(left, "p@ssword") || !slices.Contains(left, string(c.Inputs[assets.PasswordFile])) {
+			t.Errorf("%s: without bootstrap.ign, %d secrets are left", platform, len(left))
+		}
+	}
+}
+
+func FuzzLoad(f *testing.F) {
+	c := write(f, sample.Options{Files: map[string][]byte{"/usr/local/bin/bootkube.sh": nil}})
+	names := []string{assets.MetadataFile, assets.BootstrapFile, assets.MasterFile, assets.KubeconfigFile, assets.StateFile}
+	for i, name := range names {
+		f.Add(uint8(i), c.Inputs[name])
+		f.Add(uint8(i), []byte("null"))
+		f.Add(uint8(i), []byte("\xff\xfe{"))
+	}
+	f.Add(uint8(1), bootstrapWith(`{"compression":"gzip","source":"data:,a%20b"}`))
+	f.Fuzz(func(t *testing.T, which uint8, content []byte) {
+		name := names[int(which)%len(names)]
+		replace(t, c.Dir, name, append([]byte{}, content...))
+		defer replace(t, c.Dir, name, c.Inputs[name])
+		a, err := assets.Load(c.Dir)
+		if err == nil {
+			if len(a.Secrets()) == 0 {
+				t.Fatal("the password was lost")
+			}
+		} else if _, ok := errors.AsType[*backends.ConfigError](err); !ok || !strings.Contains(err.Error(), name) {
+			t.Fatalf("the error does not name %s: %v", name, err)
+		}
+	})
+}

@@ -1,0 +1,73 @@
+package cluster_test
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"testing"
+
+	"provisioner/internal/cluster"
+	"provisioner/internal/sandbox/sample"
+)
+
+const uuid = "00000000-0000-4000-8000-00000000000a"
+
+func describeOpenStack(t *testing.T, options sample.Options) *cluster.OpenStack {
+	t.Helper()
+	options.Platform = sample.OpenStack
+	return describe(t, load(t, options)).OpenStack
+}
+
+func TestAnExistingSubnetGetsNoNetworkOrRouter(t *testing.T) {
+	o := describeOpenStack(t, sample.Options{
+		Subnets:       []sample.Subnet{{ID: uuid}},
+		InstallConfig: `platform: {openstack: {externalNetwork: null, loadBalancer: {type: UserManaged}}}`,
+	})
+	network := netip.MustParsePrefix("10.0.0.0/16")
+	assertEqual(t, cluster.Network{Existing: true, SubnetID: uuid, CIDR: network}, o.Network)
+	assertEqual(t, []any{0, "", []netip.Prefix{network}}, []any{len(o.VIPPorts), o.BootstrapFloatingIP, o.SecurityGroups[2].Rules[0].CIDRs})
+}
+
+func TestTheAllocationPoolHoldsNoVIP(t *testing.T) {
+	for vips, want := range map[[2]int]string{{5, 7}: "10.0.0.10 10.0.0.254", {10, 11}: "10.0.0.12 10.0.0.254", {200, 20}: "10.0.0.21 10.0.0.199", {254, 5}: "10.0.0.10 10.0.0.253"} {
+		network := describeOpenStack(t, sample.Options{
+			MachineNetwork: "10.0.0.0/24",
+			InstallConfig:  fmt.Sprintf(`platform: {openstack: {apiVIPs: [10.0.0.%d], ingressVIPs: [10.0.0.%d]}}`, vips[0], vips[1]),
+		}).Network
+		assertEqual(t, want, fmt.Sprint(network.PoolStart, " ", network.PoolEnd))
+	}
+}
+
+func TestZonesVolumesAndAnUploadedImage(t *testing.T) {
+	const source = "https://images.example.test/rhcos.qcow2.gz?sha256=abc"
+	o := describeOpenStack(t, sample.Options{OldNames: true, ReleaseImage: source, Zones: []string{"one", "two"}, InstallConfig: `
+controlPlane:
+  platform:
+    openstack:
+      serverGroupPolicy: anti-affinity
+      rootVolume: {size: 40, types: [ssd, nvme], zones: [store]}
+      additionalNetworkIDs: [` + uuid + `]
+      additionalSecurityGroupIDs: [` + uuid + `]
+`})
+	assertEqual(t, cluster.Server{
+		Name: id + "-master-1", PortName: id + "-master-1", Flavor: "m1.xlarge", Zone: "two", Image: id + "-rhcos", ServerGroup: id + "-master",
+		SecurityGroups: []string{id + "-master"}, ExtraGroupIDs: []string{uuid}, ExtraNetworkIDs: []string{uuid},
+		Metadata:   map[string]string{"Name": id + "-master", "openshiftClusterID": id},
+		RootVolume: &cluster.RootVolume{SizeGiB: 40, Type: "nvme", Zone: "store"},
+	}, o.ControlPlane[1])
+	assertEqual(t, cluster.BaseImage{Name: id + "-rhcos", Source: source}, o.Image)
+	assertEqual(t, []cluster.ServerGroup{
+		{Name: id + "-master", Policy: "anti-affinity"},
+		{Name: id + "-worker-one", Policy: "soft-anti-affinity"}, {Name: id + "-worker-two", Policy: "soft-anti-affinity"},
+	}, o.ServerGroups)
+}
+
+func TestTheSchedulerManifestOpensTheRouterOnMasters(t *testing.T) {
+	a := load(t, sample.Options{Platform: sample.OpenStack, Workers: new(0)})
+	open := func() bool {
+		return slices.ContainsFunc(describe(t, a).OpenStack.SecurityGroups[0].Rules, func(r cluster.Rule) bool { return r.FromPort == 443 })
+	}
+	assertEqual(t, true, open())
+	edit(t, a, "manifests/cluster-scheduler-02-config.yml", "mastersSchedulable: true", "mastersSchedulable: false")
+	assertEqual(t, false, open())
+}
