@@ -148,16 +148,20 @@ func (s *survey) readTaggedEC2(ctx context.Context) error {
 	var queries []query
 	for _, t := range s.ec2.tables(s.scope) {
 		prefix, _ := t.describes()
-		hit := func(byUUID bool) bool {
-			return slices.ContainsFunc(s.ec2.tagged, func(tag types.TagDescription) bool {
-				return hasPrefix(text(tag.ResourceId), prefix) && (text(tag.Key) == uuidTag) == byUUID
-			})
-		}
-		if hit(false) {
-			queries = append(queries, query{t, Filter("tag-key", s.keys()...)})
-		}
-		if hit(true) {
-			queries = append(queries, query{t, Filter("tag:"+uuidTag, s.uuid)})
+		// A key is asked for only if it finds something that the keys before it do not.
+		covered := map[string]bool{}
+		for _, key := range append(s.keys(), uuidTag) {
+			before := len(covered)
+			for _, tag := range s.ec2.tagged {
+				if text(tag.Key) == key && hasPrefix(text(tag.ResourceId), prefix) {
+					covered[*tag.ResourceId] = true
+				}
+			}
+			if len(covered) > before && key == uuidTag {
+				queries = append(queries, query{t, Filter("tag:"+key, s.uuid)})
+			} else if len(covered) > before {
+				queries = append(queries, query{t, Filter("tag-key", key)})
+			}
 		}
 	}
 	return runQueries(ctx, queries)

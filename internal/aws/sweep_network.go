@@ -182,7 +182,7 @@ func (s *survey) listEndpoints() {
 		}
 		f := s.plumbing(s.ec2Resource(kindEndpoint, endpoint.VpcEndpointId, endpoint.Tags), endpoint.VpcId)
 		groups := convert(endpoint.Groups, func(g types.SecurityGroupIdentifier) string { return text(g.GroupId) })
-		f.Before = slices.Concat(f.Before, keys(kindSubnet, endpoint.SubnetIds...), keys(kindGroup, groups...))
+		f.Before = slices.Concat(f.Before, keys(kindSubnet, endpoint.SubnetIds...), keys(kindGroup, groups...), keys(kindRouteTable, endpoint.RouteTableIds...))
 		f.Early = true
 		asked := strings.EqualFold(string(endpoint.State), "deleting")
 		f.Remove = func(ctx context.Context) error {

@@ -10,8 +10,10 @@ from moto.ec2.responses import security_groups
 from moto.ec2.responses.instances import InstanceResponse
 from moto.elbv2.exceptions import TargetGroupNotFoundError
 from moto.elbv2.models import ELBv2Backend, FakeTargetGroup
+from moto.iam.models import IAMBackend
 from moto.resourcegroupstaggingapi.models import ResourceGroupsTaggingAPIBackend
 from moto.route53.models import route53_backends
+from moto.servicequotas.models import ServiceQuotasBackend
 from patching import around, refuse
 
 
@@ -131,3 +133,18 @@ def unknown_actions(original: Any, self: Any) -> Any:
         return original(self)
     except NotImplementedError as error:
         return refuse(self, "UnsupportedOperation", str(error))
+
+
+@around(ServiceQuotasBackend, "get_service_quota")
+def roomy_quotas(_original: Any, _self: Any, service_code: str, quota_code: str) -> dict[str, Any]:
+    """Every quota is known. None is enforced, so each has room for many clusters."""
+    return {"ServiceCode": service_code, "QuotaCode": quota_code, "Value": 1000.0}
+
+
+@around(IAMBackend, "create_role")
+def crowd_of_roles(original: Any, self: Any, name: str, document: str, path: str, *rest: Any, **named: Any) -> Any:
+    """A role under the path /copies/N/ comes N times, which spares a test as many calls."""
+    if (path or "").startswith("/copies/"):
+        for i in range(1, int(path.split("/")[2])):
+            original(self, f"{name}-{i}", document, path, *rest, **named)
+    return original(self, name, document, path, *rest, **named)
