@@ -2,6 +2,7 @@ package capi
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 
 	"sigs.k8s.io/yaml"
@@ -9,12 +10,9 @@ import (
 	"provisioner/internal/kube"
 )
 
-// Export returns the manifests as files, by name, with no cloud call. Secrets
-// are left out unless asked for.
-//
-// The bootstrap machine's user data is never there: it holds a URL or token
-// that is issued only when bootstrap.ign is stored in the cloud.
-func (b *Backend) Export(withSecrets bool) (map[string][]byte, error) {
+// Export returns the manifests as files, by name. Without secrets it makes no
+// cloud call. With them it stores bootstrap.ign, for the user data to point to.
+func (b *Backend) Export(ctx context.Context, withSecrets bool) (map[string][]byte, error) {
 	b.namespace = guestsNamespace
 	manifests, err := b.platform.Render()
 	if err != nil {
@@ -28,7 +26,11 @@ func (b *Backend) Export(withSecrets bool) (map[string][]byte, error) {
 		groups["40-control-plane.yaml"] = append(groups["40-control-plane.yaml"], b.machineObjects(machine)...)
 	}
 	if withSecrets {
-		groups["20-secrets.yaml"] = b.secrets(manifests)
+		userData, err := b.job.Cloud.StageBootstrap(ctx, b.job.Description, b.job.Assets.BootstrapIgnition)
+		if err != nil {
+			return nil, err
+		}
+		groups["20-secrets.yaml"] = append(b.secrets(manifests), b.userDataSecret(b.bootstrapName(), userData))
 	}
 	files := map[string][]byte{}
 	for name, objects := range groups {

@@ -2,16 +2,12 @@ package capi
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/google/renameio/v2"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,6 +17,7 @@ import (
 	"provisioner/backends"
 	"provisioner/internal/kube"
 	"provisioner/internal/management"
+	"provisioner/internal/workdir"
 )
 
 const placementVersion = 1
@@ -42,17 +39,13 @@ func (b *Backend) locate() error {
 	if b.located {
 		return nil
 	}
-	text, err := os.ReadFile(b.placementPath())
-	switch {
-	case b.external() && management.HasData(b.planeDir()):
+	if b.external() && management.HasData(b.planeDir()) {
 		return &backends.ConfigError{Err: errors.New("this cluster was begun on a management plane of its own; leave out --management-kubeconfig")}
-	case b.external() || errors.Is(err, fs.ErrNotExist):
-	case err != nil:
-		return err
-	default:
+	}
+	if !b.external() {
 		var recorded placement
-		if err := json.Unmarshal(text, &recorded); err != nil || recorded.Version != placementVersion || recorded.Kubeconfig == "" {
-			return &backends.ConfigError{Err: fmt.Errorf("%s is damaged or from a newer release; give --management-kubeconfig", b.placementPath())}
+		if _, err := workdir.ReadJSON(b.placementPath(), placementVersion, &recorded); err != nil {
+			return &backends.ConfigError{Err: fmt.Errorf("%w; give --management-kubeconfig", err)}
 		}
 		b.options.Kubeconfig = recorded.Kubeconfig
 	}
@@ -67,18 +60,14 @@ func (b *Backend) remember() error {
 	if err := b.locate(); err != nil {
 		return err
 	}
-	if err := os.MkdirAll(b.job.DataDir, 0o700); err != nil || !b.external() {
-		return err
+	if !b.external() {
+		return nil
 	}
 	path, err := filepath.Abs(b.options.Kubeconfig)
 	if err != nil {
 		return err
 	}
-	text, err := json.Marshal(placement{placementVersion, path})
-	if err != nil {
-		return err
-	}
-	return renameio.WriteFile(b.placementPath(), text, 0o600)
+	return workdir.WriteJSON(b.placementPath(), placement{placementVersion, path})
 }
 
 func (b *Backend) connectExternal() error {

@@ -193,7 +193,10 @@ func (b *Backend) makeMachines(ctx context.Context) error {
 			return err
 		}
 	}
-	return b.handOver(ctx, seen)
+	if err := b.handOver(ctx, seen); err != nil {
+		return err
+	}
+	return b.awaitPaused(ctx)
 }
 
 func (b *Backend) makeBootstrap(ctx context.Context, manifest MachineManifest) error {

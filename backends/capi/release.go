@@ -38,13 +38,19 @@ func (b *Backend) Suspend(ctx context.Context) error {
 	if len(r.all()) == 0 {
 		return nil
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, pauseTimeout, errors.New("is the provider's controller running?"))
+	return b.awaitPaused(ctx)
+}
+
+// awaitPaused waits until the provider has seen each pause, which it does only
+// after the work that it is in the middle of.
+func (b *Backend) awaitPaused(ctx context.Context) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, pauseTimeout, errors.New("its controller seems not to run"))
 	defer cancel()
-	_, err = b.follow(ctx, "the controllers to let go of the cluster", func(r records) []string {
+	_, err := b.follow(ctx, "the provider to let go", func(r records) []string {
 		var busy []string
 		for _, o := range r.infrastructure() {
 			// One that has no such condition was never taken up.
-			if kube.Condition(o, "Paused") == "False" && len(o.GetOwnerReferences()) > 0 {
+			if paused(o) && kube.Condition(o, "Paused") == "False" && len(o.GetOwnerReferences()) > 0 {
 				busy = append(busy, kube.Name(o)+" is still being worked on")
 			}
 		}

@@ -52,6 +52,7 @@ func (p *Plane) installOne(ctx context.Context, provider Provider, awaitOthers f
 		return err
 	}
 	defer p.takeTurn(provider.Name)()
+	p.config.Secrets.Add(provider.Secrets...)
 	ctx, unbind := p.Bind(ctx)
 	defer unbind()
 	ctx, cancel := context.WithTimeoutCause(ctx, installTimeout, fmt.Errorf("not done in %s", installTimeout))

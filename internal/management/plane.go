@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -131,14 +133,11 @@ func (p *Plane) Stop() {
 	p.stopOnce.Do(func() {
 		p.end(errStopped)
 		p.mu.Lock()
-		turns := make([]*sync.Mutex, 0, len(p.turns))
-		for _, turn := range p.turns {
-			turns = append(turns, turn)
-		}
+		turns := slices.Collect(maps.Values(p.turns))
 		p.mu.Unlock()
-		for _, turn := range turns { // installs end with the plane
+		for _, turn := range turns { // an install ends with the plane, and none begins after
 			turn.Lock()
-			defer turn.Unlock()
+			turn.Unlock() //nolint:staticcheck // only waits
 		}
 		for _, c := range p.running() {
 			c.stop()
@@ -169,6 +168,7 @@ func (p *Plane) takeDir() error {
 	if errors.Is(err, context.DeadlineExceeded) {
 		return &backends.ConfigError{Err: fmt.Errorf("a management plane is already running in %s", p.config.Dir)}
 	}
+	os.Remove(contactPath(p.config.Dir)) // a killed plane's
 	return err
 }
 

@@ -30,6 +30,8 @@ type Provider struct {
 	Components []byte `json:"components"`
 	// Files are written for the program, by their relative paths.
 	Files map[string][]byte `json:"files,omitempty"`
+	// Secrets are values in the above that must stay out of logs.
+	Secrets []string `json:"secrets,omitempty"`
 	// Flags is nil for a program that spells them as Cluster API's core does.
 	Flags *Flags `json:"flags,omitempty"`
 }

@@ -1,0 +1,182 @@
+// Package aws is the Cluster API backend's part for AWS: the objects for
+// upstream's provider, and through the SDK what that provider does not make.
+package aws
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws/arn"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/cenkalti/backoff/v5"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"provisioner/backends/capi"
+	account "provisioner/internal/aws"
+	"provisioner/internal/cloud"
+	"provisioner/internal/cluster"
+	"provisioner/internal/kube"
+	"provisioner/internal/management"
+	"provisioner/internal/tools"
+)
+
+// How long a read may lag behind a write.
+const settleTimeout = 2 * time.Minute
+
+var apiVersion = schema.GroupVersion{Group: "infrastructure.cluster.x-k8s.io", Version: "v1beta2"}
+
+// Platform implements capi.Platform.
+type Platform struct {
+	job      cloud.Job
+	identity Identity
+
+	mu sync.Mutex
+	// groupIDs holds the groups that are made through the SDK, by name.
+	groupIDs map[string]string
+	// dnsChanges are the private records' changes that may still be spreading.
+	dnsChanges []string
+}
+
+var (
+	_ capi.Completer        = (*Platform)(nil)
+	_ capi.ControlPlaneGate = (*Platform)(nil)
+	_ capi.MachineJudge     = (*Platform)(nil)
+	_ capi.OwnerJudge       = (*Platform)(nil)
+)
+
+// New returns the platform. The zero Identity is the controller's own.
+func New(job cloud.Job, identity Identity) *Platform {
+	return &Platform{job: job, identity: identity, groupIDs: map[string]string{}}
+}
+
+// Provider returns upstream's provider.
+func (*Platform) Provider(ctx context.Context, store *tools.Store) (management.Provider, error) {
+	return management.AWS().Provider(ctx, store)
+}
+
+// Kinds returns the provider's kinds.
+func (*Platform) Kinds() capi.Kinds {
+	return capi.Kinds{Provider: "aws", Cluster: apiVersion.WithKind("AWSCluster"), Machine: apiVersion.WithKind("AWSMachine")}
+}
+
+// BeforeCluster makes the instance profiles, which then have until the machines
+// start to spread, and clears what would keep the provider from resuming.
+func (p *Platform) BeforeCluster(ctx context.Context, recorded *capi.Object) error {
+	steps := []step{func(ctx context.Context) error {
+		return p.removeStrays(ctx, vpcOf(recorded), p.strayVPCs, p.strayGateways)
+	}}
+	for _, profile := range p.spec().Profiles {
+		steps = append(steps, func(ctx context.Context) error { return p.ensureProfile(ctx, profile) })
+	}
+	return together(ctx, steps...)
+}
+
+// BeforeMachines makes the groups, names and endpoint that the provider does not.
+func (p *Platform) BeforeMachines(ctx context.Context, infraCluster *capi.Object) error {
+	vpc := vpcOf(infraCluster)
+	err := settle(ctx, "see the network "+vpc+" with our own credentials", func() error {
+		_, err := p.cloud().EC2.DescribeVpcs(ctx, &ec2.DescribeVpcsInput{VpcIds: []string{vpc}})
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return together(ctx,
+		func(ctx context.Context) error { return p.ensureGroups(ctx, vpc) },
+		func(ctx context.Context) error { return p.ensureDNS(ctx, vpc) },
+		func(ctx context.Context) error { return p.ensureS3Endpoint(ctx, infraCluster) })
+}
+
+// AfterMachines mends what the provider leaves half done when it is cut off.
+func (p *Platform) AfterMachines(ctx context.Context, infraCluster *capi.Object, machines []*capi.Object) error {
+	steps := []step{func(ctx context.Context) error {
+		return p.removeStrays(ctx, vpcOf(infraCluster), p.strayVPCs, p.strayGateways, p.strayRouteTables, p.strayAddresses, p.strayTargetGroups)
+	}}
+	for _, balancer := range p.spec().LoadBalancers {
+		steps = append(steps, func(ctx context.Context) error { return p.ensureTargets(ctx, balancer.Name, machines) })
+	}
+	return together(ctx, steps...)
+}
+
+// Unfinished holds a machine back until its additional groups are attached,
+// which the provider does only after the launch.
+func (*Platform) Unfinished(machine *capi.Object) string {
+	if kube.Condition(machine, "SecurityGroupsReady") != "True" {
+		return "lacks its security groups"
+	}
+	return ""
+}
+
+// CheckOwner compares the account of the provider's load balancer with ours.
+func (p *Platform) CheckOwner(ctx context.Context, infraCluster *capi.Object) error {
+	balancer := kube.String(infraCluster.Object, "status", "networkStatus", "apiServerElb", "arn")
+	if balancer == "" {
+		return nil
+	}
+	theirs, err := arn.Parse(balancer)
+	if err != nil {
+		return err
+	}
+	ours, err := p.job.Cloud.Account(ctx)
+	if err == nil && !strings.Contains(ours, theirs.AccountID) {
+		return fmt.Errorf("%w: they built %s in account %s, and we are in %s", capi.ErrForeign, vpcOf(infraCluster), theirs.AccountID, ours)
+	}
+	return err
+}
+
+func (p *Platform) cloud() *account.Cloud {
+	opened, _ := p.job.Cloud.(*account.Cloud) // New is only given jobs in AWS
+	return opened
+}
+
+func (p *Platform) spec() *cluster.AWS { return p.job.Description.AWS }
+
+func (p *Platform) infraID() string { return p.job.Identity.InfraID }
+
+func vpcOf(infraCluster *capi.Object) string {
+	if infraCluster == nil {
+		return ""
+	}
+	return kube.String(infraCluster.Object, "spec", "network", "vpc", "id")
+}
+
+type step func(context.Context) error
+
+func together(ctx context.Context, steps ...step) error {
+	group, ctx := errgroup.WithContext(ctx)
+	for _, s := range steps {
+		group.Go(func() error { return s(ctx) })
+	}
+	return group.Wait()
+}
+
+// errNotYet asks settle for another try.
+var errNotYet = errors.New("it is not there yet")
+
+// settle repeats a find-or-create step for as long as its errors can mean that
+// a read lagged behind a write, or that a reply was lost and the call repeated.
+func settle(ctx context.Context, doing string, findOrCreate func() error) error {
+	raced := []string{
+		"EntityAlreadyExists", "InvalidGroup.Duplicate", "InvalidPermission.Duplicate", "HostedZoneAlreadyExists",
+		"RouteAlreadyExists", "PriorRequestNotComplete", "InvalidVPCId",
+	}
+	pace := backoff.NewExponentialBackOff()
+	pace.InitialInterval, pace.MaxInterval = 200*time.Millisecond, 5*time.Second
+	_, err := backoff.Retry(ctx, func() (struct{}, error) {
+		err := findOrCreate()
+		if err != nil && !errors.Is(err, errNotYet) && !account.IsNotFound(err) && !slices.Contains(raced, account.ErrorCode(err)) {
+			err = backoff.Permanent(err)
+		}
+		return struct{}{}, err
+	}, backoff.WithBackOff(pace), backoff.WithMaxElapsedTime(settleTimeout))
+	if err != nil {
+		return fmt.Errorf("%s: %w", doing, err)
+	}
+	return nil
+}

@@ -1,0 +1,196 @@
+package aws
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"provisioner/backends/capi"
+	account "provisioner/internal/aws"
+	"provisioner/internal/cluster"
+	"provisioner/internal/kube"
+)
+
+const (
+	apiPort = 6443
+	// A health check's timeout may not exceed its interval.
+	healthTimeoutSeconds = 10
+)
+
+// Render returns the AWSCluster and the AWSMachines.
+func (p *Platform) Render() (*capi.Manifests, error) {
+	m := &capi.Manifests{Bootstrap: p.renderMachine(p.spec().Bootstrap)}
+	for _, instance := range p.spec().ControlPlane {
+		m.ControlPlane = append(m.ControlPlane, p.renderMachine(instance))
+	}
+	identity := p.identity
+	if identity == (Identity{}) {
+		identity = Identity{Kind: controllerIdentityKind, Name: controllerIdentityName}
+		m.Shared = []*capi.Object{kube.New(apiVersion.WithKind(identity.Kind), "", identity.Name,
+			kube.Fields{"spec": kube.Fields{"allowedNamespaces": kube.Fields{}}})}
+	}
+	spec := kube.Fields{
+		"region":         p.job.Identity.Region,
+		"identityRef":    identity,
+		"sshKeyName":     "",
+		"additionalTags": account.OwnedTags(p.job.Description, ""),
+		"network":        p.renderNetwork(),
+	}
+	if partition := p.spec().Partition; partition != "" {
+		spec["partition"] = partition
+	}
+	for _, balancer := range p.spec().LoadBalancers {
+		field := "secondaryControlPlaneLoadBalancer"
+		if balancer.Internal {
+			field = "controlPlaneLoadBalancer"
+		}
+		rendered, err := p.renderBalancer(balancer)
+		if err != nil {
+			return nil, err
+		}
+		spec[field] = rendered
+	}
+	if spec["controlPlaneLoadBalancer"] == nil {
+		return nil, errors.New("the description has no internal load balancer")
+	}
+	m.Cluster = kube.New(p.Kinds().Cluster, "", p.infraID(), kube.Fields{"spec": spec})
+	return m, nil
+}
+
+func (p *Platform) renderNetwork() kube.Fields {
+	vpc := kube.Fields{"cidrBlock": p.spec().VPC.CIDR}
+	if p.spec().VPC.Existing {
+		vpc = kube.Fields{"id": p.spec().VPC.ID}
+	}
+	var subnets []kube.Fields
+	for _, s := range p.spec().Subnets {
+		subnet := kube.Fields{"id": s.Key(), "availabilityZone": s.Zone, "cidrBlock": s.CIDR, "isPublic": s.Public}
+		if s.ID == "" {
+			subnet["tags"] = map[string]string{"Name": s.Name}
+		}
+		subnets = append(subnets, subnet)
+	}
+	network := kube.Fields{
+		"vpc": vpc, "subnets": subnets,
+		// Left out, these would open Calico's ports, and the node ports to the world.
+		"cni":                           kube.Fields{},
+		"nodePortIngressRuleCidrBlocks": p.job.Description.MachineNetworks,
+	}
+	for field, role := range map[string]string{"additionalControlPlaneIngressRules": roleControlPlane, "additionalNodeIngressRules": roleNode} {
+		if rules := p.renderRules(role); len(rules) > 0 {
+			network[field] = rules
+		}
+	}
+	return network
+}
+
+func (p *Platform) renderBalancer(balancer cluster.LoadBalancer) (kube.Fields, error) {
+	rendered := kube.Fields{
+		"name": balancer.Name, "loadBalancerType": "nlb", "scheme": "internet-facing",
+		"crossZoneLoadBalancing": true, "healthCheckProtocol": "HTTPS",
+	}
+	if balancer.Internal {
+		// Both load balancers share one group, so its rules are given once.
+		rendered["scheme"], rendered["ingressRules"] = "internal", p.renderRules(roleBalancer)
+		// The name need not resolve where the controller runs.
+		rendered["dnsResolutionCheck"] = "None"
+	}
+	if p.spec().VPC.Existing {
+		var subnets []string
+		for _, subnet := range p.spec().SubnetsFor(balancer.SubnetRole) {
+			subnets = append(subnets, subnet.ID)
+		}
+		rendered["subnets"] = subnets
+	}
+	var additional []kube.Fields
+	for _, listener := range balancer.Listeners {
+		check := kube.Fields{
+			"intervalSeconds": listener.HealthInterval, "timeoutSeconds": min(listener.HealthInterval, healthTimeoutSeconds),
+			"thresholdCount": listener.HealthThreshold, "unhealthyThresholdCount": listener.HealthThreshold,
+		}
+		if listener.Port == apiPort {
+			if listener.HealthPath != "/readyz" {
+				return nil, fmt.Errorf("the AWS provider checks the API at /readyz only, not at %s", listener.HealthPath)
+			}
+			rendered["healthCheck"] = check
+			continue
+		}
+		check["protocol"], check["port"], check["path"] = "HTTPS", strconv.Itoa(listener.Port), listener.HealthPath
+		additional = append(additional, kube.Fields{"port": listener.Port, "protocol": "TCP", "healthCheck": check})
+	}
+	if additional != nil {
+		rendered["additionalListeners"] = additional
+	}
+	return rendered, nil
+}
+
+func (p *Platform) renderMachine(instance cluster.Instance) capi.MachineManifest {
+	tokens := "optional"
+	if instance.RequireIMDSv2 {
+		tokens = "required"
+	}
+	spec := kube.Fields{
+		"instanceType":            instance.Type,
+		"ami":                     kube.Fields{"id": cmp.Or(instance.AMI, "${COPIED_AMI_ID}")},
+		"iamInstanceProfile":      instance.Profile,
+		"sshKeyName":              "",
+		"subnet":                  p.subnetReference(instance.Subnet),
+		"publicIP":                instance.PublicIP,
+		"rootVolume":              renderDisk(instance.Disk),
+		"instanceMetadataOptions": kube.Fields{"httpEndpoint": "enabled", "httpTokens": tokens},
+		// The user data is final: the bootstrap machine's is our shim, not the provider's.
+		"uncompressedUserData": true,
+		"ignition":             kube.Fields{"version": "3.2", "storageType": "UnencryptedUserData"},
+	}
+	var additional []kube.Fields
+	for _, group := range p.ownGroups() {
+		switch {
+		case !slices.Contains(instance.SecurityGroups, group.Name):
+		case group.ClusterTagged:
+			// It takes the place of the provider's own tagged group: a machine
+			// with two breaks service load balancers.
+			spec["securityGroupOverrides"] = map[string]string{roleServices: cmp.Or(p.groupID(group.Name), "${MASTER_SECURITY_GROUP_ID}")}
+		case p.groupID(group.Name) != "":
+			additional = append(additional, kube.Fields{"id": p.groupID(group.Name)})
+		default:
+			additional = append(additional, p.byName(group.Name))
+		}
+	}
+	for _, id := range instance.ExtraGroupIDs {
+		additional = append(additional, kube.Fields{"id": id})
+	}
+	if additional != nil {
+		spec["additionalSecurityGroups"] = additional
+	}
+	return capi.MachineManifest{Object: kube.New(p.Kinds().Machine, "", instance.Name, kube.Fields{"spec": spec}), FailureDomain: instance.Zone}
+}
+
+func renderDisk(disk cluster.Disk) kube.Fields {
+	volume := kube.Fields{"size": disk.SizeGiB, "type": disk.Type, "encrypted": true}
+	if disk.IOPS != 0 {
+		volume["iops"] = disk.IOPS
+	}
+	if disk.Throughput != 0 {
+		volume["throughput"] = disk.Throughput
+	}
+	if disk.KMSKeyARN != "" {
+		volume["encryptionKey"] = disk.KMSKeyARN
+	}
+	return volume
+}
+
+func (p *Platform) subnetReference(key string) kube.Fields {
+	if p.spec().VPC.Existing {
+		return kube.Fields{"id": key}
+	}
+	return p.byName(key)
+}
+
+func (p *Platform) byName(name string) kube.Fields {
+	return kube.Fields{"filters": []kube.Fields{
+		{"name": "tag:Name", "values": []string{name}},
+		{"name": "tag:" + account.ProviderTag(p.infraID()), "values": []string{account.Owned}},
+	}}
+}

@@ -1,0 +1,70 @@
+package aws
+
+import (
+	"context"
+	"slices"
+
+	sdk "github.com/aws/aws-sdk-go-v2/aws"
+	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
+	"github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
+
+	"provisioner/backends/capi"
+	account "provisioner/internal/aws"
+	"provisioner/internal/kube"
+)
+
+// ensureTargets registers each machine with every listener. The provider takes
+// a machine that is in one of a load balancer's groups to be in all of them.
+func (p *Platform) ensureTargets(ctx context.Context, name string, machines []*capi.Object) error {
+	return settle(ctx, "register the machines with "+name, func() error {
+		balancer, err := p.findBalancer(ctx, name)
+		if err != nil {
+			return err
+		}
+		groups, err := p.targetGroups(ctx, balancer.LoadBalancerArn)
+		if err != nil {
+			return err
+		}
+		for _, group := range groups {
+			if err := p.register(ctx, group, machines); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (p *Platform) register(ctx context.Context, group types.TargetGroup, machines []*capi.Object) error {
+	health, err := p.cloud().ELB.DescribeTargetHealth(ctx, &elb.DescribeTargetHealthInput{TargetGroupArn: group.TargetGroupArn})
+	if err != nil {
+		return err
+	}
+	var missing []types.TargetDescription
+	for _, machine := range machines {
+		id := kube.String(machine.Object, "spec", "instanceID")
+		if !slices.ContainsFunc(health.TargetHealthDescriptions, func(d types.TargetHealthDescription) bool { return sdk.ToString(d.Target.Id) == id }) {
+			missing = append(missing, types.TargetDescription{Id: &id, Port: group.Port})
+		}
+	}
+	if missing != nil {
+		_, err = p.cloud().ELB.RegisterTargets(ctx, &elb.RegisterTargetsInput{TargetGroupArn: group.TargetGroupArn, Targets: missing})
+	}
+	return err
+}
+
+func (p *Platform) findBalancer(ctx context.Context, name string) (types.LoadBalancer, error) {
+	found, err := p.cloud().ELB.DescribeLoadBalancers(ctx, &elb.DescribeLoadBalancersInput{Names: []string{name}})
+	if err != nil {
+		return types.LoadBalancer{}, err
+	}
+	if len(found.LoadBalancers) == 0 {
+		return types.LoadBalancer{}, errNotYet
+	}
+	return found.LoadBalancers[0], nil
+}
+
+// targetGroups returns a load balancer's groups, or for nil the region's.
+func (p *Platform) targetGroups(ctx context.Context, balancer *string) ([]types.TargetGroup, error) {
+	return account.Collect(ctx, elb.NewDescribeTargetGroupsPaginator(p.cloud().ELB, &elb.DescribeTargetGroupsInput{LoadBalancerArn: balancer}),
+		func(page *elb.DescribeTargetGroupsOutput) []types.TargetGroup { return page.TargetGroups })
+}

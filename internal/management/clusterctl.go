@@ -1,0 +1,285 @@
+package management
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/drone/envsubst/v2"
+	"github.com/drone/envsubst/v2/parse"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"provisioner/internal/kube"
+	"provisioner/internal/process"
+)
+
+const (
+	// Over ten times the size of the AWS provider's.
+	largestComponents = 32 << 20
+
+	managerContainer   = "manager"
+	defaultWebhookPort = 9443
+	helpTimeout        = time.Minute
+)
+
+// FromComponents makes a provider of a file in clusterctl's components format
+// and the program that its Deployment would run. lookup gives the variables.
+func FromComponents(ctx context.Context, name, binary string, file io.Reader, lookup func(string) (string, bool)) (Provider, error) {
+	text, err := io.ReadAll(io.LimitReader(file, largestComponents+1))
+	if err != nil {
+		return Provider{}, err
+	}
+	if len(text) > largestComponents {
+		return Provider{}, fmt.Errorf("it is larger than the limit of %d MiB", largestComponents>>20)
+	}
+	if text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text); err != nil {
+		return Provider{}, err
+	}
+	if text, err = substitute(text, lookup); err != nil {
+		return Provider{}, err
+	}
+	objects, err := kube.Parse(text)
+	if err != nil {
+		return Provider{}, err
+	}
+	provider := Provider{Name: name, Binary: binary, Components: text, Files: map[string][]byte{}}
+	if _, err := parseComponents(provider); err != nil {
+		return Provider{}, err
+	}
+	pod, err := findManager(objects)
+	if err != nil {
+		return Provider{}, err
+	}
+	if err := pod.configure(&provider); err != nil {
+		return Provider{}, err
+	}
+	help, err := helpOf(ctx, binary)
+	if err != nil {
+		return Provider{}, err
+	}
+	return provider, pod.place(&provider, help)
+}
+
+// substitute follows clusterctl: a variable with no default must be set.
+func substitute(text []byte, lookup func(string) (string, bool)) ([]byte, error) {
+	tree, err := parse.Parse(string(text))
+	if err != nil {
+		return nil, fmt.Errorf("a ${...} expression is malformed: %w", err)
+	}
+	missing := map[string]bool{}
+	var walk func(parse.Node)
+	walk = func(node parse.Node) {
+		switch node := node.(type) {
+		case *parse.ListNode:
+			for _, child := range node.Nodes {
+				walk(child)
+			}
+		case *parse.FuncNode:
+			if _, set := lookup(node.Param); !set && node.Name == "" {
+				missing[node.Param] = true
+			}
+		}
+	}
+	if walk(tree.Root); len(missing) > 0 {
+		return nil, fmt.Errorf("set these variables in the environment: %s", strings.Join(slices.Sorted(maps.Keys(missing)), ", "))
+	}
+	result, err := envsubst.Eval(string(text), func(name string) string {
+		value, _ := lookup(name)
+		return value
+	})
+	return []byte(result), err
+}
+
+// manager is the container that holds the controller, and its surroundings.
+type manager struct {
+	corev1.Container
+	deployment appsv1.Deployment
+	objects    []*kube.Object
+}
+
+func findManager(objects []*kube.Object) (*manager, error) {
+	for _, o := range objects {
+		m := &manager{objects: objects}
+		if o.GetKind() != "Deployment" {
+			continue
+		}
+		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(o.Object, &m.deployment); err != nil {
+			return nil, fmt.Errorf("%s: %w", kube.Name(o), err)
+		}
+		for _, container := range m.deployment.Spec.Template.Spec.Containers {
+			if m.Container = container; container.Name == managerContainer {
+				return m, nil
+			}
+		}
+	}
+	return nil, fmt.Errorf("no Deployment has a container named %q, as clusterctl's format asks", managerContainer)
+}
+
+// configure gives the program the container's arguments, variables and mounted
+// Secrets and ConfigMaps. What points into a mount is pointed at the files.
+func (m *manager) configure(provider *Provider) error {
+	provider.Version = "unknown"
+	if _, tag, tagged := strings.Cut(path.Base(m.Image), ":"); tagged {
+		provider.Version = tag
+	}
+	var moves []string
+	for _, mount := range m.VolumeMounts {
+		files := m.volume(mount.Name, provider)
+		for name, content := range files {
+			if mount.SubPath == "" || mount.SubPath == name {
+				provider.Files[strings.TrimPrefix(path.Join(mount.MountPath, strings.TrimPrefix(name, mount.SubPath)), "/")] = []byte(content)
+			}
+		}
+		if files != nil {
+			moves = append(moves, mount.MountPath, filesPlaceholder+mount.MountPath)
+		}
+	}
+	moved := strings.NewReplacer(moves...)
+	var references []string
+	for _, variable := range m.Env {
+		value, err := m.value(variable, provider)
+		if err != nil {
+			return err
+		}
+		provider.Env = append(provider.Env, variable.Name+"="+moved.Replace(value))
+		references = append(references, "$("+variable.Name+")", value)
+	}
+	for _, arg := range slices.Concat(m.Command[min(1, len(m.Command)):], m.Args) {
+		provider.Args = append(provider.Args, moved.Replace(strings.NewReplacer(references...).Replace(arg)))
+	}
+	return nil
+}
+
+func (m *manager) volume(name string, provider *Provider) map[string]string {
+	for _, volume := range m.deployment.Spec.Template.Spec.Volumes {
+		switch {
+		case volume.Name != name:
+		case volume.Secret != nil:
+			return m.data("Secret", volume.Secret.SecretName, provider)
+		case volume.ConfigMap != nil:
+			return m.data("ConfigMap", volume.ConfigMap.Name, provider)
+		}
+	}
+	return nil
+}
+
+func (m *manager) value(variable corev1.EnvVar, provider *Provider) (string, error) {
+	switch from := variable.ValueFrom; {
+	case from == nil:
+		return variable.Value, nil
+	case from.SecretKeyRef != nil:
+		return m.data("Secret", from.SecretKeyRef.Name, provider)[from.SecretKeyRef.Key], nil
+	case from.ConfigMapKeyRef != nil:
+		return m.data("ConfigMap", from.ConfigMapKeyRef.Name, provider)[from.ConfigMapKeyRef.Key], nil
+	case from.FieldRef != nil && from.FieldRef.FieldPath == "metadata.namespace":
+		return m.deployment.Namespace, nil
+	case from.FieldRef != nil:
+		return m.deployment.Name, nil // there is no Pod, and any name will do for its name or UID
+	}
+	return "", fmt.Errorf("the variable %s comes from a Pod's resources, and there is no Pod", variable.Name)
+}
+
+// data returns the content of a Secret or ConfigMap of the file, or nil. The
+// Secret of cert-manager's certificate is not in the file.
+func (m *manager) data(kind, name string, provider *Provider) map[string]string {
+	i := slices.IndexFunc(m.objects, func(o *kube.Object) bool { return o.GetKind() == kind && o.GetName() == name })
+	if i < 0 {
+		return nil
+	}
+	data := map[string]string{}
+	for _, field := range []string{"data", "stringData"} {
+		for key := range kube.Map(m.objects[i].Object, field) {
+			data[key] = kube.String(m.objects[i].Object, field, key)
+			if kind != "Secret" {
+				continue
+			}
+			if field == "data" {
+				decoded, _ := base64.StdEncoding.DecodeString(data[key]) // the API server refuses what is not base64
+				data[key] = string(decoded)
+			}
+			provider.Secrets = append(provider.Secrets, data[key])
+		}
+	}
+	return data
+}
+
+// place finds out from the program's help how it spells the flags that the plane
+// sets, and takes the container's own values for those away.
+func (m *manager) place(provider *Provider, help string) error {
+	var replaced []string
+	spelling := func(names ...string) string {
+		replaced = append(replaced, names...)
+		for _, name := range names {
+			if regexp.MustCompile(`(?m)^\s+(-\w, )?--?` + name + `(\s|$)`).MatchString(help) {
+				return name
+			}
+		}
+		return ""
+	}
+	if spelling("kubeconfig") == "" {
+		return errors.New("the program's --help shows no --kubeconfig flag, so it is not a controller that can run here")
+	}
+	flags := &Flags{
+		Health: spelling("health-addr", "health-probe-bind-address"), ReadyPath: "/readyz",
+		WebhookPort: spelling("webhook-port"), WebhookCertDir: spelling("webhook-cert-dir", "webhook-cert-path"),
+	}
+	if probe := m.ReadinessProbe; probe != nil && probe.HTTPGet != nil {
+		flags.ReadyPath = probe.HTTPGet.Path
+	}
+	for _, port := range m.Ports {
+		if port.Name == "webhook-server" {
+			flags.FixedWebhookPort = int(port.ContainerPort)
+		}
+	}
+	flags.FixedWebhookPort = cmp.Or(flags.FixedWebhookPort, defaultWebhookPort)
+
+	// There is one copy of it, and nobody to read its metrics.
+	election := spelling("leader-elect", "enable-leader-election")
+	metrics := spelling("diagnostics-address", "metrics-bind-address", "metrics-bind-addr", "metrics-addr")
+	provider.Flags, provider.Args = flags, withoutFlags(provider.Args, replaced)
+	if election != "" {
+		provider.Args = append(provider.Args, "--"+election+"=false")
+	}
+	if metrics != "" {
+		provider.Args = append(provider.Args, "--"+metrics+"=0")
+	}
+	return nil
+}
+
+func withoutFlags(args, names []string) []string {
+	var kept []string
+	for i := 0; i < len(args); i++ {
+		name, _, hasValue := strings.Cut(strings.TrimLeft(args[i], "-"), "=")
+		if !strings.HasPrefix(args[i], "-") || !slices.Contains(names, name) {
+			kept = append(kept, args[i])
+		} else if !hasValue && i+1 < len(args) && !strings.HasPrefix(args[i+1], "-") {
+			i++
+		}
+	}
+	return kept
+}
+
+func helpOf(ctx context.Context, binary string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, helpTimeout)
+	defer cancel()
+	var help bytes.Buffer
+	// Flag libraries differ in the exit status that they give --help.
+	if err := process.Run(ctx, process.Spec{Path: binary, Args: []string{"--help"}, Output: &help}); err != nil && (help.Len() == 0 || ctx.Err() != nil) {
+		return "", err
+	}
+	return help.String(), nil
+}
