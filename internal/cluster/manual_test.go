@@ -1,0 +1,23 @@
+package cluster
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"provisioner/internal/document"
+)
+
+func TestTheManualListsEveryRefusedMachineField(t *testing.T) {
+	manual, err := os.ReadFile("../../docs/configuration.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, section, _ := strings.Cut(string(manual), "## Edited Machines")
+	for _, field := range slices.Concat(document.Schema[awsSpec](), document.Schema[openStackSpec]()) {
+		if field.Use == document.UseRefused && !strings.Contains(section, "`"+field.Key+"`") {
+			t.Errorf("%s is refused, and the manual does not say so", field.Path)
+		}
+	}
+}
