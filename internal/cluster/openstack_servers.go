@@ -54,8 +54,7 @@ func (b *builder) describeBootstrapServer() {
 func (b *builder) describeServerGroups() {
 	o := b.OpenStack
 	add := func(name, role string) {
-		// Destroy knows a server group by its name alone. The cluster makes any other.
-		if strings.HasPrefix(name, b.InfraID+"-") && !slices.ContainsFunc(o.ServerGroups, func(g ServerGroup) bool { return g.Name == name }) {
+		if !slices.ContainsFunc(o.ServerGroups, func(g ServerGroup) bool { return g.Name == name }) {
 			policy := cmp.Or(b.pool(role).Platform.OpenStack.ServerGroupPolicy, "soft-anti-affinity")
 			o.ServerGroups = append(o.ServerGroups, ServerGroup{Name: name, Policy: policy})
 		}
@@ -64,7 +63,10 @@ func (b *builder) describeServerGroups() {
 		add(server.ServerGroup, master)
 	}
 	for _, set := range o.Workers {
-		add(set.ServerGroup, worker)
+		// Destroy knows an empty group only by these names. The cluster makes any other.
+		if set.ServerGroup == b.name(worker) || set.ServerGroup == b.name(worker, set.Zone) {
+			add(set.ServerGroup, worker)
+		}
 	}
 	if len(o.Workers) == 0 {
 		add(b.name(worker), worker)

@@ -71,3 +71,9 @@ func TestTheSchedulerManifestOpensTheRouterOnMasters(t *testing.T) {
 	edit(t, a, "manifests/cluster-scheduler-02-config.yml", "mastersSchedulable: true", "mastersSchedulable: false")
 	assertEqual(t, false, open())
 }
+
+func TestAWorkersOwnServerGroupIsLeftToTheCluster(t *testing.T) {
+	a := load(t, sample.Options{Platform: sample.OpenStack})
+	edit(t, a, workerSet, "serverGroupName: "+id+"-worker", "serverGroupName: "+id+"-gpu")
+	assertEqual(t, []cluster.ServerGroup{{Name: id + "-master", Policy: "soft-anti-affinity"}}, describe(t, a).OpenStack.ServerGroups)
+}
