@@ -20,7 +20,7 @@ import (
 
 // killsPerLifecycle is as many as one cluster takes. They share its set-up and
 // its audit, which cost more than a rerun.
-const killsPerLifecycle = 10
+const killsPerLifecycle = 14
 
 // reference is what an undisturbed run did and left.
 type reference struct {
@@ -41,11 +41,12 @@ func TestChaos(t *testing.T) {
 			if undisturbed == nil {
 				t.Skip("there is no undisturbed run to compare with")
 			}
-			// A point is missed if its call comes while an earlier kill takes effect.
+			// A point is missed if its call comes while an earlier kill takes effect,
+			// so each round has some to spare.
 			var passed atomic.Int64
 			for round := 1; int(passed.Load()) < wanted && !t.Failed(); round++ {
 				t.Run(fmt.Sprint("round-", round), func(t *testing.T) {
-					for left := wanted - int(passed.Load()); left > 0; left -= killsPerLifecycle {
+					for left := (wanted - int(passed.Load())) * 9 / 8; left > 0; left -= killsPerLifecycle {
 						t.Run(fmt.Sprint("lifecycle-", 1+(left-1)/killsPerLifecycle), func(t *testing.T) {
 							t.Parallel()
 							passed.Add(int64(runDisturbed(t, p, undisturbed, seed, min(left, killsPerLifecycle))))
