@@ -1,6 +1,7 @@
 package openstack
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -153,7 +154,7 @@ func (c *Cloud) ensureRootVolume(ctx context.Context, v cluster.Server, made *[]
 	case "available", "reserved", "attaching", "in-use":
 		return nil
 	case "error":
-		return failuref("the cloud could not make volume %s (%s); see \"openstack volume message list\", delete the volume and run again", v.Name, root.ID)
+		return failuref("the cloud could not make volume %s (%s); see \"openstack volume message list\", mend the cause and apply again", v.Name, root.ID)
 	}
 	return Waiting{"Volume", "its root volume is " + root.Status}
 }
@@ -161,7 +162,9 @@ func (c *Cloud) ensureRootVolume(ctx context.Context, v cluster.Server, made *[]
 func (c *Cloud) findServer(ctx context.Context, name string) (*server, error) {
 	// The filter is a regular expression, and not anchored.
 	found, err := c.ownedServers(ctx, url.Values{"name": {"^" + regexp.QuoteMeta(name) + "$"}})
-	return first(found, func(v server) bool { return v.Name == name }), err
+	found = filter(found, func(v server) bool { return v.Name == name })
+	// Of two that a repeated request made, only one gets the port.
+	return cmp.Or(first(found, func(v server) bool { return !v.neverRan() }), first(found, server.neverRan)), err
 }
 
 // Server returns the cluster's server of this name, or nil. With it comes
@@ -175,7 +178,11 @@ func (c *Cloud) Server(ctx context.Context, name string) (*backends.Machine, err
 	case serverBuilding:
 		err = ServerBuilding()
 	case serverFailed:
-		err = failuref("server %s (%s) is in ERROR: %s; mend the cause, delete the server and run again", name, v.ID, v.Fault.Message)
+		remedy := "mend the cause, delete the server and apply again"
+		if name == c.bootstrapName() && v.neverRan() {
+			remedy = "mend the cause and apply again"
+		}
+		err = failuref("server %s (%s) is in ERROR: %s; %s", name, v.ID, v.Fault.Message, remedy)
 	}
 	return new(c.machine(*v)), err
 }

@@ -24,16 +24,18 @@ const (
 // server is what we read of a Nova server. gophercloud's type cannot tell which
 // volumes go with it.
 type server struct {
-	ID        string            `json:"id"`
-	Name      string            `json:"name"`
-	ProjectID string            `json:"tenant_id"`
-	Status    string            `json:"status"`
-	TaskState string            `json:"OS-EXT-STS:task_state"`
-	Zone      string            `json:"OS-EXT-AZ:availability_zone"`
-	Created   time.Time         `json:"created"`
-	Metadata  map[string]string `json:"metadata"`
-	Fault     struct{ Message string }
-	Addresses map[string][]struct {
+	ID        string    `json:"id"`
+	Name      string    `json:"name"`
+	ProjectID string    `json:"tenant_id"`
+	Status    string    `json:"status"`
+	TaskState string    `json:"OS-EXT-STS:task_state"`
+	Zone      string    `json:"OS-EXT-AZ:availability_zone"`
+	Created   time.Time `json:"created"`
+	// LaunchedAt is empty until the guest has started once.
+	LaunchedAt string            `json:"OS-SRV-USG:launched_at"`
+	Metadata   map[string]string `json:"metadata"`
+	Fault      struct{ Message string }
+	Addresses  map[string][]struct {
 		Address string `json:"addr"`
 		Type    string `json:"OS-EXT-IPS:type"`
 	} `json:"addresses"`
@@ -44,6 +46,8 @@ type attachedVolume struct {
 	ID             string `json:"id"`
 	GoesWithServer bool   `json:"delete_on_termination"`
 }
+
+func (v server) neverRan() bool { return v.Status == serverFailed && v.LaunchedAt == "" }
 
 // takes reports whether Nova deletes the volume with the server.
 func (v server) takes(volumeID string) bool {

@@ -48,11 +48,15 @@ func RunController(ctx context.Context, kubeconfig, healthAddress string, log *s
 	})
 }
 
-// login is what the manifests need of the cloud. Neither method calls it.
-type login interface {
-	Account(context.Context) (string, error)
+// openStackCloud is what the platform needs beyond what every cloud has.
+type openStackCloud interface {
+	cloud.Cloud
 	SecretData() (map[string][]byte, error)
+	RemoveFailures(context.Context) error
+	RemoveTwins(ctx context.Context, kept []backends.Resource) error
 }
+
+var _ openStackCloud = (*openstack.Cloud)(nil)
 
 type platform struct {
 	job cloud.Job
@@ -63,6 +67,8 @@ type platform struct {
 
 // New returns the platform for a job whose cloud is OpenStack.
 func New(job cloud.Job) capi.Platform { return &platform{job: job} }
+
+func (p *platform) cloud() openStackCloud { return p.job.Cloud.(openStackCloud) }
 
 func (p *platform) Provider(context.Context, *tools.Store) (management.Provider, error) {
 	p.ownPlane.Store(true)

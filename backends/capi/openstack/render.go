@@ -20,17 +20,13 @@ import (
 const apiPort = 6443
 
 func (p *platform) Render() (*capi.Manifests, error) {
-	session, ok := p.job.Cloud.(login)
-	if !ok {
-		return nil, errors.New("the cluster's cloud is not OpenStack")
-	}
 	d, kinds := p.job.Description, p.Kinds()
 	var r renderer
 	manifests := &capi.Manifests{}
 	spec := clusterSpec(d)
-	spec.Account, r.err = session.Account(context.Background())
+	spec.Account, r.err = p.cloud().Account(context.Background()) // known since the login
 	if !p.ownPlane.Load() {
-		data, err := session.SecretData()
+		data, err := p.cloud().SecretData()
 		if err != nil {
 			return nil, err
 		}

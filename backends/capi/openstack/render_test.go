@@ -19,7 +19,7 @@ import (
 
 var update = flag.Bool("update", false, "rewrite the golden files")
 
-type loggedIn struct{ cloud.Cloud }
+type loggedIn struct{ openStackCloud }
 
 func (loggedIn) Account(context.Context) (string, error) {
 	return "OpenStack project p in region r", nil

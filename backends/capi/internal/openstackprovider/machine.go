@@ -117,6 +117,9 @@ func (c *machineController) ensure(ctx context.Context, f *family) error {
 	if server == nil && serverErr != nil {
 		return serverErr
 	}
+	if server == nil && f.Status.ServerID != "" { // its volume went with it
+		meta.RemoveStatusCondition(&f.Status.Conditions, partsReady)
+	}
 	observe(&f.Status, server)
 	switch {
 	case f.Spec.ProviderID != "" && server == nil:

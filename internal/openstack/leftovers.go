@@ -1,0 +1,57 @@
+package openstack
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"provisioner/backends"
+	"provisioner/internal/sweep"
+)
+
+// RemoveFailures removes what an earlier run asked for and the cloud could not
+// make, so that it is asked for again: root volumes and the bootstrap server.
+// A control-plane server is never removed.
+func (c *Cloud) RemoveFailures(ctx context.Context) error {
+	bootstrap, err := c.findServer(ctx, c.bootstrapName())
+	if err != nil {
+		return err
+	}
+	if bootstrap != nil && bootstrap.neverRan() {
+		c.log.Warn(fmt.Sprintf("server %s has failed and will be made again: %s", bootstrap.Name, bootstrap.Fault.Message))
+		if err := c.RemoveServer(ctx, bootstrap.Name); err != nil {
+			return err
+		}
+	}
+	return c.sweep(ctx, func(ctx context.Context) ([]sweep.Item, error) {
+		all, err := c.projectVolumes(ctx)
+		failed := filter(all, func(v volume) bool {
+			return v.Status == "error" && v.Description == c.tag() && len(v.Attachments) == 0
+		})
+		return c.volumeItems(&holdings{projectVolumes: failed}), err
+	})
+}
+
+// RemoveTwins removes unused namesakes of what the cluster was built with. One
+// appears when the cloud finishes a request only after it has been repeated.
+func (c *Cloud) RemoveTwins(ctx context.Context, kept []backends.Resource) error {
+	existing, err := c.Existing(ctx)
+	if err != nil {
+		return err
+	}
+	for _, e := range existing {
+		hasNamesake := slices.ContainsFunc(kept, func(r backends.Resource) bool { return r.Kind == e.Kind && r.Name == e.Name })
+		if !hasNamesake || slices.ContainsFunc(kept, func(r backends.Resource) bool { return r.ID == e.ID }) {
+			continue
+		}
+		if e.Used || e.Remove == nil || (e.Kind == KindServer && e.Status != serverFailed) {
+			c.log.Warn(fmt.Sprintf("there is a second %s %s, %s, which seems to be in use; look at it, or destroy will remove it", e.Kind, e.Name, e.ID))
+			continue
+		}
+		c.log.Info(fmt.Sprintf("removing a second %s %s, %s, which a repeated request made", e.Kind, e.Name, e.ID))
+		if err := e.Remove(ctx); err != nil {
+			return fmt.Errorf("remove the second %s %s (%s): %w", e.Kind, e.Name, e.ID, err)
+		}
+	}
+	return nil
+}
