@@ -1,0 +1,145 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"provisioner/internal/sandbox"
+	"provisioner/internal/sandbox/faults"
+	"provisioner/internal/sandbox/lab/labtest"
+	"provisioner/internal/sandbox/moto"
+	"provisioner/internal/sandbox/oscloud"
+	"provisioner/internal/sandbox/sample"
+)
+
+// mishaps is one cloud's part of testTerraformResumes. The strings name calls.
+type mishaps struct {
+	// dropped lose their first reply, so the cloud may make the thing twice.
+	dropped []string
+	// early is where the first run is killed, and late the last but one.
+	early, late []faults.Match
+	// denied is refused with deniedCode, and makes a deniedKind.
+	denied, deniedCode, deniedKind string
+	// creates reports whether a call makes something that could be there twice.
+	creates func(action string) bool
+}
+
+func TestTerraformResumesOnAWS(t *testing.T) {
+	t.Parallel()
+	options := sample.Options{Zones: []string{"us-east-1a"}, ControlPlanes: 1, Workers: new(0)}
+	testTerraformResumes(t, startAWS(t, moto.Options{}), options, mishaps{
+		dropped: []string{"CreateVpc", "AllocateAddress", "CreateInternetGateway", "CreateListener"},
+		early:   []faults.Match{faults.Action("CreateSubnet")},
+		denied:  "RunInstances", deniedCode: "UnauthorizedOperation", deniedKind: "instance",
+		// The last of three target groups gets the second of two machines.
+		late: []faults.Match{faults.Action("RegisterTargets"), faults.Nth(6)},
+		creates: func(action string) bool {
+			return action != "CreateBucket" && action != "CreateTags" && slices.ContainsFunc(
+				[]string{"Create", "Run", "Allocate", "Associate", "Attach", "Authorize", "ChangeResourceRecordSets", "Delete", "Terminate"},
+				func(verb string) bool { return strings.HasPrefix(action, verb) })
+		},
+	})
+}
+
+func TestTerraformResumesOnOpenStack(t *testing.T) {
+	t.Parallel()
+	options := sample.Options{RootVolume: &sample.RootVolume{SizeGiB: 25, Type: "standard"}}
+	testTerraformResumes(t, labtest.NewCloud(t, oscloud.Options{}), options, mishaps{
+		dropped: []string{"POST os-server-groups", "POST routers", "POST floatingips"},
+		early:   []faults.Match{faults.Action("POST subnets")},
+		denied:  "POST servers", deniedCode: "Forbidden", deniedKind: "server",
+		late:    []faults.Match{faults.Action("POST servers"), faults.Nth(4)},
+		creates: func(action string) bool {
+			return strings.HasPrefix(action, "POST ") || strings.HasSuffix(action, "add_router_interface")
+		},
+	})
+}
+
+func testTerraformResumes(t *testing.T, cloud sandbox.Cloud, options sample.Options, m mishaps) {
+	s := newWorld(t, cloud, "").newSite(sandbox.ClusterOptions{Options: options, Held: true})
+	// Sockets could not be made in this one.
+	temp := filepath.Join(t.TempDir(), strings.Repeat("a long name ", 10))
+	noError(t, os.Mkdir(temp, 0o700))
+	s = s.with("TMPDIR="+temp, "TF_CLI_ARGS_apply=-destroy", "TF_DATA_DIR=/dev/null", "TF_WORKSPACE=other")
+	proxy, empty := cloud.Faults(), s.snapshot()
+	apply := []string{"apply", "--backend=terraform", "--no-wait"}
+
+	for _, action := range m.dropped {
+		proxy.Inject(faults.DropReply, faults.Action(action), faults.Nth(1))
+	}
+	s.killAfter(m.early, apply...)
+
+	var deniedAt atomic.Pointer[time.Time]
+	allow := proxy.Inject(func(x *faults.Exchange) {
+		deniedAt.CompareAndSwap(nil, new(time.Now()))
+		faults.Fail(http.StatusForbidden, m.deniedCode)(x)
+	}, faults.Action(m.denied))
+	refused := s.run(4, apply...)
+	allow()
+	wantText(t, refused.stderr, "adopted", m.deniedKind+" "+s.InfraID, m.deniedCode)
+	// Waiting for what else was under way would take a minute on AWS.
+	took := time.Since(*deniedAt.Load())
+	if t.Logf("apply ended %s after the denial", took); took > 30*time.Second {
+		t.Error("that is too late")
+	}
+
+	s.killAfter(m.late, apply...)
+	noError(t, os.Truncate(filepath.Join(s.dir, ".provisioner", "backend", "terraform.tfstate"), 100))
+	before := proxy.Mutations()
+	s.run(0, apply...)
+	for _, call := range proxy.MutationsAfter(before) {
+		twinRemoved := strings.HasPrefix(call.Action, "Delete") && slices.Contains(m.dropped, "Create"+strings.TrimPrefix(call.Action, "Delete"))
+		if m.creates(call.Action) && !twinRemoved {
+			t.Errorf("everything existed, and yet the run that lost its state called %s", call.Action)
+		}
+	}
+	noError(t, s.Check(t.Context()))
+	wantNoTwins(t, sandbox.Compare(empty, s.snapshot()).Added)
+
+	// What was imported goes in the right order too.
+	s.run(0, "destroy", "bootstrap", "--force")
+	if machines := s.snapshot().Names(sandbox.KindMachine); slices.Contains(machines, s.InfraID+"-bootstrap") || len(machines) == 0 {
+		t.Errorf("after destroy bootstrap the machines are %v", machines)
+	}
+	s.run(0, "destroy")
+	s.wantCloud(empty, "after destroy")
+}
+
+// killAfter kills a command once the cloud has acted on a call and before the
+// reply is sent.
+func (s *site) killAfter(call []faults.Match, args ...string) {
+	s.t.Helper()
+	started := make(chan *running, 1)
+	defer s.Cloud.Faults().Inject(faults.After(func(faults.Call) {
+		r := <-started
+		started <- r
+		r.signal(syscall.SIGKILL)
+		<-r.done
+	}), call...)()
+	r := s.start(args...)
+	started <- r
+	if o := r.wait(); o.code != -1 {
+		s.t.Fatalf("the command ended with %d before it could be killed:\n%s", o.code, o.output())
+	}
+}
+
+func wantNoTwins(t *testing.T, resources sandbox.Snapshot) {
+	t.Helper()
+	seen := map[[2]string]bool{}
+	for _, r := range resources {
+		key := [2]string{r.Kind, r.Name}
+		if r.Name != "" && seen[key] {
+			t.Errorf("there is a second %s", r)
+		}
+		seen[key] = true
+	}
+}
