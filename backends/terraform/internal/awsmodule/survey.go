@@ -24,7 +24,7 @@ type surveyor struct {
 
 // Survey implements module.Module.
 func (Module) Survey(ctx context.Context, c cloud.Cloud, d *cluster.Description, found *survey.Survey) error {
-	clients, ok := any(c).(*aws.Cloud)
+	clients, ok := c.(*aws.Cloud)
 	if !ok {
 		return fmt.Errorf("%T is not AWS", c)
 	}
