@@ -26,7 +26,7 @@ func Export(ctx context.Context, job cloud.Job, secrets bool) (map[string][]byte
 			return nil, err
 		}
 	}
-	exported, err := moduleFiles(job.Identity.Platform, wholeModule)
+	exported, err := moduleFiles(m, job.Identity, wholeModule)
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package terraform
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -95,8 +96,11 @@ func (b *Backend) CollectState(ctx context.Context) (*backends.State, error) {
 	for _, instance := range s.Instances {
 		address, id := instance.Address, instance.Text("id")
 		kind, name := b.describe(address)
-		collected.Resources = append(collected.Resources,
-			backends.Resource{Kind: kind.Name, ID: id, Name: name, Bootstrap: address.Bootstrap()})
+		tags, _ := instance.Attributes["tags"].(map[string]any)
+		nameTag, _ := tags["Name"].(string)
+		collected.Resources = append(collected.Resources, backends.Resource{
+			Kind: kind.Name, ID: id, Name: cmp.Or(nameTag, instance.Text("name"), name), Bootstrap: address.Bootstrap(),
+		})
 		if kind.Machine {
 			machine := b.module.Machine(instance, s)
 			machine.Name, machine.ID, machine.Role = name, id, backends.RoleControlPlane

@@ -42,7 +42,7 @@ func Tools(platform cluster.Platform, options Options, log *slog.Logger) ([]tool
 	provider := providerTool(m.Provider())
 	provider.Install = func(ctx context.Context, dir string) error {
 		work := filepath.Join(dir, "work")
-		f, err := moduleFiles(platform, providerOnly)
+		f, err := moduleFiles(m, cluster.Identity{Platform: platform}, providerOnly)
 		if err := errors.Join(err, f.write(work)); err != nil {
 			return err
 		}

@@ -61,11 +61,11 @@ func (f files) write(dir string) error {
 	return nil
 }
 
-func moduleFiles(platform cluster.Platform, extent scope) (files, error) {
-	f, root := files{}, string(platform)
+func moduleFiles(m module.Module, id cluster.Identity, extent scope) (files, error) {
+	f, root := files{}, string(id.Platform)
 	err := fs.WalkDir(modules.Modules, root, func(path string, entry fs.DirEntry, err error) error {
 		name := strings.TrimPrefix(path, root+"/")
-		if err == nil && !entry.IsDir() && (extent == wholeModule || name == providerFile) {
+		if err == nil && !entry.IsDir() && m.Needs(id, name) && (extent == wholeModule || name == providerFile) {
 			f[name], err = modules.Modules.ReadFile(path)
 		}
 		return err
@@ -100,7 +100,7 @@ func (b *Backend) open(ctx context.Context, extent scope) error {
 	if err != nil {
 		return err
 	}
-	f, err := moduleFiles(b.job.Identity.Platform, extent)
+	f, err := moduleFiles(b.module, b.job.Identity, extent)
 	if err != nil {
 		return err
 	}

@@ -17,7 +17,6 @@ resource "aws_route53_zone" "private" {
 }
 
 resource "aws_route53_record" "private" {
-  provider = aws.private_zone
   for_each = var.dns.private_records
 
   zone_id = var.dns.private_zone == null ? var.dns.private_zone_id : aws_route53_zone.private[0].zone_id

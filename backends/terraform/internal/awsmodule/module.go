@@ -17,6 +17,11 @@ func (Module) Provider() module.Provider {
 	return module.Provider{Namespace: "hashicorp", Type: "aws", Version: "6.46.0", EnvPrefix: "AWS_"}
 }
 
+// Needs implements module.Module.
+func (Module) Needs(id cluster.Identity, file string) bool {
+	return file != "hosted_zone_role_override.tf" || id.HostedZoneRole != ""
+}
+
 // ProviderVariables implements module.Module.
 func (Module) ProviderVariables(id cluster.Identity) any {
 	return struct {

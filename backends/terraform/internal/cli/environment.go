@@ -33,6 +33,10 @@ func Environment(variables []string) map[string]string {
 	if len(env["TMPDIR"]) > longestTempDir {
 		env["TMPDIR"] = "."
 	}
+	// The AWS provider spends a third of each start collecting garbage.
+	if env["GOGC"] == "" && env["GOMEMLIMIT"] == "" {
+		env["GOGC"], env["GOMEMLIMIT"] = "400", "1GiB"
+	}
 	env["CHECKPOINT_DISABLE"] = "1"
 	return tfexec.CleanEnv(env)
 }

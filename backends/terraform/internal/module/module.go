@@ -15,6 +15,8 @@ import (
 type Module interface {
 	// Provider is the one that provider.tf pins.
 	Provider() Provider
+	// Needs reports whether a cluster needs one of the module's files.
+	Needs(id cluster.Identity, file string) bool
 	// ProviderVariables returns the values of the variables in provider.tf.
 	ProviderVariables(id cluster.Identity) any
 	// Variables returns the values of the others, but for the user data.

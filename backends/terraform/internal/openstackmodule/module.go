@@ -21,6 +21,9 @@ func (Module) Provider() module.Provider {
 	return module.Provider{Namespace: "terraform-provider-openstack", Type: "openstack", Version: "3.4.0", EnvPrefix: "OS_"}
 }
 
+// Needs implements module.Module.
+func (Module) Needs(cluster.Identity, string) bool { return true }
+
 // ProviderVariables implements module.Module. The environment says it all.
 func (Module) ProviderVariables(cluster.Identity) any { return struct{}{} }
 
