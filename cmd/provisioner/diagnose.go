@@ -84,6 +84,12 @@ func (w *bootstrapWatch) start(ctx context.Context) {
 	ctx, w.cancel = context.WithCancel(ctx)
 	w.failure = make(chan error, 1)
 	w.running.Go(func() {
+		// A panic here would end the process before the runner has collected state.
+		defer func() {
+			if value := recover(); value != nil {
+				s.log.Warn(fmt.Sprint("the bootstrap machine is no longer watched: internal error: ", value))
+			}
+		}()
 		sources, err := s.evidenceSources(ctx, w.job.Cloud)
 		if err != nil {
 			s.log.Warn("the bootstrap machine cannot be watched: " + err.Error())

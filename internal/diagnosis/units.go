@@ -78,10 +78,25 @@ func (l *Logs) unitFailure(u *unit) *failure {
 		}
 		return f
 	}
-	if s == nil {
+	if s == nil || f.lacksProgram() && l.imageArrivedAfter(s.ended) {
 		return nil
 	}
 	return f
+}
+
+// imageArrivedAfter reports whether programs that were missing at a time have
+// come since, so that the next restart will find them.
+func (l *Logs) imageArrivedAfter(at time.Time) bool {
+	arrived := false
+	for _, name := range imageUnits {
+		if u := l.units[name]; u != nil {
+			if u.failure() != nil {
+				return false
+			}
+			arrived = arrived || u.last.Result == "success" && !u.last.Timestamp.Before(at)
+		}
+	}
+	return arrived
 }
 
 // journalFailures serves releases that keep no service records, and a machine
@@ -106,6 +121,10 @@ func (l *Logs) journalFailures() []*failure {
 
 // progress says how far the bootstrap machine has come.
 func (l *Logs) progress() string {
+	// The pivot reboots, and so may never record its end.
+	if u := l.units["bootkube"]; u != nil && u.last.Stage != "" {
+		return u.position()
+	}
 	for _, name := range append(slices.Clone(imageUnits), "bootkube") {
 		if u := l.units[name]; u != nil && (u.running() || u.failure() != nil || name == "bootkube") {
 			return u.position()

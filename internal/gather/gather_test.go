@@ -185,6 +185,7 @@ func TestScrubbingNeedsNoListOfSecrets(t *testing.T) {
 	encode := func(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
 	for text, want := range map[string]string{
 		"plain\r\nlines, and no end":                           "plain\r\nlines, and no end",
+		"metadata:name,namespace":                              "metadata:name,namespace",
 		"a\n" + key + "b\n":                                    "a\n[redacted]\nb\n",
 		"sh[1]: " + strings.ReplaceAll(key, "\n", "\nsh[1]: "): "sh[1]: [redacted]\nsh[1]: ",
 		"key: " + encode(key):                                  "key: [redacted]",

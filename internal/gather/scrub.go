@@ -32,7 +32,7 @@ var (
 	secretKind = regexp.MustCompile(`^(?:- |  )?kind: *["']?Secret(?:List)?["']?\s*$|"kind": *"Secret(?:List)?"`)
 
 	// Ignition configs and MachineConfigs carry keys and the pull secret so.
-	dataURL = regexp.MustCompile(`(data:[\w/+.=;-]*,)[^\s"\\]+`)
+	dataURL = regexp.MustCompile(`(\bdata:[\w/+.=;-]*,)[^\s"\\]+`)
 	// Settings that the assets may not tell of. "username/password: " is part of
 	// an error that analysis needs whole.
 	passwordField = regexp.MustCompile(`(?i)((?:(?:^|[^/])password|secret_?access_?key|client-key-data|credential_secret)\\?"?[ \t]*[:=][ \t]*\\?"?)[^\s"\\,{\[]{6,}`)
