@@ -20,7 +20,7 @@ const MissingFile = "missing.txt"
 // What went wrong stands at the end of a log, so only that is kept. Together
 // these bound the memory that any bundle can take.
 const (
-	tailSize = 128 << 10
+	tailSize = 64 << 10
 	maxKept  = 160
 )
 
