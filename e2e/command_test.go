@@ -14,6 +14,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"provisioner/internal/process"
 )
 
 // builds holds one build for each program, which all tests share.
@@ -51,6 +53,8 @@ type running struct {
 	command        *exec.Cmd
 	stdout, stderr transcript
 	done           chan struct{}
+	// release kills the command's process group.
+	release func()
 }
 
 type transcript struct {
@@ -80,11 +84,15 @@ func (s *site) start(args ...string) *running {
 	r.command.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	r.command.WaitDelay = 10 * time.Second
 	noError(s.t, r.command.Start())
+	// A test binary that times out runs no cleanup.
+	release, err := process.GuardGroup(r.command.Process.Pid)
+	noError(s.t, err)
+	r.release = sync.OnceFunc(release)
 	go func() {
 		defer close(r.done)
 		_ = r.command.Wait() // the state tells
 	}()
-	s.t.Cleanup(func() { r.signal(syscall.SIGKILL) })
+	s.t.Cleanup(r.release)
 	return r
 }
 
@@ -96,6 +104,7 @@ func (r *running) signal(signal os.Signal) { _ = r.command.Process.Signal(signal
 func (r *running) wait() outcome {
 	t, name := r.site.t, "provisioner "+strings.Join(r.command.Args[1:], " ")
 	t.Helper()
+	defer r.release()
 	select {
 	case <-r.done:
 	case <-time.After(patience):

@@ -195,7 +195,8 @@ func (l lifecycle) watchCommandLines(r *running) {
 // inBootstrapSet relies on parts, such as rules and targets, being named after
 // their parents.
 func (l lifecycle) inBootstrapSet(r sandbox.Resource) bool {
-	return strings.Contains(r.Name, l.InfraID+"-bootstrap") || r.Name == l.InfraID+"-ignition"
+	return strings.Contains(r.Name, l.InfraID+"-bootstrap") ||
+		strings.HasPrefix(r.Name, "openshift-bootstrap-data-"+l.InfraID) || r.Name == l.InfraID+"-ignition"
 }
 
 func (l lifecycle) controlPlane() []string {

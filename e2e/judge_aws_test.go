@@ -40,10 +40,11 @@ func wantJudgeToRefuse(s *site) {
 func failed[T any](_ T, err error) error { return err }
 
 func wrongConfig(s *site) damage {
+	bucket, key, _ := strings.Cut(s.snapshot().Names("object")[0], "/")
 	put := func(file string) func() error {
 		return func() error {
 			return failed(s.Cloud.(*moto.Cloud).S3.PutObject(s.t.Context(), &s3.PutObjectInput{
-				Bucket: new(s.InfraID + "-bootstrap"), Key: new("bootstrap.ign"), Body: bytes.NewReader(s.Inputs[file]),
+				Bucket: &bucket, Key: &key, Body: bytes.NewReader(s.Inputs[file]),
 			}))
 		}
 	}

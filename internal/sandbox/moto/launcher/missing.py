@@ -6,6 +6,7 @@ from typing import Any
 from moto.core.responses import BaseResponse
 from moto.ec2.models import EC2Backend
 from moto.ec2.models.instances import Instance
+from moto.ec2.models.security_groups import SecurityGroupRule
 from moto.ec2.responses import security_groups
 from moto.ec2.responses.instances import InstanceResponse
 from moto.elbv2.exceptions import TargetGroupNotFoundError
@@ -21,6 +22,24 @@ from patching import around, refuse
 def portless_protocols(original: Any, rule: dict[str, Any]) -> Any:
     """Rules for protocols such as ESP carry no ports."""
     return original({"FromPort": -1, "ToPort": -1, **rule})
+
+
+@around(SecurityGroupRule, "__eq__")
+def same_rule(_original: Any, *rules: Any) -> bool:
+    """A rule is known by its protocol, ports and peer. Its description is no part of that."""
+    first, second = (
+        (
+            r.ip_protocol,
+            r.from_port,
+            r.to_port,
+            r.cidr_ipv4,
+            r.cidr_ipv6,
+            r.source_group.get("GroupId"),
+            r.prefix_list_id,
+        )
+        for r in rules
+    )
+    return first == second
 
 
 @around(ELBv2Backend, "describe_target_groups")
