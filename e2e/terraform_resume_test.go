@@ -57,7 +57,7 @@ func TestTerraformResumesOnOpenStack(t *testing.T) {
 		dropped: []string{"POST os-server-groups", "POST routers", "POST floatingips"},
 		early:   []faults.Match{faults.Action("POST subnets")},
 		denied:  "POST servers", deniedCode: "Forbidden", deniedKind: "server",
-		late:    []faults.Match{faults.Action("POST servers"), faults.Nth(4)},
+		late: []faults.Match{faults.Action("POST servers"), faults.Nth(4)},
 		creates: func(action string) bool {
 			return strings.HasPrefix(action, "POST ") || strings.HasSuffix(action, "add_router_interface")
 		},
@@ -76,7 +76,7 @@ func testTerraformResumes(t *testing.T, cloud sandbox.Cloud, options sample.Opti
 	for _, action := range m.dropped {
 		proxy.Inject(faults.DropReply, faults.Action(action), faults.Nth(1))
 	}
-	s.killAfter(m.early, apply...)
+	s.killApplyAfter(m.early, apply...)
 
 	var deniedAt atomic.Pointer[time.Time]
 	allow := proxy.Inject(func(x *faults.Exchange) {
@@ -92,7 +92,7 @@ func testTerraformResumes(t *testing.T, cloud sandbox.Cloud, options sample.Opti
 		t.Error("that is too late")
 	}
 
-	s.killAfter(m.late, apply...)
+	s.killApplyAfter(m.late, apply...)
 	noError(t, os.Truncate(filepath.Join(s.dir, ".provisioner", "backend", "terraform.tfstate"), 100))
 	before := proxy.Mutations()
 	s.run(0, apply...)
@@ -114,9 +114,9 @@ func testTerraformResumes(t *testing.T, cloud sandbox.Cloud, options sample.Opti
 	s.wantCloud(empty, "after destroy")
 }
 
-// killAfter kills a command once the cloud has acted on a call and before the
+// killApplyAfter kills a command once the cloud has acted on a call and before the
 // reply is sent.
-func (s *site) killAfter(call []faults.Match, args ...string) {
+func (s *site) killApplyAfter(call []faults.Match, args ...string) {
 	s.t.Helper()
 	started := make(chan *running, 1)
 	defer s.Cloud.Faults().Inject(faults.After(func(faults.Call) {
