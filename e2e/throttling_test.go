@@ -23,10 +23,11 @@ const (
 func TestThrottledCrowdedAWS(t *testing.T) {
 	t.Parallel()
 	cloud := startAWS(t, moto.Options{})
-	for i := range foreignRoles {
-		_, err := cloud.IAM.CreateRole(t.Context(), &iam.CreateRoleInput{RoleName: new(fmt.Sprint("foreign-", i)), AssumeRolePolicyDocument: new(ec2Trust)})
-		noError(t, err)
-	}
+	// The sandbox takes this path as a request for so many roles.
+	_, err := cloud.IAM.CreateRole(t.Context(), &iam.CreateRoleInput{
+		RoleName: new("foreign"), Path: new(fmt.Sprintf("/copies/%d/", foreignRoles)), AssumeRolePolicyDocument: new(ec2Trust),
+	})
+	noError(t, err)
 	runThrottled(t, cloud, sample.Options{ControlPlanes: 1, Zones: []string{"us-east-1a"}})
 
 	calls := cloud.Faults().Calls()
