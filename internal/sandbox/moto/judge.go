@@ -147,7 +147,7 @@ func (t *trial) judgeGroups() {
 				flows = append(flows, controlPlaneFlows()...)
 			}
 			if j < len(t.servers) && i < len(t.servers) {
-				flows = append(flows, flow{"tcp", 2379, 2380})
+				flows = append(flows, tcp(2379), tcp(2380))
 			}
 			check(t.trace(node, peer, flows...))
 		}
