@@ -68,7 +68,7 @@ func (b *Backend) follow(ctx context.Context, name string, pending func(records)
 		if err := f.reportProblems(r); err != nil {
 			return r, err
 		}
-		f.wait.Observe(strings.Join(waiting, ", "))
+		f.wait.Observe(strings.Join(waiting, "; "))
 	}
 }
 
@@ -155,7 +155,7 @@ func (f *follower) show(p problem) {
 
 func (f *follower) retryProblems(ctx context.Context) {
 	for _, o := range f.records().infrastructure() {
-		if !paused(o) && (len(problemsOf(o)) > 0 || o.GetKind() == f.platform.Kinds().Machine.Kind && f.unfinished(o) != "") {
+		if !paused(o) && (len(problemsOf(o)) > 0 || o.GetKind() == f.platform.Kinds().Machine.Kind && !f.finished(o)) {
 			f.nudge(ctx, o)
 		}
 	}

@@ -84,8 +84,7 @@ type ControlPlaneGate interface {
 
 // MachineJudge is a Platform whose provider calls a machine ready too early.
 type MachineJudge interface {
-	// Unfinished says what a ready machine still lacks, or returns "".
-	Unfinished(machine *Object) string
+	Finished(machine *Object) bool
 }
 
 // OwnerJudge is a Platform whose provider may act in another account than ours.

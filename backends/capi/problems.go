@@ -45,19 +45,15 @@ func isProblem(condition kube.Fields) bool {
 		message != "" && !stepCounter.MatchString(message) && !strings.HasPrefix(kube.String(condition, "reason"), "Waiting")
 }
 
-// describeWait says how far an object has come. stored may be nil.
-func describeWait(wanted, stored *Object) string {
-	if stored == nil {
-		return wanted.GetName() + " is yet to be asked for"
+// describeWait says how far a provider's object, which may be nil, has come.
+func describeWait(o *Object) string {
+	if o == nil || len(kube.Items(o.Object, "status", "conditions")) == 0 {
+		return "the provider has not taken it up"
 	}
-	state := "is not yet taken up by its controller"
-	for _, condition := range kube.Items(stored.Object, "status", "conditions") {
-		switch reason := kube.String(condition, "reason"); {
-		case kube.String(condition, "type") == "Paused":
-			state = "is being made"
-		case kube.String(condition, "status") == "False" && reason != "" && reason != "NotDeleting":
-			return wanted.GetName() + " is at " + reason
+	for _, condition := range kube.Items(o.Object, "status", "conditions") {
+		if kube.String(condition, "status") == "False" && kube.String(condition, "type") != "Paused" {
+			return "the provider is at " + kube.String(condition, "reason")
 		}
 	}
-	return wanted.GetName() + " " + state
+	return "the provider is at work"
 }

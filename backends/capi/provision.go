@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -103,7 +104,7 @@ func (b *Backend) resume(ctx context.Context, earlier records) error {
 		}
 	}
 	unfinished := slices.DeleteFunc(earlier.infrastructure(), func(o *Object) bool {
-		return len(problemsOf(o)) == 0 && provisioned(o) && (o == earlier.infraCluster || b.unfinished(o) == "")
+		return len(problemsOf(o)) == 0 && provisioned(o) && (o == earlier.infraCluster || b.finished(o))
 	})
 	for _, o := range unfinished {
 		if err := b.forgetProblems(ctx, o); err != nil {
@@ -152,7 +153,7 @@ func (b *Backend) makeCluster(ctx context.Context) error {
 	seen, err := b.follow(ctx, "the cluster's network", func(r records) []string {
 		switch {
 		case !provisioned(r.infraCluster):
-			return []string{describeWait(manifests.Cluster, r.infraCluster)}
+			return []string{describeWait(r.infraCluster)}
 		case r.cluster == nil || !kube.Bool(r.cluster.Object, "status", "initialization", "infrastructureProvisioned"):
 			return []string{"the core controller has yet to see that it is ready"}
 		}
@@ -238,31 +239,32 @@ func (b *Backend) stageBootstrap(ctx context.Context) error {
 }
 
 func (b *Backend) pendingMachines(r records, wanted []MachineManifest) []string {
-	var pending []string
+	var unlaunched, starting []string
 	for _, manifest := range wanted {
 		name := manifest.Object.GetName()
 		machine, infra := named(r.machines, name), named(r.infraMachines, name)
-		switch {
-		case !provisioned(infra):
-			pending = append(pending, describeWait(manifest.Object, infra))
-		case b.unfinished(infra) != "":
-			pending = append(pending, name+" "+b.unfinished(infra))
-		case machine == nil || !slices.Contains([]string{"Provisioned", "Running"}, kube.String(machine.Object, "status", "phase")):
-			pending = append(pending, name+" is almost ready")
+		switch short := strings.TrimPrefix(name, b.infraID()+"-"); {
+		case !launched(infra):
+			unlaunched = append(unlaunched, short)
+		case !provisioned(infra) || !b.finished(infra) || machine == nil ||
+			!slices.Contains([]string{"Provisioned", "Running"}, kube.String(machine.Object, "status", "phase")):
+			starting = append(starting, short)
 		}
+	}
+	var pending []string
+	if unlaunched != nil {
+		pending = append(pending, "not launched: "+strings.Join(unlaunched, ", "))
+	}
+	if starting != nil {
+		pending = append(pending, "starting: "+strings.Join(starting, ", "))
 	}
 	return pending
 }
 
-// unfinished says what a machine that its provider calls ready still lacks.
-func (b *Backend) unfinished(infraMachine *Object) string {
-	if len(kube.Items(infraMachine.Object, "status", "addresses")) == 0 {
-		return "has no address"
-	}
-	if judge, ok := b.platform.(MachineJudge); ok {
-		return judge.Unfinished(infraMachine)
-	}
-	return ""
+// finished reports whether a machine that its provider calls ready truly is.
+func (b *Backend) finished(infraMachine *Object) bool {
+	judge, judged := b.platform.(MachineJudge)
+	return len(kube.Items(infraMachine.Object, "status", "addresses")) > 0 && (!judged || judge.Finished(infraMachine))
 }
 
 // handOver pauses what now belongs to the running cluster, whose changes the

@@ -47,14 +47,13 @@ func (b *Backend) awaitPaused(ctx context.Context) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, pauseTimeout, errors.New("its controller seems not to run"))
 	defer cancel()
 	_, err := b.follow(ctx, "the provider to let go", func(r records) []string {
-		var busy []string
 		for _, o := range r.infrastructure() {
 			// One that has no such condition was never taken up.
 			if paused(o) && kube.Condition(o, "Paused") == "False" && len(o.GetOwnerReferences()) > 0 {
-				busy = append(busy, kube.Name(o)+" is still being worked on")
+				return []string{"it is still at work on the " + o.GetKind()}
 			}
 		}
-		return busy
+		return nil
 	})
 	return err
 }

@@ -104,13 +104,10 @@ func (p *Platform) AfterMachines(ctx context.Context, infraCluster *capi.Object,
 	return together(ctx, steps...)
 }
 
-// Unfinished holds a machine back until its additional groups are attached,
-// which the provider does only after the launch.
-func (*Platform) Unfinished(machine *capi.Object) string {
-	if kube.Condition(machine, "SecurityGroupsReady") != "True" {
-		return "lacks its security groups"
-	}
-	return ""
+// Finished holds a machine back until its additional groups are attached, which
+// the provider does only after the launch.
+func (*Platform) Finished(machine *capi.Object) bool {
+	return kube.Condition(machine, "SecurityGroupsReady") == "True"
 }
 
 // CheckOwner compares the account of the provider's load balancer with ours.

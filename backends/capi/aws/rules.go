@@ -115,10 +115,11 @@ func (p *Platform) rulesFor(role string) []cluster.Rule {
 // builtIn reports whether the provider gives a group this permission unasked.
 func (p *Platform) builtIn(role string, one permission) bool {
 	source := p.roleOf(one.group)
-	tcp := func(from, to int) bool { return one.protocol == "tcp" && one.from >= from && one.to <= to }
+	tcp := func(from, to int) bool { return one.protocol == "tcp" && one.from == from && one.to == to }
 	switch role {
 	case roleControlPlane:
-		return tcp(apiPort, apiPort) && source != "" && source != roleServices || tcp(2379, 2380) && source == roleControlPlane
+		return tcp(apiPort, apiPort) && source != "" && source != roleServices ||
+			(tcp(2379, 2379) || tcp(2380, 2380)) && source == roleControlPlane
 	case roleNode:
 		return tcp(30000, 32767) && slices.Contains(p.job.Description.MachineNetworks, one.cidr) ||
 			tcp(10250, 10250) && (source == roleControlPlane || source == roleNode)

@@ -30,8 +30,24 @@ func (p *Platform) ensureTargets(ctx context.Context, name string, machines []*c
 				return err
 			}
 		}
-		return nil
+		return p.ensureCrossZone(ctx, balancer.LoadBalancerArn)
 	})
+}
+
+// ensureCrossZone does what the provider does only in a later pass than the one
+// that makes the load balancer, and is about to be paused out of.
+func (p *Platform) ensureCrossZone(ctx context.Context, balancer *string) error {
+	wanted := types.LoadBalancerAttribute{Key: new("load_balancing.cross_zone.enabled"), Value: new("true")}
+	found, err := p.cloud().ELB.DescribeLoadBalancerAttributes(ctx, &elb.DescribeLoadBalancerAttributesInput{LoadBalancerArn: balancer})
+	if err != nil || slices.ContainsFunc(found.Attributes, func(a types.LoadBalancerAttribute) bool {
+		return sdk.ToString(a.Key) == *wanted.Key && sdk.ToString(a.Value) == *wanted.Value
+	}) {
+		return err
+	}
+	_, err = p.cloud().ELB.ModifyLoadBalancerAttributes(ctx, &elb.ModifyLoadBalancerAttributesInput{
+		LoadBalancerArn: balancer, Attributes: []types.LoadBalancerAttribute{wanted},
+	})
+	return err
 }
 
 func (p *Platform) register(ctx context.Context, group types.TargetGroup, machines []*capi.Object) error {

@@ -1,0 +1,147 @@
+package capi
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"provisioner/backends"
+	"provisioner/internal/cloud"
+	"provisioner/internal/cluster"
+	"provisioner/internal/kube"
+	"provisioner/internal/redact"
+)
+
+type testPlatform struct{ Platform }
+
+func (testPlatform) Kinds() Kinds {
+	version := schema.GroupVersion{Group: "example.com", Version: "v1"}
+	return Kinds{Provider: "test", Cluster: version.WithKind("TestCluster"), Machine: version.WithKind("TestMachine")}
+}
+
+func (testPlatform) Permanent(message string) bool { return strings.Contains(message, "Denied") }
+
+func (testPlatform) Inventory(*Object, []*Object) *backends.State { return &backends.State{} }
+
+func newTestBackend(t *testing.T, options Options) *Backend {
+	secrets := &redact.Set{}
+	secrets.Add("a secret that is long enough, and has spaces enough, for YAML to fold it over two lines")
+	job := cloud.Job{Identity: cluster.Identity{InfraID: "demo-x7k2p"}, DataDir: t.TempDir(), Log: slog.New(slog.DiscardHandler), Secrets: secrets}
+	return New(job, testPlatform{}, options)
+}
+
+// holding returns a backend whose management cluster holds one provider's
+// cluster, with a status, and never changes.
+func holding(t *testing.T, status kube.Fields) *Backend {
+	stored := kube.New(testPlatform{}.Kinds().Cluster, "guests", "demo-x7k2p", kube.Fields{"status": status})
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		list := kube.Fields{"apiVersion": "v1", "kind": "List", "items": []any{}}
+		switch last := path.Base(r.URL.Path); {
+		case r.URL.Query().Has("watch"):
+			<-r.Context().Done()
+		case strings.HasSuffix(r.URL.Path, "/testclusters/demo-x7k2p"):
+			_ = json.NewEncoder(w).Encode(stored.Object)
+		case strings.HasSuffix(last, "x7k2p"):
+			w.WriteHeader(http.StatusNotFound)
+		case last == "testclusters":
+			list["items"] = []any{stored.Object}
+			fallthrough
+		default:
+			_ = json.NewEncoder(w).Encode(list)
+		}
+	}))
+	t.Cleanup(server.Close)
+	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
+	text := fmt.Sprintf("{clusters: [{name: c, cluster: {server: %q}}], contexts: [{name: c, context: {cluster: c}}], current-context: c}", server.URL)
+	if err := os.WriteFile(kubeconfig, []byte("---\n"+text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return newTestBackend(t, Options{Kubeconfig: kubeconfig, Timeout: 2 * time.Second})
+}
+
+func failing(message string) kube.Fields {
+	return kube.Fields{"conditions": []kube.Fields{
+		{"type": "Ready", "status": "False", "message": "3 of 8 completed"},
+		{"type": "VpcReady", "status": "False", "reason": "VpcFailed", "message": message},
+	}}
+}
+
+func TestAWaitEndsWithTheProvidersOwnWords(t *testing.T) {
+	for name, c := range map[string]struct {
+		status kube.Fields
+		want   string
+	}{
+		"permanent": {failing("CreateVpc: Denied"), "the test provider cannot go on: TestCluster demo-x7k2p: CreateVpc: Denied"},
+		"given up":  {kube.Fields{"failureMessage": "it vanished"}, "the test provider cannot go on: TestCluster demo-x7k2p: it vanished"},
+		"passing":   {failing("busy"), "wait for it: not done in 2s; last seen: not yet; the provider's last error: TestCluster demo-x7k2p: busy"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			b := holding(t, c.status)
+			if _, _, err := b.connect(t.Context()); err != nil {
+				t.Fatal(err)
+			}
+			if _, err := b.follow(t.Context(), "it", func(records) []string { return []string{"not yet"} }); err == nil || err.Error() != c.want {
+				t.Errorf("got %v, want %s", err, c.want)
+			}
+		})
+	}
+}
+
+func TestCollectedObjectsHoldNoSecretThatAnErrorQuotes(t *testing.T) {
+	b := holding(t, failing("refused a secret that is long enough, and has spaces enough, for YAML to fold it over two lines"))
+	state, err := b.CollectState(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	if text := string(state.Files[".clusterapi_output/TestCluster-guests-demo-x7k2p.yaml"]); !strings.Contains(text, "refused "+redact.Placeholder) {
+		t.Errorf("collected %q", state.Files)
+	}
+}
+
+func TestWithNoDataNothingIsStarted(t *testing.T) {
+	b := newTestBackend(t, Options{})
+	b.options.Programs.Etcd = "/no/such/etcd"
+	_, collectErr := b.CollectState(t.Context())
+	for _, err := range []error{collectErr, b.DestroyBootstrap(t.Context())} {
+		if !errors.Is(err, backends.ErrNoData) {
+			t.Errorf("got %v", err)
+		}
+	}
+	if err := errors.Join(b.Suspend(t.Context()), b.Forget(t.Context()), b.Close()); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestADirectoryKeepsToItsManagementPlane(t *testing.T) {
+	first := newTestBackend(t, Options{Kubeconfig: "/gone/kubeconfig"})
+	if err := first.remember(); err != nil {
+		t.Fatal(err)
+	}
+	own := newTestBackend(t, Options{Kubeconfig: "/gone/kubeconfig"})
+	if err := os.MkdirAll(filepath.Join(own.planeDir(), "etcd", "member"), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	for want, step := range map[string]func(context.Context) error{
+		"/gone/kubeconfig":                  New(first.job, testPlatform{}, Options{}).Suspend,
+		"leave out --management-kubeconfig": own.Preflight,
+	} {
+		err := step(t.Context())
+		if _, ok := errors.AsType[*backends.ConfigError](err); !ok || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want a configuration error with %q", err, want)
+		}
+	}
+}

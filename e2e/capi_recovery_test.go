@@ -1,0 +1,80 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"net/http"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"provisioner/internal/sandbox"
+	"provisioner/internal/sandbox/faults"
+	"provisioner/internal/sandbox/moto"
+	"provisioner/internal/sandbox/sample"
+)
+
+func smallCluster() sandbox.ClusterOptions {
+	return sandbox.ClusterOptions{Options: sample.Options{ControlPlanes: 1, Zones: []string{"us-east-1a"}}, Held: true}
+}
+
+// The faults are those after which the AWS controller, left to itself, leaks a
+// resource or calls a machine registered that is not.
+func TestClusterAPIMendsWhatItsProviderLoses(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, startAWS(t, moto.Options{}), "")
+	before, s, proxy := w.snapshot(), w.newSite(smallCluster()), w.Cloud.Faults()
+	apply := []string{"apply", "--backend=capi", "--no-wait", "--controller-timeout=5m"}
+
+	for _, action := range []string{"CreateVpc", "CreateInternetGateway", "AllocateAddress", "CreateRole", "AddRoleToInstanceProfile"} {
+		proxy.Inject(faults.DropReply, faults.Action(action), faults.Nth(1))
+	}
+	for _, action := range []string{"AssociateRouteTable", "CreateListener"} {
+		proxy.Inject(faults.Fail(http.StatusBadRequest, "TryAgain"), faults.Action(action), faults.Nth(1))
+	}
+	var refusedAt atomic.Pointer[time.Time]
+	allow := proxy.Inject(func(x *faults.Exchange) {
+		refusedAt.CompareAndSwap(nil, new(time.Now()))
+		faults.Fail(http.StatusBadRequest, "VcpuLimitExceeded")(x)
+	}, faults.Action("RunInstances"))
+
+	wantText(t, s.run(4, apply...).stderr, "TryAgain", "VcpuLimitExceeded", "AWSMachine "+s.InfraID)
+	t.Logf("the run ended %s after the first refusal", time.Since(*refusedAt.Load()))
+	if _, err := os.Stat(filepath.Join(s.dir, ".clusterapi_output", "AWSCluster-openshift-cluster-api-guests-"+s.InfraID+".yaml")); err != nil {
+		t.Errorf("the failed run collected nothing: %v", err)
+	}
+
+	// The old error is still on the objects, and must not end the next run.
+	allow()
+	var registering atomic.Pointer[running]
+	stopKilling := proxy.Inject(faults.After(func(faults.Call) { registering.Load().signal(os.Kill) }), faults.Action("RegisterTargets"), faults.Nth(1))
+	registering.Store(s.start(apply...))
+	if o := registering.Load().wait(); o.code != -1 {
+		t.Fatalf("the second apply ended by itself, with exit %d\n%s", o.code, o.output())
+	}
+	stopKilling()
+
+	noError(t, os.RemoveAll(filepath.Join(s.dir, ".provisioner", "backend", "management", "etcd")))
+	s.run(0, apply...)
+	noError(t, s.Check(t.Context()))
+	made := sandbox.Snapshot(sandbox.Compare(before, w.snapshot()).Added)
+	for kind, want := range map[string]int{
+		"vpc": 1, "internet-gateway": 1, "elastic-ip": 1, "nat-gateway": 1, "target-group": 3, sandbox.KindMachine: 2,
+	} {
+		if got := made.Names(kind); len(got) != want {
+			t.Errorf("%s: got %q, want %d", kind, got, want)
+		}
+	}
+	if tables := made.Where(func(r sandbox.Resource) bool { return r.Kind == "route-table" && len(r.Tags) > 0 }); len(tables) != 2 {
+		t.Errorf("route tables: got %v, want one for each of two subnets", tables)
+	}
+	records, err := filepath.Glob(filepath.Join(s.dir, ".provisioner", "backend", "strays", "*.json"))
+	if noError(t, err); len(records) == 0 {
+		t.Error("strays were removed without a record")
+	}
+
+	s.run(0, "destroy")
+	w.wantCloud(before, "after destroy")
+}
