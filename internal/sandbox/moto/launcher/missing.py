@@ -154,6 +154,24 @@ def unknown_actions(original: Any, self: Any) -> Any:
         return refuse(self, "UnsupportedOperation", str(error))
 
 
+@around(EC2Backend, "create_vpc_endpoint")
+def gateway_by_default(original: Any, self: Any, **named: Any) -> Any:
+    """An endpoint of no stated type is a gateway. Without one, moto cannot delete it."""
+    return original(self, **{**named, "endpoint_type": named.get("endpoint_type") or "Gateway"})
+
+
+@around(EC2Backend, "delete_vpc_endpoints")
+def endpoints_outlive_routes(original: Any, self: Any, vpce_ids: list[str]) -> None:
+    """An endpoint can be deleted whatever has become of its routes and their tables."""
+    for table in self.route_tables.values():
+        for key, route in list(table.routes.items()):
+            if getattr(route.gateway, "id", None) in vpce_ids:
+                del table.routes[key]
+    for endpoint in filter(None, map(self.vpc_end_points.get, vpce_ids)):
+        endpoint.route_table_ids = []
+    original(self, vpce_ids)
+
+
 @around(ServiceQuotasBackend, "get_service_quota")
 def roomy_quotas(_original: Any, _self: Any, service_code: str, quota_code: str) -> dict[str, Any]:
     """Every quota is known. None is enforced, so each has room for many clusters."""
