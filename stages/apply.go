@@ -42,6 +42,12 @@ func (runner *Runner) Apply(ctx context.Context, options ApplyOptions) (*Result,
 // apply is the order of things.
 func (r *run) apply(ctx context.Context, keeper *custody.Keeper, backend string, options ApplyOptions) error {
 	if err := r.provision(ctx, keeper, backend, options.Preserve); err != nil {
+		if errors.Is(err, errDeadline) {
+			// No error says why it hung, but the machines and the backend's logs may.
+			_, collectErr := keeper.Collect(ctx)
+			r.diagnose(ctx)
+			return errors.Join(err, collectErr)
+		}
 		return err
 	}
 	receipt, err := keeper.Collect(ctx)
@@ -158,11 +164,17 @@ func (r *run) waitAndCollect(ctx context.Context, keeper *custody.Keeper) (*cust
 		return r.mark(ctx, MarkBootstrapComplete)
 	})
 	receipt, collectErr := keeper.Collect(ctx)
-	if waitErr != nil && ctx.Err() == nil {
-		// After the collection, so that the bundle has the final state.
-		if err := r.stage(ctx, StageDiagnose, func() error { return r.Bootstrap.Diagnose(ctx) }); err != nil {
-			r.Log.Warn(err.Error())
-		}
+	if waitErr != nil {
+		r.diagnose(ctx)
 	}
 	return receipt, errors.Join(err, collectErr)
+}
+
+// diagnose follows a collection, so that the bundle has the final state. Its
+// own failure must not distract from the one that it was to explain.
+func (r *run) diagnose(ctx context.Context) {
+	err := r.stage(ctx, StageDiagnose, func() error { return r.Bootstrap.Diagnose(ctx) })
+	if err != nil && ctx.Err() == nil {
+		r.Log.Warn(err.Error())
+	}
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"provisioner/backends"
 	"provisioner/stages"
@@ -135,6 +136,16 @@ func TestFailedCleanUpSaysThatTheClusterIsUp(t *testing.T) {
 	err := newWorld(t, t.TempDir()).apply(fault{Call: "RemoveBootstrap", Kind: "fail"}, stages.ApplyOptions{})
 	if err == nil || !strings.Contains(err.Error(), "the cluster is up") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestAProvisionThatRunsOutOfTimeIsDiagnosed(t *testing.T) {
+	w := newWorld(t, t.TempDir())
+	ctx, runner := w.runner(fault{})
+	runner.ProvisionTimeout = time.Nanosecond
+	_, err := runner.Apply(ctx, stages.ApplyOptions{})
+	if err == nil || !strings.Contains(err.Error(), "provision: not finished after 1ns") || w.count("Diagnose") != 1 {
+		t.Errorf("got %v; calls: %v", err, w.calls)
 	}
 }
 

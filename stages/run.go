@@ -196,6 +196,8 @@ func (r *run) terms(backend string) custody.Terms {
 	return terms
 }
 
+var errDeadline = errors.New("not finished")
+
 // within runs work under a deadline, if there is one, and names it if it passes.
 func within(ctx context.Context, limit time.Duration, work func(context.Context) error) error {
 	if limit <= 0 {
@@ -205,7 +207,7 @@ func within(ctx context.Context, limit time.Duration, work func(context.Context)
 	defer cancel()
 	err := work(limited)
 	if err != nil && errors.Is(limited.Err(), context.DeadlineExceeded) {
-		return fmt.Errorf("not finished after %s: %w", limit, err)
+		return fmt.Errorf("%w after %s: %w", errDeadline, limit, err)
 	}
 	return err
 }

@@ -62,7 +62,8 @@ type Bootstrap interface {
 	// Complete reports, without waiting, whether that can be seen now. If it
 	// cannot, the error may say why.
 	Complete(ctx context.Context) (bool, error)
-	// Diagnose gathers and analyses after Wait has failed.
+	// Diagnose gathers and analyses after Wait has failed or Provision has
+	// run out of time.
 	Diagnose(ctx context.Context) error
 }
 

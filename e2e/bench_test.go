@@ -1,0 +1,318 @@
+//go:build e2e && bench
+
+package e2e
+
+import (
+	"bytes"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"provisioner/internal/management"
+	"provisioner/internal/sandbox"
+	"provisioner/internal/sandbox/faults"
+	"provisioner/internal/sandbox/moto"
+	"provisioner/internal/tools"
+	"provisioner/stages"
+)
+
+// The measures, named as the table prints them.
+const (
+	bareApply        = "bare `terraform init` and `apply`"
+	bareDestroy      = "`terraform destroy`"
+	twoStepRequest   = "the module in two steps"
+	terraformApply   = "`apply --backend=terraform --no-wait`"
+	bootstrapRequest = "until the bootstrap machine is requested, Terraform"
+	capiApply        = "`apply --backend=capi --no-wait`"
+	planeReady       = "management plane ready for objects"
+	apiReady         = "etcd and kube-apiserver alone"
+	destroyTime      = "`destroy`"
+	usualCalls       = "`destroy` at the usual size"
+	ownTenfold       = "`destroy`, 10 times its own resources"
+	foreignTenfold   = "`destroy` among 10 times as many foreign resources"
+	reaction         = "from the condition to the next stage"
+	peakMemory       = "peak memory in `apply`, either backend"
+	slowTerraform    = "slow cloud, Terraform"
+	slowCAPI         = "slow cloud, Cluster API"
+	criticalPath     = "critical path of the delays"
+)
+
+// How long resources take to become usable in the slow cloud. Control-plane
+// machines need both a route out and api-int.
+const (
+	natTime, balancerTime, instanceTime = 60 * time.Second, 90 * time.Second, 15 * time.Second
+	slowPath                            = max(natTime, balancerTime) + instanceTime
+)
+
+// TestBench prints a table and judges nothing. Nothing else should run meanwhile.
+func TestBench(t *testing.T) {
+	program(t, "provisioner")
+	s := samples{criticalPath: {slowPath.Seconds()}}
+	rounds(t, "bare", s.bareTerraform)
+	rounds(t, "two-step", s.twoSteps)
+	rounds(t, "terraform", s.terraform)
+	rounds(t, "capi", s.capi)
+	rounds(t, "plane", s.plane)
+	rounds(t, "commands", s.commands)
+	rounds(t, "scale", s.scale)
+	t.Run("slow", s.slowCloud)
+	fmt.Print("\n", s.table([]benchRow{
+		{terraformApply, bareApply, "s", 1.05},
+		{bootstrapRequest, twoStepRequest, "s", 0.25},
+		{capiApply, bareApply, "s", 0.18},
+		{planeReady, apiReady, "s", 1.6},
+		{destroyTime, bareDestroy, "s", 0.10},
+		{ownTenfold, destroyTime, "s", 10},
+		{foreignTenfold, usualCalls, "calls", 1.5},
+		{reaction, "", "s", 0.5},
+		{"`--help`", "", "s", 0.1}, {"`status`", "", "s", 0.1}, {"`validate`", "", "s", 0.1},
+		{peakMemory, "", "MB", 150},
+		{slowTerraform, criticalPath, "s", 0}, {slowCAPI, criticalPath, "s", 0},
+	}))
+}
+
+func benchSite(t *testing.T) *site {
+	return newWorld(t, startAWS(t, moto.Options{}), "").newSite(sandbox.ClusterOptions{Held: true})
+}
+
+// exportModule returns the module's folder and a way to run Terraform there.
+func exportModule(s *site) (string, func(args ...string) *exec.Cmd) {
+	module := s.t.TempDir()
+	s.run(0, "export", "--backend=terraform", "--include-secrets", "--to", module)
+	return module, func(args ...string) *exec.Cmd {
+		command := exec.CommandContext(s.t.Context(), "terraform", args...)
+		command.Dir, command.Env = module, s.env
+		command.Cancel = func() error { return command.Process.Signal(os.Interrupt) }
+		return command
+	}
+}
+
+func succeed(t *testing.T, command *exec.Cmd) {
+	t.Helper()
+	if output, err := command.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %v\n%s", command.Args, err, output)
+	}
+}
+
+func (m samples) bareTerraform(t *testing.T) {
+	_, terraform := exportModule(benchSite(t))
+	m.time(bareApply, func() {
+		succeed(t, terraform("init"))
+		succeed(t, terraform("apply", "-auto-approve"))
+	})
+	m.time(bareDestroy, func() { succeed(t, terraform("destroy", "-auto-approve")) })
+}
+
+func (m samples) timeToBootstrap(name string, s *site, work func()) {
+	start := time.Now()
+	work()
+	calls := s.Cloud.Faults().Calls()
+	at := slices.IndexFunc(calls, func(c faults.Call) bool {
+		return c.Action == "RunInstances" && strings.Contains(c.Body, s.InfraID+"-bootstrap")
+	})
+	if at < 0 {
+		s.t.Fatal("no bootstrap machine was requested")
+	}
+	m.add(name, calls[at].Time.Sub(start).Seconds())
+}
+
+func (m samples) twoSteps(t *testing.T) {
+	s := benchSite(t)
+	module, terraform := exportModule(s)
+	// Without this file, the module has no bootstrap machine.
+	variables := filepath.Join(module, "bootstrap.auto.tfvars.json")
+	noError(t, os.Rename(variables, variables+".later"))
+	m.timeToBootstrap(twoStepRequest, s, func() {
+		succeed(t, terraform("init"))
+		succeed(t, terraform("apply", "-auto-approve"))
+		noError(t, os.Rename(variables+".later", variables))
+		succeed(t, terraform("apply", "-auto-approve"))
+	})
+}
+
+// timeApply also returns the peak memory of our own process, in MB.
+func (m samples) timeApply(name string, s *site, backend string) (peak float64) {
+	m.time(name, func() {
+		r := s.start("apply", "--backend="+backend, "--no-wait")
+		for ended := false; !ended; {
+			status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", r.command.Process.Pid))
+			if _, line, found := bytes.Cut(status, []byte("VmHWM:")); found {
+				_, err := fmt.Sscan(string(line), &peak)
+				noError(s.t, err)
+			}
+			select {
+			case <-r.done:
+				ended = true
+			case <-time.After(200 * time.Millisecond):
+			}
+		}
+		if !r.command.ProcessState.Success() {
+			s.t.Fatal(r.wait().output())
+		}
+	})
+	return peak * 1024 / 1e6
+}
+
+// timeDestroy returns the number of calls, and leaves the test's own checks
+// of the output out of the time.
+func (m samples) timeDestroy(name string, s *site) float64 {
+	before := len(s.Cloud.Faults().Calls())
+	var r *running
+	m.time(name, func() {
+		r = s.start("destroy")
+		<-r.done
+	})
+	if o := r.wait(); o.code != 0 {
+		s.t.Fatal(o.output())
+	}
+	calls := slices.DeleteFunc(s.Cloud.Faults().Calls()[before:], faults.Action("ListUsers", "ListUserTags"))
+	return float64(len(calls))
+}
+
+func (m samples) terraform(t *testing.T) {
+	s := benchSite(t)
+	m.timeToBootstrap(bootstrapRequest, s, func() { m.notePeak(m.timeApply(terraformApply, s, "terraform")) })
+	m.timeDestroy(destroyTime, s)
+}
+
+func (m samples) notePeak(peak float64) {
+	m[peakMemory] = []float64{slices.Max(append(m[peakMemory], peak))}
+}
+
+func (m samples) capi(t *testing.T) {
+	s := benchSite(t)
+	m.notePeak(m.timeApply(capiApply, s, "capi"))
+
+	r := s.start("apply")
+	s.Release()
+	for deadline := time.Now().Add(patience); !s.MemberRemoved() && time.Now().Before(deadline); {
+		time.Sleep(2 * time.Millisecond)
+	}
+	became := time.Now()
+	if o := r.wait(); o.code != 0 {
+		t.Fatal(o.output())
+	}
+	journal, err := stages.ReadJournal(s.dir)
+	noError(t, err)
+	wait := slices.IndexFunc(journal.Timeline, func(e stages.Entry) bool { return e.Stage == stages.StageWait })
+	m.add(reaction, journal.Timeline[wait+1].Start.Sub(became).Seconds())
+}
+
+func (m samples) plane(t *testing.T) {
+	ctx, log := t.Context(), slog.New(slog.DiscardHandler)
+	store := tools.NewStore(log)
+	programs, err := management.Programs{}.Ensure(ctx, store)
+	noError(t, err)
+	core, err := management.Core().Provider(ctx, store)
+	noError(t, err)
+	aws, err := management.AWS().Provider(ctx, store)
+	noError(t, err)
+	aws.Env = benchSite(t).env
+
+	for name, ready := range map[string]func(*management.Plane){
+		planeReady: func(plane *management.Plane) { noError(t, plane.Install(ctx, core, aws)) },
+		apiReady: func(plane *management.Plane) {
+			for _, err := plane.Client.Raw(ctx, "/readyz"); err != nil; _, err = plane.Client.Raw(ctx, "/readyz") {
+				noError(t, plane.Err())
+				time.Sleep(20 * time.Millisecond)
+			}
+		},
+	} {
+		var plane *management.Plane
+		m.time(name, func() {
+			plane, err = management.Start(ctx, management.Config{Dir: t.TempDir(), Programs: programs, Log: log})
+			noError(t, err)
+			ready(plane)
+		})
+		plane.Stop()
+	}
+}
+
+func (m samples) commands(t *testing.T) {
+	s := benchSite(t)
+	noError(t, os.CopyFS(s.dir, os.DirFS("../stages/testdata/v1")))
+	for range 7 {
+		for _, word := range []string{"--help", "status", "validate"} {
+			command := exec.Command(program(t, "provisioner"), word)
+			command.Dir, command.Env = s.dir, s.env
+			m.time("`"+word+"`", func() { succeed(t, command) })
+		}
+	}
+}
+
+func (m samples) scale(t *testing.T) {
+	for _, name := range []string{usualCalls, ownTenfold, foreignTenfold} {
+		t.Run("size", func(t *testing.T) {
+			s := benchSite(t)
+			s.run(0, "apply", "--backend=capi", "--no-wait")
+			usual := strings.Count(s.run(0, "destroy", "--dry-run").stdout, "\ndelete ")
+			if name == ownTenfold {
+				addResources(s, s.InfraID, 9*usual)
+				m.timeDestroy(name, s)
+				return
+			}
+			if name == foreignTenfold {
+				addResources(s, "neighbour-b4n8q", 10*usual)
+			}
+			m.add(name, samples{}.timeDestroy(name, s))
+		})
+	}
+}
+
+// addResources makes volumes, addresses and groups in turn, as a busy cluster does.
+func addResources(s *site, infraID string, n int) {
+	ctx, client := s.t.Context(), s.Cloud.(*moto.Cloud).EC2
+	owned := func(kind ec2types.ResourceType) []ec2types.TagSpecification {
+		return []ec2types.TagSpecification{{ResourceType: kind, Tags: []ec2types.Tag{{Key: new("kubernetes.io/cluster/" + infraID), Value: new("owned")}}}}
+	}
+	for i := range n {
+		var err error
+		switch i % 3 {
+		case 0:
+			_, err = client.CreateVolume(ctx, &ec2.CreateVolumeInput{
+				AvailabilityZone: new("us-east-1a"), Size: new(int32(1)), TagSpecifications: owned(ec2types.ResourceTypeVolume)})
+		case 1:
+			_, err = client.AllocateAddress(ctx, &ec2.AllocateAddressInput{TagSpecifications: owned(ec2types.ResourceTypeElasticIp)})
+		default:
+			_, err = client.CreateSecurityGroup(ctx, &ec2.CreateSecurityGroupInput{
+				GroupName: new(fmt.Sprint(infraID, "-", i)), Description: new("service"), TagSpecifications: owned(ec2types.ResourceTypeSecurityGroup)})
+		}
+		noError(s.t, err)
+	}
+}
+
+func (m samples) slowCloud(t *testing.T) {
+	for name, backend := range map[string]string{slowTerraform: "terraform", slowCAPI: "capi"} {
+		t.Run(backend, func(t *testing.T) {
+			s := benchSite(t)
+			proxy := s.Cloud.Faults()
+			slowDown(proxy, "CreateNatGateway", "DescribeNatGateways", natTime, "<state>available<", "<state>pending<")
+			slowDown(proxy, "CreateLoadBalancer", "DescribeLoadBalancers", balancerTime, "<Code>active<", "<Code>provisioning<")
+			slowDown(proxy, "RunInstances", "DescribeInstances", instanceTime, "<name>running<", "<name>pending<")
+			m.timeApply(name, s, backend)
+		})
+	}
+}
+
+// slowDown shows a kind as unready for a while after the latest one was made.
+// As on AWS, the creating call itself returns at once.
+func slowDown(proxy *faults.Proxy, create, describe string, delay time.Duration, ready, unready string) {
+	var readyAt atomic.Int64
+	proxy.Inject(faults.Before(func(faults.Call) { readyAt.Store(time.Now().Add(delay).UnixNano()) }), faults.Action(create))
+	proxy.Inject(faults.Rewrite(func(_ faults.Call, body []byte) []byte {
+		if time.Now().UnixNano() >= readyAt.Load() {
+			return body
+		}
+		return bytes.ReplaceAll(body, []byte(ready), []byte(unready))
+	}), faults.Action(create, describe))
+}
