@@ -7,10 +7,11 @@ SEED ?= 1
 # TESTS and PACKAGES narrow `make test`, as in TESTS=ConformanceAWS/capi PACKAGES=./e2e.
 TESTS ?= .
 PACKAGES ?= ./...
+TARGETS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
 WITH_ENV := . scripts/env &&
 
-.PHONY: build setup unit test lint demo chaos lab-install clean need-go
+.PHONY: build setup unit test lint demo chaos bench dist lab-install clean need-go
 .NOTPARALLEL:
 
 build: need-go
@@ -34,6 +35,12 @@ demo: build
 
 chaos: setup
 	CHAOS_KILLS=25 CHAOS_SEED='$(SEED)' scripts/test -timeout 4h -run Chaos ./e2e
+
+bench: setup
+	$(WITH_ENV) go test -tags e2e,bench -count=1 -v -timeout 2h -run 'TestBench/$(TESTS)' ./e2e
+
+dist: build
+	scripts/dist $(TARGETS)
 
 # Changes system packages: for root, on a disposable Debian 12.
 lab-install:
