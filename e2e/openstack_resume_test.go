@@ -3,6 +3,8 @@
 package e2e
 
 import (
+	"context"
+	"crypto/rand"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -16,6 +18,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/applicationcredentials"
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/roles"
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/tokens"
+	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/users"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/networks"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 
@@ -34,8 +37,8 @@ func TestOpenStackCredentialsCrashesAndBystanders(t *testing.T) {
 	cloud := started.(*oscloud.Cloud)
 	w := newWorld(t, cloud, "")
 	before := w.snapshot()
-	byPassword := w.newSite(sandbox.ClusterOptions{Options: options, Held: true})
-	s := byPassword.withApplicationCredential(cloud)
+	plain := w.newSite(sandbox.ClusterOptions{Options: options, Held: true})
+	s := plain.withApplicationCredential(cloud)
 	apply := []string{"apply", "--backend=capi", "--no-wait"}
 
 	setCores := func(n int) {
@@ -62,16 +65,16 @@ func TestOpenStackCredentialsCrashesAndBystanders(t *testing.T) {
 	namesake, err := networks.Create(t.Context(), cloud.Project.Admin.Network,
 		networks.CreateOpts{Name: s.InfraID + "-openshift", Description: "openshiftClusterID=" + s.InfraID}).Extract()
 	noError(t, err)
-	makeAdministrator(t, cloud.Project)
+	admin := plain.asAdministrator(cloud)
 	network := s.idOf(w.snapshot(), oscloud.KindNetwork, "-openshift")
 	stranger, err := ports.Create(t.Context(), cloud.Project.Network,
 		ports.CreateOpts{NetworkID: network, DeviceOwner: "appliance", DeviceID: "firewall-1", SecurityGroups: &[]string{}}).Extract()
 	noError(t, err)
-	wantText(t, byPassword.run(1, "destroy").stderr, stranger.ID, "appliance firewall-1")
+	wantText(t, admin.run(1, "destroy").stderr, stranger.ID, "appliance firewall-1")
 	noError(t, ports.Delete(t.Context(), cloud.Project.Network, stranger.ID).ExtractErr())
 
-	wantText(t, byPassword.run(0, "list", "--cloud", oscloud.Name).stdout, s.InfraID)
-	byPassword.run(0, "destroy", "--infra-id", s.InfraID, "--cloud", oscloud.Name, "--yes")
+	wantText(t, admin.run(0, "list", "--cloud", oscloud.Name).stdout, s.InfraID)
+	admin.run(0, "destroy", "--infra-id", s.InfraID, "--cloud", oscloud.Name, "--yes")
 	w.wantCloud(before, "after destroy")
 	if err := networks.Delete(t.Context(), cloud.Project.Admin.Network, namesake.ID).ExtractErr(); err != nil {
 		t.Errorf("another project's network did not survive: %v", err)
@@ -136,11 +139,23 @@ func (s *site) wantEachOnceAndTagged(made []sandbox.Resource) {
 	}
 }
 
-func makeAdministrator(t *testing.T, project *lab.Project) {
-	t.Helper()
-	pages, err := roles.List(project.Admin.Identity, roles.ListOpts{Name: "admin"}).AllPages(t.Context())
+// asAdministrator logs in to the same project as a user of its own. The
+// project's member must stay one: the sandbox deletes all that the member sees.
+func (s *site) asAdministrator(cloud *oscloud.Cloud) *site {
+	t, project := s.t, cloud.Project
+	keystone, password := project.Admin.Identity, rand.Text()
+	user, err := users.Create(t.Context(), keystone, users.CreateOpts{Name: project.Name + "-admin", DomainID: lab.Domain, Password: password}).Extract()
+	noError(t, err)
+	t.Cleanup(func() { noError(t, users.Delete(context.Background(), keystone, user.ID).ExtractErr()) })
+	pages, err := roles.List(keystone, roles.ListOpts{Name: "admin"}).AllPages(t.Context())
 	noError(t, err)
 	admin, err := roles.ExtractRoles(pages)
 	noError(t, err)
-	noError(t, roles.Assign(t.Context(), project.Admin.Identity, admin[0].ID, roles.AssignOpts{UserID: memberID(t, project), ProjectID: project.ID}).ExtractErr())
+	noError(t, roles.Assign(t.Context(), keystone, admin[0].ID, roles.AssignOpts{UserID: user.ID, ProjectID: project.ID}).ExtractErr())
+
+	s.Canaries = append(s.Canaries, password)
+	noClouds := filepath.Join(t.TempDir(), "clouds.yaml")
+	noError(t, os.WriteFile(noClouds, nil, 0o600))
+	return s.with("OS_CLIENT_CONFIG_FILE="+noClouds, "OS_AUTH_URL="+cloud.URL(lab.Keystone), "OS_CACERT="+cloud.CAFile(),
+		"OS_USER_ID="+user.ID, "OS_PASSWORD="+password, "OS_PROJECT_ID="+project.ID)
 }
