@@ -75,7 +75,7 @@ func groupDamage(s *site) []damage {
 	public := tcpFrom("0.0.0.0/0", 22623)
 	tag := []ec2types.Tag{{Key: new("kubernetes.io/cluster/" + s.InfraID), Value: new("owned")}}
 	return []damage{
-		{"tcp 2379-2380 is closed", revoke(etcd), allow(etcd)},
+		{"tcp 2379", revoke(etcd), allow(etcd)},
 		{"port 22623 of", allow(public), revoke(public)},
 		{
 			"2 groups with the cluster's tag",
