@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -29,6 +30,8 @@ type mishaps struct {
 	early, late []faults.Match
 	// denied is refused with deniedCode, and makes a deniedKind.
 	denied, deniedCode, deniedKind string
+	// prepare, if set, returns the site and the flags that the runs use.
+	prepare func(*site) (*site, []string)
 	// creates reports whether a call makes something that could be there twice.
 	creates func(action string) bool
 }
@@ -54,6 +57,7 @@ func TestTerraformResumesOnOpenStack(t *testing.T) {
 	t.Parallel()
 	options := sample.Options{RootVolume: &sample.RootVolume{SizeGiB: 25, Type: "standard"}}
 	testTerraformResumes(t, labtest.NewCloud(t, oscloud.Options{}), options, mishaps{
+		prepare: offlineWithOpenTofu,
 		dropped: []string{"POST os-server-groups", "POST routers", "POST floatingips"},
 		early:   []faults.Match{faults.Action("POST subnets")},
 		denied:  "POST servers", deniedCode: "Forbidden", deniedKind: "server",
@@ -64,6 +68,15 @@ func TestTerraformResumesOnOpenStack(t *testing.T) {
 	})
 }
 
+// offlineWithOpenTofu fills a tool directory and leaves no other source of providers.
+func offlineWithOpenTofu(s *site) (*site, []string) {
+	s = s.with("PROVISIONER_TOOLS_DIR=" + filepath.Join(s.t.TempDir(), "my tools"))
+	s.run(0, "tools", "install", "--backend=terraform", "--platform=openstack")
+	settings := filepath.Join(s.t.TempDir(), "terraformrc")
+	noError(s.t, os.WriteFile(settings, fmt.Appendf(nil, "provider_installation {\n filesystem_mirror { path = %q }\n}\n", s.t.TempDir()), 0o600))
+	return s.with("TF_CLI_CONFIG_FILE=" + settings), []string{"--terraform=tofu"}
+}
+
 func testTerraformResumes(t *testing.T, cloud sandbox.Cloud, options sample.Options, m mishaps) {
 	s := newWorld(t, cloud, "").newSite(sandbox.ClusterOptions{Options: options, Held: true})
 	// Sockets could not be made in this one.
@@ -71,7 +84,11 @@ func testTerraformResumes(t *testing.T, cloud sandbox.Cloud, options sample.Opti
 	noError(t, os.Mkdir(temp, 0o700))
 	s = s.with("TMPDIR="+temp, "TF_CLI_ARGS_apply=-destroy", "TF_DATA_DIR=/dev/null", "TF_WORKSPACE=other")
 	proxy, empty := cloud.Faults(), s.snapshot()
-	apply := []string{"apply", "--backend=terraform", "--no-wait"}
+	var flags []string
+	if m.prepare != nil {
+		s, flags = m.prepare(s)
+	}
+	apply := append([]string{"apply", "--backend=terraform", "--no-wait"}, flags...)
 
 	for _, action := range m.dropped {
 		proxy.Inject(faults.DropReply, faults.Action(action), faults.Nth(1))
@@ -106,7 +123,7 @@ func testTerraformResumes(t *testing.T, cloud sandbox.Cloud, options sample.Opti
 	wantNoTwins(t, sandbox.Compare(empty, s.snapshot()).Added)
 
 	// What was imported goes in the right order too.
-	s.run(0, "destroy", "bootstrap", "--force")
+	s.run(0, append([]string{"destroy", "bootstrap", "--force"}, flags...)...)
 	if machines := s.snapshot().Names(sandbox.KindMachine); slices.Contains(machines, s.InfraID+"-bootstrap") || len(machines) == 0 {
 		t.Errorf("after destroy bootstrap the machines are %v", machines)
 	}

@@ -63,8 +63,9 @@ func (t toolbox) terraformTool() tools.Tool {
 	return tools.Tool{Name: "terraform", Version: pinnedVersion, Path: t.options.Program, Install: t.download}
 }
 
+// providerTool has the version in its name, so one on PATH is the right one too.
 func providerTool(p module.Provider) tools.Tool {
-	return tools.Tool{Name: "terraform-provider-" + p.Type + "_v" + p.Version, Version: "plugin"}
+	return tools.Tool{Name: "terraform-provider-" + p.Type + "_v" + p.Version, Version: p.Version}
 }
 
 // start takes the program from the flag, else PATH, else the tool directory.

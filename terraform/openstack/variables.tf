@@ -74,7 +74,7 @@ variable "servers" {
   type = map(object({
     bootstrap       = bool
     port            = string
-    extra_ports     = list(object({ name = string, network_id = string }))
+    extra_ports     = list(object({ name = string, network_id = string, port_security = bool }))
     flavor          = string
     zone            = optional(string)
     image_id        = string

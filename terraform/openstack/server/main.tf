@@ -46,7 +46,7 @@ resource "openstack_networking_port_v2" "extra" {
   tags               = [var.tag]
   network_id         = each.value.network_id
   admin_state_up     = true
-  security_group_ids = local.security_group_ids
+  security_group_ids = each.value.port_security ? local.security_group_ids : null
 
   lifecycle {
     ignore_changes = [security_group_ids]

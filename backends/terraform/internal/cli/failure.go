@@ -22,14 +22,14 @@ var (
 	transportDetails = regexp.MustCompile(`https response error StatusCode: \d+, RequestID: [^,]*, (api error )?| Encoded authorization failure message: \S+`)
 
 	permanent = regexp.MustCompile(`(?i)UnauthorizedOperation|AccessDenied|AuthFailure|ExpiredToken|InvalidClientTokenId|` +
-		`OverQuota|quota exceeded|ExceedsAvailableQuota|InsufficientInstanceCapacity|No valid host|x509:|but got 40[13]\b`)
+		`OverQuota|quota exceeded|ExceedsAvailableQuota|InsufficientInstanceCapacity|InvalidAMIID|No valid host|x509:|but got 40[13]\b`)
 
 	passing = regexp.MustCompile(`(?i)` + strings.Join([]string{
 		// The cloud or the way to it was out of order.
 		`Throttl|RequestLimitExceeded|PriorRequestNotComplete|(StatusCode:|but got) (429|5\d\d)\b`,
 		`\bEOF\b|connection (reset|error|refused)|broken pipe|i/o timeout|handshake timeout|server closed`,
 		// A repeated request met its own first result, which can be adopted.
-		`already.?(exists|allocated|associated|attached|has)|Duplicate|Conflict|but got 409\b|LimitExceeded: Cannot exceed quota for InstanceSessions`,
+		`already.?(exists|allocated|associated|attached|has)|Duplicate|Conflict|but got 409\b`,
 		// A read lagged behind a write.
 		`\.NotFound|couldn't find resource|empty result|non-existent remote object|Root object was present`,
 		// Another run changed the state meanwhile.

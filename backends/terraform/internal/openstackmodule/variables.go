@@ -3,6 +3,7 @@ package openstackmodule
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"provisioner/backends/terraform/internal/module"
 	"provisioner/internal/cluster"
@@ -77,8 +78,9 @@ type server struct {
 }
 
 type extraPort struct {
-	Name      string `json:"name"`
-	NetworkID string `json:"network_id"`
+	Name         string `json:"name"`
+	NetworkID    string `json:"network_id"`
+	PortSecurity bool   `json:"port_security"`
 }
 
 type rootVolume struct {
@@ -93,7 +95,7 @@ func render(d *cluster.Description) *variables {
 	v := &variables{
 		Tag: o.Tag, Domain: d.Domain, BootstrapFloatingIP: o.BootstrapFloatingIP,
 		SecurityGroups: map[string]securityGroup{}, VIPPorts: map[string]vipPort{}, ServerGroups: map[string]serverGroup{},
-		Servers: map[string]server{o.Bootstrap.Name: renderServer(d.InfraID, o.Bootstrap, true)},
+		Servers: map[string]server{o.Bootstrap.Name: renderServer(d, o.Bootstrap, true)},
 	}
 	if o.ExternalNetwork != "" {
 		v.ExternalNetwork = &externalNetwork{o.ExternalNetworkID, o.ExternalNetwork}
@@ -113,12 +115,12 @@ func render(d *cluster.Description) *variables {
 		v.ServerGroups[group.Name] = serverGroup{group.Policy}
 	}
 	for _, s := range o.ControlPlane {
-		v.Servers[s.Name] = renderServer(d.InfraID, s, false)
+		v.Servers[s.Name] = renderServer(d, s, false)
 	}
 	return v
 }
 
-func renderServer(infraID string, s cluster.Server, bootstrap bool) server {
+func renderServer(d *cluster.Description, s cluster.Server, bootstrap bool) server {
 	rendered := server{
 		Bootstrap:      bootstrap,
 		Port:           s.PortName,
@@ -133,10 +135,11 @@ func renderServer(infraID string, s cluster.Server, bootstrap bool) server {
 		ConfigDrive:    s.ConfigDrive,
 	}
 	for i, id := range s.ExtraNetworkIDs {
-		rendered.ExtraPorts = append(rendered.ExtraPorts, extraPort{fmt.Sprintf("%s-%d", s.Name, i+1), id})
+		secured := !slices.Contains(d.OpenStack.NetworksWithoutPortSecurity, id)
+		rendered.ExtraPorts = append(rendered.ExtraPorts, extraPort{fmt.Sprintf("%s-%d", s.Name, i+1), id, secured})
 	}
 	if volume := s.RootVolume; volume != nil {
-		rendered.RootVolume = &rootVolume{volume.SizeGiB, volume.Type, volume.Zone, map[string]string{ownerKey: infraID}}
+		rendered.RootVolume = &rootVolume{volume.SizeGiB, volume.Type, volume.Zone, map[string]string{ownerKey: d.InfraID}}
 	}
 	return rendered
 }

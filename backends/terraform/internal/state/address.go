@@ -56,6 +56,3 @@ func (a Address) Name() string {
 
 // Bootstrap reports whether the resource is in the bootstrap child module.
 func (a Address) Bootstrap() bool { return strings.HasPrefix(string(a), "module.bootstrap[") }
-
-// ControlPlane reports whether the resource is part of a control-plane machine.
-func (a Address) ControlPlane() bool { return strings.HasPrefix(string(a), "module.control_plane") }

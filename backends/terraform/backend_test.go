@@ -1,0 +1,135 @@
+package terraform
+
+import (
+	"context"
+	"errors"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"provisioner/backends"
+	"provisioner/backends/terraform/internal/survey"
+)
+
+func TestFirstProvisionRunsTerraformOnceAndLeavesNoSecret(t *testing.T) {
+	r := newRig(t, "", Options{})
+	noError(t, errors.Join(r.Preflight(t.Context()), r.Provision(t.Context()), r.Close()))
+	r.wantCommands("init apply")
+	left, err := os.ReadDir(r.job.DataDir)
+	noError(t, err)
+	if info, _ := os.Stat(r.localStatePath()); len(left) != 1 || info.Mode() != 0o600 {
+		t.Errorf("the data directory holds %v, and the state has mode %v", left, info.Mode())
+	}
+}
+
+func TestProvisionRefusesToHarmTheControlPlane(t *testing.T) {
+	for change, refused := range map[string]bool{
+		planned("replace", master):               true,
+		planned("delete", master):                true,
+		planned("replace", "aws_vpc.cluster[0]"): true,
+		planned("update", "aws_vpc.cluster[0]"):  false,
+		planned("replace", bootstrap):            false,
+	} {
+		r := newRig(t, recordedCluster, Options{})
+		r.answer("plan.out", change)
+		if err := r.Provision(t.Context()); refused {
+			wantError(t, err, "nothing was changed")
+			r.wantCommands("init plan")
+		} else {
+			noError(t, err)
+			r.wantCommands("init plan apply")
+		}
+	}
+}
+
+func TestProvisionImportsTaintedMachineAndRemovesOnlyTheSpare(t *testing.T) {
+	r := newRig(t, strings.Replace(recordedCluster, `{"attributes": {"id": "i-1"`, `{"status": "tainted", "attributes": {"id": "i-1"`, 1), Options{})
+	var removed []string
+	removable := func(id string) survey.Object {
+		return survey.Object{ID: id, Remove: func(context.Context) error { removed = append(removed, id); return nil }}
+	}
+	r.objects[master] = []survey.Object{{ID: "i-1"}}
+	r.objects["aws_vpc.cluster[0]"] = []survey.Object{removable("vpc-0"), removable("vpc-1")}
+	noError(t, r.Provision(t.Context()))
+	if got, want := r.read("planned/"+importsFile), "import {\n  to = "+master+"\n  id = \"i-1\"\n}\n"; got != want {
+		t.Errorf("the imports are\n%s\nwant\n%s", got, want)
+	}
+	if content, _ := os.ReadFile(r.localStatePath()); strings.Contains(string(content), "tainted") || !strings.Contains(string(content), "i-2") {
+		t.Errorf("the state is\n%s", content)
+	}
+	if !cmp.Equal(removed, []string{"vpc-0"}) {
+		t.Errorf("removed %v", removed)
+	}
+}
+
+func TestProvisionImportsTheSuccessorOfAVanishedObject(t *testing.T) {
+	r := newRig(t, recordedCluster, Options{})
+	r.objects[master] = []survey.Object{{ID: "i-9"}}
+	r.answer("plan.out", planned("create", master))
+	noError(t, r.open(t.Context(), wholeModule))
+	if err := r.converge(t.Context(), nil); !errors.Is(err, errDisagree) {
+		t.Fatalf("a plan that makes a twin gave %v", err)
+	}
+	r.answer("plan.out", planned("import", master))
+	noError(t, r.converge(t.Context(), nil))
+	r.wantCommands("init plan plan apply")
+	if imports := r.read("planned/" + importsFile); !strings.Contains(imports, "i-9") {
+		t.Errorf("the imports are %q", imports)
+	}
+}
+
+func TestFailedControlPlaneMachineIsLeftForTheUser(t *testing.T) {
+	r := newRig(t, recordedCluster, Options{})
+	r.objects[master] = []survey.Object{{ID: "i-1", Fault: "No valid host"}}
+	wantError(t, r.Provision(t.Context()), "instance demo-x7k2p-master-0 (i-1) has failed: No valid host")
+	r.wantCommands("init")
+}
+
+func TestOnlyPassingFailuresAreRetried(t *testing.T) {
+	r := newRig(t, "", Options{})
+	r.answer("apply.once", diagnosed(master, "api error VcpuLimitExceeded: too many"))
+	wantError(t, r.Provision(t.Context()), "instance demo-x7k2p-master-0: api error VcpuLimitExceeded")
+	r.answer("apply.once", diagnosed(master, "StatusCode: 503"))
+	noError(t, r.Provision(t.Context()))
+	r.wantCommands("init apply apply apply")
+}
+
+func TestDestroyBootstrapNeedsNoDescriptionAndTouchesNothingElse(t *testing.T) {
+	r := newRig(t, recordedCluster, Options{})
+	r.job.Assets, r.job.Description = nil, nil
+	r.answer("plan.out", planned("delete", bootstrap), planned("delete", master))
+	wantError(t, r.DestroyBootstrap(t.Context()), "nothing was changed")
+	r.answer("plan.out", planned("delete", bootstrap))
+	noError(t, r.DestroyBootstrap(t.Context()))
+	r.wantCommands("init plan plan apply")
+}
+
+func TestCollectState(t *testing.T) {
+	r := newRig(t, recordedCluster, Options{})
+	got, err := r.CollectState(t.Context())
+	noError(t, err)
+	want := &backends.State{
+		Source: "terraform",
+		Machines: []backends.Machine{
+			{Name: infraID + "-master-0", Role: backends.RoleControlPlane, ID: "i-1", Zone: "a", State: "running", PrivateAddress: "10.0.0.1"},
+			{Name: infraID + "-bootstrap", Role: backends.RoleBootstrap, ID: "i-2", PublicAddress: "192.0.2.1"},
+		},
+		Resources: []backends.Resource{
+			{Kind: "vpc", ID: "vpc-1", Name: infraID + "-vpc"},
+			{Kind: "instance", ID: "i-1", Name: infraID + "-master-0"},
+			{Kind: "instance", ID: "i-2", Name: infraID + "-bootstrap", Bootstrap: true},
+		},
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
+	}
+	r.wantCommands("")
+
+	for _, lost := range []string{"", " ", recordedCluster[:100], `{"version": 4, "resources": []}`} {
+		if _, err := newRig(t, lost, Options{}).CollectState(t.Context()); !errors.Is(err, backends.ErrNoData) {
+			t.Errorf("the state %q gave %v", lost, err)
+		}
+	}
+}

@@ -1,0 +1,144 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"encoding/json"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/service/iam"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+
+	"provisioner/internal/sandbox"
+	"provisioner/internal/sandbox/faults"
+	"provisioner/internal/sandbox/moto"
+	"provisioner/internal/sandbox/sample"
+)
+
+func TestTerraformStateIsShared(t *testing.T) {
+	t.Parallel()
+	const bucket, key = "team-state", "clusters/${demo}, one.tfstate"
+	cloud := startAWS(t, moto.Options{})
+	_, err := cloud.S3.CreateBucket(t.Context(), &s3.CreateBucketInput{Bucket: new(bucket)})
+	noError(t, err)
+	first := newWorld(t, cloud, "").newSite(sandbox.ClusterOptions{Options: singleNodeInBorrowedParts(t, cloud), Held: true})
+	second, third := first.elsewhere(), first.elsewhere()
+	state := []string{"--state-backend=s3", "--state-config=bucket=" + bucket, "--state-config=key=" + key, "--state-config=use_path_style=true"}
+	apply := append([]string{"apply", "--no-wait"}, state...)
+
+	// The first run is held with its lock, and then killed.
+	reached, release := make(chan struct{}), make(chan struct{})
+	announce := sync.OnceFunc(func() { close(reached) })
+	stopHolding := cloud.Faults().Inject(func(x *faults.Exchange) {
+		announce()
+		faults.Hold(release)(x)
+	}, faults.Action("CreateLoadBalancer"))
+	held := first.start(apply...)
+	select {
+	case <-reached:
+	case <-held.done:
+		t.Fatalf("apply ended early:\n%s", held.wait().output())
+	}
+	wantText(t, second.run(3, apply...).stderr, "state is locked by", "--state-unlock=")
+	held.signal(syscall.SIGKILL)
+	held.wait()
+	stopHolding()
+
+	// Its directory remembers the settings and knows the lock. An interrupt frees it.
+	started := make(chan *running, 1)
+	cloud.Faults().Inject(faults.After(func(faults.Call) { (<-started).signal(syscall.SIGTERM) }), faults.Action("CreateLoadBalancer"), faults.Nth(1))
+	resumed := first.start("apply", "--no-wait")
+	started <- resumed
+	if o := resumed.wait(); o.code != 8 || !strings.Contains(o.stderr, "breaking the lock") {
+		t.Fatalf("the resumed run ended with %d, not 8 after breaking its own lock:\n%s", o.code, o.output())
+	}
+
+	second.run(0, apply...)
+	noError(t, first.Check(t.Context()))
+	wantNoTwins(t, first.snapshot().Where(func(r sandbox.Resource) bool { return strings.HasPrefix(r.Name, first.InfraID) }))
+
+	recorded := func() string {
+		object, err := cloud.S3.GetObject(t.Context(), &s3.GetObjectInput{Bucket: new(bucket), Key: new(key)})
+		noError(t, err)
+		defer object.Body.Close()
+		var stored struct{ Resources json.RawMessage }
+		noError(t, json.NewDecoder(object.Body).Decode(&stored))
+		return string(stored.Resources)
+	}
+	wantText(t, recorded(), "module.bootstrap", "private_zone")
+	third.run(0, append([]string{"destroy", "bootstrap", "--force"}, state...)...)
+	first.run(0, "apply", "--no-wait")
+	if machines := first.snapshot().Names(sandbox.KindMachine); !slices.Equal(machines, []string{first.InfraID + "-master-0"}) {
+		t.Errorf("after destroy bootstrap and another apply, the machines are %v", machines)
+	}
+	if strings.Contains(recorded(), "module.bootstrap") {
+		t.Error("the state still records the bootstrap machine")
+	}
+
+	first.run(0, "destroy")
+	if left := recorded(); left != "[]" {
+		t.Errorf("after destroy the state records %.200s", left)
+	}
+}
+
+// singleNodeInBorrowedParts uses what the conformance suite does not: a zone
+// under another role, and an existing IAM role.
+func singleNodeInBorrowedParts(t *testing.T, cloud *moto.Cloud) sample.Options {
+	vpc, err := cloud.MakeVPC(t.Context(), "us-east-1a")
+	noError(t, err)
+	zone, err := cloud.MakePrivateZone(t.Context(), vpc, "demo."+sample.BaseDomain)
+	noError(t, err)
+	const trust = `{"Version":"2012-10-17","Statement":[{"Effect":"Allow","Action":"sts:AssumeRole","Principal":{"Service":"ec2.amazonaws.com"}}]}`
+	role, err := cloud.IAM.CreateRole(t.Context(), &iam.CreateRoleInput{RoleName: new("borrowed"), AssumeRolePolicyDocument: new(trust)})
+	noError(t, err)
+	return sample.Options{
+		Subnets: vpc.Private, Internal: true, HostedZone: zone, ControlPlanes: 1, Workers: new(0), OldNames: true,
+		InstallConfig: "{credentialsMode: Passthrough, compute: [{name: worker, replicas: 0, platform: {aws: {iamRole: borrowed}}}], " +
+			"platform: {aws: {hostedZoneRole: '" + *role.Role.Arn + "'}}}",
+	}
+}
+
+func TestTerraformExportPlans(t *testing.T) {
+	t.Parallel()
+	// A private cluster in a new VPC is the one whose bootstrap machine is behind NAT.
+	options := sample.Options{Zones: []string{"us-east-1a", "us-east-1b"}, OldNames: true, Internal: true}
+	s := newWorld(t, startAWS(t, moto.Options{}), "").newSite(sandbox.ClusterOptions{Options: options, Held: true})
+	dir := filepath.Join(t.TempDir(), "module")
+	s.wantNoMutation("export", func() { s.run(0, "export", "--backend=terraform", "--to", dir) })
+	exported := os.DirFS(dir)
+	noError(t, fs.WalkDir(exported, ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		content, err := fs.ReadFile(exported, name)
+		s.wantNoSecret(name, string(content))
+		return err
+	}))
+
+	terraform := func(args ...string) string {
+		command := exec.CommandContext(t.Context(), "terraform", append(args, "-no-color")...)
+		command.Dir, command.Env = dir, append(slices.Clone(s.env), "GOGC=400")
+		output, err := command.CombinedOutput()
+		if err != nil || strings.Contains(string(output), "Warning") && args[0] != "init" {
+			t.Fatalf("terraform %s: %v\n%s", args[0], err, output)
+		}
+		return string(output)
+	}
+	terraform("init", "-input=false")
+	terraform("validate")
+	plan := terraform("plan", "-input=false")
+	wantText(t, plan, "0 to change, 0 to destroy",
+		`module.control_plane["`+s.InfraID+`-master-2"].aws_instance.this will be created`,
+		`module.bootstrap_nat["`+s.InfraID+`-nat-us-east-1a"].aws_nat_gateway.this will be created`)
+	if strings.Contains(plan, "module.bootstrap[") {
+		t.Error("without its user data, the module would make a bootstrap machine")
+	}
+}
