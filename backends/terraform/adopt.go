@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"provisioner/backends/terraform/internal/cli"
 	"provisioner/backends/terraform/internal/state"
 	"provisioner/backends/terraform/internal/survey"
 	"provisioner/internal/progress"
@@ -72,7 +73,7 @@ func (b *Backend) unsettled(ctx context.Context, found *survey.Survey, removed m
 		case object.Pending != "":
 			observations = append(observations, label+" is "+object.Pending)
 		case object.Fault == "":
-		case object.Remove == nil:
+		case object.Remove == nil || object.Precious:
 			return "", fmt.Errorf("%s (%s) has failed: %s. It was left as it is; mend the cause, delete it, and apply again",
 				label, object.ID, object.Fault)
 		default:
@@ -89,6 +90,26 @@ func (b *Backend) unsettled(ctx context.Context, found *survey.Survey, removed m
 	return strings.Join(observations, ", "), nil
 }
 
+// findFault asks the cloud why a resource went into an error state, which the
+// OpenStack provider does not say.
+func (b *Backend) findFault(ctx context.Context, err error) error {
+	failure, reported := errors.AsType[*cli.Failure](err)
+	if !reported || !strings.Contains(strings.ToLower(failure.Reason), "unexpected state 'error'") {
+		return err
+	}
+	_, found, lookErr := b.look(ctx)
+	if lookErr != nil {
+		return errors.Join(err, lookErr)
+	}
+	switch object, exists := found.At(failure.Address); {
+	case object.Fault != "":
+		failure.Reason = object.Fault
+	case exists: // the request was repeated, and the other result is sound
+		return fmt.Errorf("the provider and the cloud's listing %w", errDisagree)
+	}
+	return err
+}
+
 // removeSpares deletes the twins that repeated requests made. By now the state
 // on disk records the one of each pair that is in use.
 func (b *Backend) removeSpares(ctx context.Context) error {
@@ -101,7 +122,7 @@ func (b *Backend) removeSpares(ctx context.Context) error {
 		kind, name := b.describe(spare.Address)
 		switch {
 		case spare.Leaving():
-		case spare.Remove == nil:
+		case spare.Remove == nil || spare.Precious && spare.Fault == "":
 			errs = append(errs, fmt.Errorf("there is a second %s %s, %s, which the cluster does not use; delete it and apply again",
 				kind.Name, name, spare.ID))
 		default:

@@ -10,6 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"provisioner/backends"
+	"provisioner/backends/terraform/internal/cli"
 	"provisioner/backends/terraform/internal/survey"
 )
 
@@ -82,9 +83,24 @@ func TestProvisionImportsTheSuccessorOfAVanishedObject(t *testing.T) {
 
 func TestFailedControlPlaneMachineIsLeftForTheUser(t *testing.T) {
 	r := newRig(t, recordedCluster, Options{})
-	r.objects[master] = []survey.Object{{ID: "i-1", Fault: "No valid host"}}
+	removed := 0
+	machine := func(id, fault string) survey.Object {
+		return survey.Object{ID: id, Fault: fault, Precious: true, Remove: func(context.Context) error { removed++; return nil }}
+	}
+	r.objects[master] = []survey.Object{machine("i-1", "No valid host")}
 	wantError(t, r.Provision(t.Context()), "instance demo-x7k2p-master-0 (i-1) has failed: No valid host")
+	wantError(t, r.findFault(t.Context(), &cli.Failure{Address: master, Reason: "unexpected state 'ERROR'"}), "No valid host")
 	r.wantCommands("init")
+
+	r.objects[master] = []survey.Object{machine("i-1", ""), machine("i-3", "")}
+	wantError(t, r.Provision(t.Context()), "there is a second instance demo-x7k2p-master-0, i-3")
+	if removed != 0 {
+		t.Fatal("a control-plane machine was deleted")
+	}
+	r.objects[master] = []survey.Object{machine("i-1", ""), machine("i-3", "its port is in use")}
+	if noError(t, r.Provision(t.Context())); removed != 1 {
+		t.Error("the failed twin was not deleted")
+	}
 }
 
 func TestOnlyPassingFailuresAreRetried(t *testing.T) {

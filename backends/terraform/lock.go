@@ -112,9 +112,5 @@ func withTenure(ctx context.Context, path string, command func() error) error {
 	err := command()
 	stop()
 	heart.Wait()
-	// Terraform itself may have been killed, or have failed to unlock.
-	if err != nil && lockIn(err) == nil {
-		return err
-	}
 	return errors.Join(err, os.Remove(path))
 }

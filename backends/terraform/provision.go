@@ -24,7 +24,10 @@ func (b *Backend) Provision(ctx context.Context) error {
 	if err := b.job.Cloud.Prepare(ctx, b.job.Description); err != nil {
 		return err
 	}
-	if err := b.persist(ctx, b.converge); err != nil {
+	err := b.persist(ctx, func(ctx context.Context, observe func(cli.Event)) error {
+		return b.findFault(ctx, b.converge(ctx, observe))
+	})
+	if err != nil {
 		return err
 	}
 	return b.removeSpares(ctx)

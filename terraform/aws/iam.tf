@@ -32,7 +32,7 @@ resource "aws_iam_instance_profile" "machine" {
   name       = each.key
   role       = each.value.role
   tags       = merge(var.tags, { Name = each.key })
-  depends_on = [aws_iam_role_policy.machine]
+  depends_on = [aws_iam_role.machine]
 
   lifecycle {
     ignore_changes = [tags]

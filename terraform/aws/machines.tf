@@ -4,6 +4,7 @@ locals {
   # What any machine needs in order to fetch its config.
   basics = concat(
     [for profile in aws_iam_instance_profile.machine : profile.id],
+    [for policy in aws_iam_role_policy.machine : policy.id],
     [for association in aws_route_table_association.subnet : association.id],
     [for route in aws_route.internet : route.id],
     [for nat in module.bootstrap_nat : nat.route_id],

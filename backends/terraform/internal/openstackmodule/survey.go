@@ -67,10 +67,7 @@ func keyed(block state.Address, key string) state.Address { return block.Key(key
 
 func (s surveyor) claim(address state.Address, kind, name, parent string) string {
 	return s.Claim(address, survey.Select(s.existing, func(e openstack.Existing) (survey.Object, bool) {
-		object := survey.Object{ID: e.ID, Used: e.Used, Remove: e.Remove}
-		if kind == openstack.KindServer && !address.Bootstrap() {
-			object.Remove = nil
-		}
+		object := survey.Object{ID: e.ID, Used: e.Used, Remove: e.Remove, Precious: kind == openstack.KindServer && !address.Bootstrap()}
 		switch status := strings.ToLower(e.Status); {
 		case status == "deleting":
 			object.Pending = survey.Deleting

@@ -24,6 +24,9 @@ type Object struct {
 	Pending string
 	// Fault is why it will never work.
 	Fault string
+	// Precious marks a control-plane machine, which may be deleted only if it is
+	// a failed twin.
+	Precious bool
 	// Remove deletes it, if that can ever be safe.
 	Remove func(context.Context) error
 }
@@ -87,11 +90,17 @@ func (s *Survey) Note(address state.Address, importID string) {
 	s.found[address] = Object{Address: address, ID: importID}
 }
 
-// Has reports whether an object was seen for the address.
-func (s *Survey) Has(address state.Address) bool {
+// At returns the object that was seen for the address.
+func (s *Survey) At(address state.Address) (Object, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	_, found := s.found[address]
+	object, found := s.found[address]
+	return object, found
+}
+
+// Has reports whether an object was seen for the address.
+func (s *Survey) Has(address state.Address) bool {
+	_, found := s.At(address)
 	return found
 }
 
