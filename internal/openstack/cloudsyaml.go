@@ -102,7 +102,7 @@ func findConfigFile(explicit, base string, dirs []string) (configFile, error) {
 }
 
 func readSmallFile(path string) ([]byte, error) {
-	f, err := os.Open(path) //nolint:gosec // the user names the file
+	f, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}

@@ -160,7 +160,7 @@ func (c *Credentials) insecure() bool {
 
 // tlsConfig trusts cacert in place of the system's roots, as Terraform does.
 func (c *Credentials) tlsConfig() (*tls.Config, error) {
-	config := &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: c.insecure()} //nolint:gosec // the user's own setting
+	config := &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: c.insecure()}
 	if c.caCert != nil {
 		config.RootCAs = x509.NewCertPool()
 		if !config.RootCAs.AppendCertsFromPEM(c.caCert) {

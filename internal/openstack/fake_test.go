@@ -42,6 +42,8 @@ type fake struct {
 	logins []string
 	tokens map[string]bool
 	serial int
+	// tokenLife is only stated: a token works until it leaves tokens.
+	tokenLife time.Duration
 	// services are the catalog's types.
 	services []string
 	// intercept may answer a call itself. serve is the fake's own answer.
@@ -195,7 +197,7 @@ func (f *fake) issueToken(w http.ResponseWriter, body []byte) {
 	}
 	w.Header().Set("X-Subject-Token", token)
 	reply(w, http.StatusCreated, fields{"token": fields{
-		"expires_at": time.Now().Add(time.Hour), "catalog": catalog, "project": fields{"id": testProject},
+		"expires_at": time.Now().Add(cmp.Or(f.tokenLife, time.Hour)), "catalog": catalog, "project": fields{"id": testProject},
 		"user": fields{"name": "u", "domain": fields{"id": "domain-1"}},
 	}})
 }

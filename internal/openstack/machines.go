@@ -1,10 +1,11 @@
 package openstack
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
-	"maps"
 	"net/url"
 	"slices"
 	"strings"
@@ -35,11 +36,30 @@ type server struct {
 	LaunchedAt string            `json:"OS-SRV-USG:launched_at"`
 	Metadata   map[string]string `json:"metadata"`
 	Fault      struct{ Message string }
-	Addresses  map[string][]struct {
-		Address string `json:"addr"`
-		Type    string `json:"OS-EXT-IPS:type"`
-	} `json:"addresses"`
-	Volumes []attachedVolume `json:"os-extended-volumes:volumes_attached"`
+	Addresses  addresses        `json:"addresses"`
+	Volumes    []attachedVolume `json:"os-extended-volumes:volumes_attached"`
+}
+
+// addresses are in the order of the server's ports, so the cluster's network
+// comes first. Nova keys them by network name, and a map would lose that order.
+type addresses []address
+
+type address struct {
+	Address string `json:"addr"`
+	Type    string `json:"OS-EXT-IPS:type"`
+}
+
+func (a *addresses) UnmarshalJSON(data []byte) error {
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	_, err := decoder.Token() // the opening brace
+	for err == nil && decoder.More() {
+		var onNetwork []address
+		if _, err = decoder.Token(); err == nil { // the network's name
+			err = decoder.Decode(&onNetwork)
+		}
+		*a = append(*a, onNetwork...)
+	}
+	return err
 }
 
 type attachedVolume struct {
@@ -90,16 +110,11 @@ func (c *Cloud) machine(v server) backends.Machine {
 	case strings.HasPrefix(v.Name, c.infraID+"-master-"):
 		m.Role = backends.RoleControlPlane
 	}
-	// Nova keys addresses by network name, so the cluster's own is put first.
-	names := slices.Sorted(maps.Keys(v.Addresses))
-	own := filter(names, func(name string) bool { return strings.Contains(name, c.infraID) })
-	for _, name := range append(own, names...) {
-		for _, a := range v.Addresses[name] {
-			if a.Type == "floating" {
-				m.PublicAddress = cmp.Or(m.PublicAddress, a.Address)
-			} else {
-				m.PrivateAddress = cmp.Or(m.PrivateAddress, a.Address)
-			}
+	for _, a := range v.Addresses {
+		if a.Type == "floating" {
+			m.PublicAddress = cmp.Or(m.PublicAddress, a.Address)
+		} else {
+			m.PrivateAddress = cmp.Or(m.PrivateAddress, a.Address)
 		}
 	}
 	return m

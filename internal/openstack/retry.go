@@ -78,7 +78,7 @@ func outcomeUnknown(err error) bool {
 
 func (s *Session) backoff(try int) time.Duration {
 	pause := s.pace << min(try, maxDoublings)
-	return pause*3/4 + rand.N(pause/2) //nolint:gosec // jitter
+	return pause*3/4 + rand.N(pause/2)
 }
 
 func sleep(ctx context.Context, d time.Duration) error {

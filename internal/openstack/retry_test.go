@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/gophercloud/gophercloud/v2"
 
@@ -148,6 +149,18 @@ func TestAnExpiredTokenIsReplacedAndKeptSecret(t *testing.T) {
 	}
 	if got := c.secrets.String("token-number-3 secret-password"); got != "[redacted] [redacted]" {
 		t.Errorf("not redacted: %s", got)
+	}
+}
+
+func TestATokenIsRenewedBeforeItExpires(t *testing.T) {
+	t.Parallel()
+	f := newFake(t)
+	f.tokenLife = 2 * time.Second
+	c := f.open()
+	time.Sleep(time.Until(c.provider.TokenExpiry()) * 9 / 10)
+	_, err := c.Machines(t.Context())
+	if noError(t, err); len(f.logins) != 2 {
+		t.Errorf("%d logins", len(f.logins))
 	}
 }
 

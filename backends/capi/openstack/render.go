@@ -100,7 +100,7 @@ func groupSpecs(groups []cluster.SecurityGroup, bootstrap bool) []api.SecurityGr
 		for _, r := range group.Rules {
 			spec.Rules = append(spec.Rules, api.Rule{
 				Description: r.Description, Protocol: r.Protocol, CIDRs: texts(r.CIDRs), Groups: r.Groups,
-				FromPort: int32(r.FromPort), ToPort: int32(r.ToPort), //nolint:gosec // ports have 16 bits
+				FromPort: int32(r.FromPort), ToPort: int32(r.ToPort),
 			})
 		}
 		specs = append(specs, spec)
@@ -115,7 +115,7 @@ func machineSpec(v cluster.Server) api.MachineSpec {
 		Metadata: v.Metadata, ConfigDrive: v.ConfigDrive,
 	}
 	if root := v.RootVolume; root != nil {
-		spec.RootVolume = &api.RootVolume{SizeGiB: int32(root.SizeGiB), Type: root.Type, Zone: root.Zone} //nolint:gosec // a disk's size in GiB
+		spec.RootVolume = &api.RootVolume{SizeGiB: int32(root.SizeGiB), Type: root.Type, Zone: root.Zone}
 	}
 	return spec
 }
