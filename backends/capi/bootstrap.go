@@ -30,6 +30,9 @@ func (b *Backend) DestroyBootstrap(ctx context.Context) error {
 	if r.cluster == nil {
 		return backends.ErrNoData
 	}
+	if err := r.checkNotSuspended(); err != nil {
+		return err
+	}
 	if named(r.machines, b.bootstrapName()) != nil || named(r.infraMachines, b.bootstrapName()) != nil {
 		// After a Provision that failed, the controllers would go on building.
 		if err := b.handOver(ctx, r); err != nil {

@@ -3,14 +3,12 @@ package capi
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"provisioner/backends"
 	"provisioner/internal/kube"
 )
 
@@ -64,9 +62,8 @@ func (b *Backend) begin(ctx context.Context, prepared func() error) error {
 	if err != nil {
 		return err
 	}
-	if earlier.cluster != nil && kube.Bool(earlier.cluster.Object, "spec", "paused") {
-		return &backends.ConfigError{Err: fmt.Errorf(
-			"the Cluster %s is paused, as a destroy that did not finish leaves it; run `provisioner destroy` again", b.infraID())}
+	if err := earlier.checkNotSuspended(); err != nil {
+		return err
 	}
 	fresh := len(earlier.all()) == 0
 	group, groupCtx := errgroup.WithContext(ctx)

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"provisioner/backends"
 	"provisioner/internal/kube"
 	"provisioner/internal/management"
 )
@@ -39,6 +40,15 @@ func (b *Backend) Suspend(ctx context.Context) error {
 		return nil
 	}
 	return b.awaitPaused(ctx)
+}
+
+// checkNotSuspended spares a stage the wait for controllers that will not act.
+func (r records) checkNotSuspended() error {
+	if r.cluster == nil || !kube.Bool(r.cluster.Object, "spec", "paused") {
+		return nil
+	}
+	return &backends.ConfigError{Err: fmt.Errorf(
+		"the %s is paused, as a destroy that did not finish leaves it; run `provisioner destroy` again", kube.Name(r.cluster))}
 }
 
 // awaitPaused waits until the provider has seen each pause, which it does only
@@ -94,7 +104,8 @@ func (b *Backend) readExternal(ctx context.Context) (_ records, found bool, _ er
 	}
 	r, err := b.read(ctx)
 	if err != nil {
-		return r, false, fmt.Errorf("reach the management cluster of %s, whose controllers could rebuild the cluster: %w", b.options.Kubeconfig, err)
+		return r, false, fmt.Errorf("reach the management cluster of %s, whose controllers could rebuild the cluster: %w; "+
+			"if it is gone for good, use `provisioner destroy --infra-id %s`", b.options.Kubeconfig, err, b.infraID())
 	}
 	return r, true, nil
 }
