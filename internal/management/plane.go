@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"provisioner/backends"
 	"provisioner/internal/kube"
@@ -94,6 +95,10 @@ func Start(ctx context.Context, config Config) (*Plane, error) {
 			config.Log.Warn("a port of the management plane was taken; copies of its kubeconfig must be renewed")
 			port = 0
 		}
+	}
+	if err == nil {
+		// The API server makes this one itself, but later than we need it.
+		err = p.Client.Apply(ctx, kube.Ref(kube.Core("Namespace"), "", metav1.NamespaceDefault))
 	}
 	if err == nil && !config.Lasting {
 		// They name the last run's ports, and would bar every write.
