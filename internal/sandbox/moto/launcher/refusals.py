@@ -9,6 +9,8 @@ from moto.ec2.responses.instances import InstanceResponse
 from moto.elb.models import elb_backends
 from moto.elbv2.exceptions import DuplicateLoadBalancerName
 from moto.elbv2.models import ELBv2Backend, elbv2_backends
+from moto.route53.exceptions import ResourceRecordAlreadyExists
+from moto.route53.models import Route53Backend
 from patching import around
 
 USER_DATA_LIMIT = 16384
@@ -85,3 +87,19 @@ def name_in_use(original: Any, self: Any, name: str, **rest: Any) -> Any:
     if any(b.name == name for b in self.load_balancers.values()):
         raise DuplicateLoadBalancerName
     return original(self, name=name, **rest)
+
+
+@around(Route53Backend, "change_resource_record_sets")
+def record_in_use(original: Any, self: Any, zone_id: str, changes: list[dict[str, Any]]) -> None:
+    """CREATE fails if the zone holds the name and type now. moto asks whether it ever saw the same request."""
+    held = {(r.name.rstrip("."), r.type_, r.set_identifier) for r in self.get_hosted_zone(zone_id).rrsets}
+    for change in changes:
+        record = change["ResourceRecordSet"]
+        key = (record["Name"].rstrip("."), record.get("Type"), record.get("SetIdentifier"))
+        if change["Action"] == "DELETE":
+            held.discard(key)
+        elif change["Action"] == "CREATE":
+            if key in held:
+                raise ResourceRecordAlreadyExists(name=record["Name"], _type=record["Type"])
+            change["Action"] = "UPSERT"
+    original(self, zone_id, changes)
