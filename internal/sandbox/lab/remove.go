@@ -5,13 +5,20 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
 	"github.com/gophercloud/gophercloud/v2"
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/projects"
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/users"
+	"github.com/gophercloud/gophercloud/v2/openstack/image/v2/images"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/floatingips"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/routers"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/groups"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/trunks"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/networks"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 )
 
 const removalTimeout = 3 * time.Minute
@@ -35,6 +42,7 @@ func (p *Project) empty(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	c.keepOwnedBy(p.ID)
 	var failures []error
 	remove := func(client *gophercloud.ServiceClient, collection, id string) {
 		if _, err := client.Delete(ctx, client.ServiceURL(collection, id), nil); !gophercloud.ResponseCodeIs(err, http.StatusNotFound) {
@@ -57,9 +65,7 @@ func (p *Project) empty(ctx context.Context) error {
 		remove(p.Volume, "volumes", v.ID)
 	}
 	for _, i := range c.Images {
-		if i.Owner == p.ID {
-			remove(p.Image, "images", i.ID)
-		}
+		remove(p.Image, "images", i.ID)
 	}
 	for _, f := range c.FloatingIPs {
 		remove(p.Network, "floatingips", f.ID)
@@ -78,12 +84,22 @@ func (p *Project) empty(ctx context.Context) error {
 		remove(p.Network, "routers", r.ID)
 	}
 	for _, n := range c.Networks {
-		if n.ProjectID == p.ID {
-			remove(p.Network, "networks", n.ID)
-		}
+		remove(p.Network, "networks", n.ID)
 	}
 	for _, g := range c.Groups {
 		remove(p.Network, "security-groups", g.ID)
 	}
 	return errors.Join(failures...)
+}
+
+// keepOwnedBy drops other projects' resources. Glance and Neutron list all that
+// a user may see, and one who has been given the admin role sees the whole lab.
+func (c *Contents) keepOwnedBy(project string) {
+	c.Images = slices.DeleteFunc(c.Images, func(i images.Image) bool { return i.Owner != project })
+	c.FloatingIPs = slices.DeleteFunc(c.FloatingIPs, func(f floatingips.FloatingIP) bool { return f.ProjectID != project })
+	c.Trunks = slices.DeleteFunc(c.Trunks, func(t trunks.Trunk) bool { return t.ProjectID != project })
+	c.Ports = slices.DeleteFunc(c.Ports, func(p ports.Port) bool { return p.ProjectID != project })
+	c.Routers = slices.DeleteFunc(c.Routers, func(r routers.Router) bool { return r.ProjectID != project })
+	c.Networks = slices.DeleteFunc(c.Networks, func(n networks.Network) bool { return n.ProjectID != project })
+	c.Groups = slices.DeleteFunc(c.Groups, func(g groups.SecGroup) bool { return g.ProjectID != project })
 }
