@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -47,7 +48,9 @@ func TestTerraformStateIsShared(t *testing.T) {
 	case <-held.done:
 		t.Fatalf("apply ended early:\n%s", held.wait().output())
 	}
-	wantText(t, second.run(3, apply...).stderr, "state is locked by", "--state-unlock=")
+	if refusal := second.run(3, apply...).stderr; !regexp.MustCompile(`locked by \S+@\S+ since 2.*--state-unlock=\w`).MatchString(refusal) {
+		t.Fatalf("the refusal does not name the lock and its holder:\n%s", refusal)
+	}
 	held.signal(syscall.SIGKILL)
 	held.wait()
 	stopHolding()

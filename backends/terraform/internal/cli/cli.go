@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"regexp"
 	"strings"
 	"time"
 
@@ -127,6 +128,12 @@ func (c *CLI) follow(ctx context.Context, command string, observe func(Event), r
 	return s, explain(ctx, command, err)
 }
 
+// terraform-exec does not pass -no-color to the state commands.
+var (
+	colour     = regexp.MustCompile(`\x1b\[[0-9;]*m`)
+	decoration = regexp.MustCompile(`(?m)^[╷│╵] ?`)
+)
+
 // explain rewords an error of terraform-exec. It wraps none: that of a
 // cancelled command can panic when printed, and an exit code must not become ours.
 func explain(ctx context.Context, command string, err error) error {
@@ -136,7 +143,7 @@ func explain(ctx context.Context, command string, err error) error {
 	if ctx.Err() != nil {
 		return fmt.Errorf("%s was stopped: %w", command, context.Cause(ctx))
 	}
-	text := err.Error()
+	text := decoration.ReplaceAllString(colour.ReplaceAllString(err.Error(), ""), "")
 	if _, reason, found := strings.Cut(text, "\nError: "); found {
 		text = reason
 	}

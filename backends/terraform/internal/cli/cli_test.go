@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"errors"
 	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 )
@@ -46,6 +48,17 @@ func TestApplyReportsTheFirstFailureAtOnce(t *testing.T) {
 	}
 	if pulled, err := c.PullState(t.Context()); err != nil || string(pulled) != "canary\n" || strings.Contains(logged.String(), "canary") {
 		t.Errorf("the state %q (%v) was not pulled, or was logged", pulled, err)
+	}
+}
+
+func TestLockIsReadFromColouredOutput(t *testing.T) {
+	output := "exit status 1\n\x1b[31m╷\x1b[0m\n\x1b[31m│\x1b[0m \x1b[1m\x1b[31mError: \x1b[0mError acquiring the state lock\n"
+	for _, line := range []string{"Lock Info:", "  ID:        a-1", "  Who:       me@host", "  Created:   2026-01-02 03:04:05.000000006 +0000 UTC"} {
+		output += "\x1b[31m│\x1b[0m \x1b[0m" + line + "\n"
+	}
+	failure, _ := errors.AsType[*Failure](explain(t.Context(), "push", errors.New(output)))
+	if diff := cmp.Diff(&Lock{"a-1", "me@host", time.Date(2026, 1, 2, 3, 4, 5, 6, time.UTC)}, failure.Lock()); diff != "" {
+		t.Error(diff)
 	}
 }
 
