@@ -16,7 +16,10 @@ const (
 	gone
 )
 
-var errStillListed = errors.New("it was deleted, but is still listed")
+var (
+	errStillListed = errors.New("it was deleted, but is still listed")
+	errUnanswered  = errors.New("the cloud had not answered yet")
+)
 
 // task is an item and what has happened to it. It outlives listings, so that
 // its pace of attempts does too.

@@ -24,6 +24,7 @@ const (
 	// Once a sweep is bound to fail, refusals are retried only for this long
 	// after the last progress: their cause is likely the failed item.
 	lostCausePatience = 5 * time.Second
+	mostVanishings    = 5
 )
 
 // Sweep removes one set of resources.
@@ -123,11 +124,15 @@ func (r *run) list(ctx context.Context) error {
 			r.holding = r.creatorsAreGoing()
 			return nil
 		}
-		// Gone means here that something vanished between two calls.
-		if ctx.Err() == nil && r.Classify(err) == Permanent {
-			return fmt.Errorf("list resources: %w", err)
+		// Gone means here that something vanished between two calls, or, if it
+		// keeps happening, that an endpoint is wrong.
+		if verdict := r.Classify(err); ctx.Err() == nil {
+			if verdict == Permanent || verdict == Gone && attempt >= mostVanishings {
+				return fmt.Errorf("list resources: %w", err)
+			} else if verdict == Retry {
+				r.Log.Warn(fmt.Sprintf("cannot list resources, trying again: %v", err))
+			}
 		}
-		r.Log.Debug("listing failed", "error", err)
 		select {
 		case <-ctx.Done():
 			return fmt.Errorf("list resources: %w (last answer: %v)", context.Cause(ctx), err)
@@ -233,7 +238,7 @@ func (r *run) record(res result) {
 	t.running = false
 	r.inFlight--
 	if res.status == waiting { // cut short, which says less than the answer before
-		t.err = cmp.Or(t.err, res.err)
+		t.err = cmp.Or(t.err, errUnanswered)
 		return
 	}
 	if res.status == gone {

@@ -265,6 +265,10 @@ func TestListingErrors(t *testing.T) {
 		if _, err := c.sweep(time.Hour); !errors.Is(err, errDenied) || !c.has("a") {
 			t.Errorf("a denied listing gave %v", err)
 		}
+		c.listErrs = slices.Repeat([]error{errNotFound}, 100)
+		if took, err := c.sweep(time.Hour); !errors.Is(err, errNotFound) || took > 10*time.Second {
+			t.Errorf("a listing that is never found gave %v after %v", err, took)
+		}
 		c.listErrs = []error{errInUse, errNotFound}
 		if _, err := c.sweep(time.Hour); err != nil || c.has("a") {
 			t.Errorf("passing faults gave %v", err)
