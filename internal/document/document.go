@@ -86,7 +86,7 @@ func ParseAll(file string, data []byte) ([]*Document, error) {
 		if err := decoder.Decode(&node); errors.Is(err, io.EOF) {
 			return documents, nil
 		} else if err != nil {
-			return nil, syntaxError(file, err)
+			return nil, syntaxError(file, data, err)
 		}
 		if err := used.spend(&node, 0); err != nil {
 			return nil, Errorf(file, "%v", err)
@@ -103,7 +103,7 @@ func ParseAll(file string, data []byte) ([]*Document, error) {
 	}
 }
 
-func syntaxError(file string, err error) error {
+func syntaxError(file string, data []byte, err error) error {
 	problem := Problem{File: file, Severity: Error}
 	cause := strings.TrimPrefix(err.Error(), "yaml: ")
 	if place, rest, found := strings.Cut(cause, ": "); found && strings.HasPrefix(place, "line ") {
@@ -111,8 +111,15 @@ func syntaxError(file string, err error) error {
 		cause = rest
 	}
 	problem.Message = "it is not valid YAML: " + cause
-	if strings.Contains(cause, "cannot start any token") {
-		problem.Message += " (YAML is indented with spaces, not tabs)"
+	// The parser does not name what cannot be seen, or came along in a paste.
+	for _, suspect := range []struct{ text, hint string }{
+		{"\n\t", "is indented with a tab, and YAML takes only spaces"},
+		{"\u00a0", "has a non-breaking space"},
+		{"\n```", "is a Markdown fence"},
+	} {
+		if before, _, found := strings.Cut("\n"+string(data), suspect.text); found {
+			problem.Message += fmt.Sprintf("; line %d %s", strings.Count(before+suspect.text, "\n"), suspect.hint)
+		}
 	}
 	return Problems{problem}.Err()
 }

@@ -156,7 +156,7 @@ func (c *Config) checkProxyURL(path, address string, schemes ...string) {
 		return
 	}
 	parsed, err := url.Parse(address)
-	if err != nil || parsed.Hostname() == "" {
+	if err != nil || parsed.Hostname() == "" || parsed.User == nil && strings.Contains(address, "@") {
 		c.Source.Errorf(path, "it is not a URL such as http://proxy.example.com:3128; in a password, characters such as # / ? must be percent-encoded")
 		return
 	}

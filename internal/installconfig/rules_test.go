@@ -54,6 +54,7 @@ func TestRulesOfEveryPlatform(t *testing.T) {
 		{`proxy: {noProxy: a.test}`, "error proxy: it needs"},
 		{`proxy: {httpProxy: "https://u:hunter2@proxy.test"}`, "error proxy.httpProxy: it must be http"},
 		{`proxy: {httpProxy: "http://u:hunter2#@proxy.test"}`, "error proxy.httpProxy: it is not a URL"},
+		{`proxy: {httpProxy: "http://u:12/hunter2@proxy.test"}`, "error proxy.httpProxy: it is not a URL"},
 		{`proxy: {httpProxy: "hunter2:x@proxy.test"}`, "error proxy.httpProxy: it is not a URL"},
 		{`proxy: {httpProxy: "http://172.30.0.9"}`, "error proxy.httpProxy: the proxy's address"},
 		{`proxy: {httpProxy: "http://proxy.test", noProxy: "*.a.test"}`, "error proxy.noProxy: it must be"},
