@@ -14,7 +14,7 @@ import (
 	"provisioner/internal/sandbox/sample"
 )
 
-// MANAGEMENT_CLUSTERS=10 gives the size that the manual reports.
+// MANAGEMENT_CLUSTERS is the number of clusters that are applied at once.
 func TestSharedManagementPlane(t *testing.T) {
 	t.Parallel()
 	cloud := startAWS(t, moto.Options{})
@@ -43,7 +43,7 @@ func TestSharedManagementPlane(t *testing.T) {
 	first, second := sites[0], sites[0].elsewhere()
 	w.wantNoMutation("apply from a second machine", func() { second.run(0, p.apply()...) })
 	second.run(0, "destroy", "bootstrap", "--force", "--management-kubeconfig="+p.kubeconfig)
-	w.wantNoMutation("apply from a third, once the bootstrap machine is gone", func() { first.elsewhere().start(p.apply()...).wait() })
+	w.wantNoMutation("apply from a third, once the bootstrap machine is gone", func() { first.elsewhere().run(0, p.apply()...) })
 	if slices.Contains(w.snapshot().Names(sandbox.KindMachine), first.InfraID+"-bootstrap") {
 		t.Error("the bootstrap machine is still there")
 	}
@@ -86,7 +86,7 @@ func TestSharedManagementPlane(t *testing.T) {
 	p.stop()
 }
 
-// MANAGEMENT_ROUNDS=20 gives the size that the manual reports.
+// MANAGEMENT_ROUNDS is how often a provider is added, used at once and removed.
 func TestProvidersComeAndGo(t *testing.T) {
 	t.Parallel()
 	s := newWorld(t, startAWS(t, moto.Options{}), "").newSite(smallCluster())
@@ -94,7 +94,8 @@ func TestProvidersComeAndGo(t *testing.T) {
 	s.wantNoMutation("apply without a provider", func() { wantText(t, s.run(3, p.apply()...).stderr, "provisioner providers add aws") })
 	wantText(t, s.run(3, "management", "serve", "--dir="+p.dir).stderr, "already running")
 
-	for range numberFromEnv(t, "MANAGEMENT_ROUNDS", 2) {
+	rounds := numberFromEnv(t, "MANAGEMENT_ROUNDS", 2)
+	for range rounds {
 		p.providers(0, "add", "aws")
 		p.createIdentityOnce()
 		wantText(t, p.providers(1, "remove", "aws").stderr, "AWSClusterControllerIdentity default")
@@ -106,7 +107,7 @@ func TestProvidersComeAndGo(t *testing.T) {
 	// Both the command and the plane are killed halfway.
 	add := s.start("providers", "add", "aws", "--dir="+p.dir)
 	p.await("the add to begin", func() bool {
-		return strings.Count(p.serve.stderr.String(), "waiting for the provider aws") > numberFromEnv(t, "MANAGEMENT_ROUNDS", 2)
+		return strings.Count(p.serve.stderr.String(), "waiting for the provider aws") > rounds
 	})
 	add.signal(syscall.SIGKILL)
 	p.serve.signal(syscall.SIGKILL)

@@ -81,8 +81,8 @@ func (s *server) listen(life context.Context) (stop func(), err error) {
 	control := &http.Server{Handler: http.MaxBytesHandler(mux, largestRequest), ReadHeaderTimeout: probeTimeout}
 	go func() { _ = control.Serve(listener) }() // ends when it is closed
 	stop = func() {
-		os.Remove(contactPath(s.plane.config.Dir))
-		control.Close()
+		_ = os.Remove(contactPath(s.plane.config.Dir))
+		_ = control.Close()
 	}
 	if err := workdir.WriteJSON(contactPath(s.plane.config.Dir), c); err != nil {
 		stop()

@@ -137,7 +137,7 @@ func (p *Plane) probe(ctx context.Context, c *controller) error {
 		if err != nil {
 			return fmt.Errorf("its webhook: %w", err)
 		}
-		connection.Close()
+		_ = connection.Close()
 	}
 	flags := c.provider.flags()
 	if flags.Health == "" {

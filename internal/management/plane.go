@@ -173,7 +173,7 @@ func (p *Plane) takeDir() error {
 	if errors.Is(err, context.DeadlineExceeded) {
 		return &backends.ConfigError{Err: fmt.Errorf("a management plane is already running in %s", p.config.Dir)}
 	}
-	os.Remove(contactPath(p.config.Dir)) // a killed plane's
+	_ = os.Remove(contactPath(p.config.Dir)) // a killed plane's
 	return err
 }
 
@@ -223,7 +223,7 @@ func (l *logFile) Write(line []byte) (n int, err error) {
 
 func (l *logFile) close() {
 	if l.file != nil {
-		l.file.Close()
+		_ = l.file.Close()
 		l.file = nil
 	}
 }

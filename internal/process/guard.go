@@ -39,7 +39,7 @@ func (g *guard) group() int { return g.cmd.Process.Pid }
 func (g *guard) killGroup() {
 	// The guard is not yet reaped, so the group's number cannot have been reused.
 	_ = syscall.Kill(-g.group(), syscall.SIGKILL)
-	g.lifeline.Close()
+	_ = g.lifeline.Close()
 	_ = g.cmd.Wait() // reports the kill
 }
 
@@ -54,7 +54,7 @@ func GuardGroup(group int) (release func(), err error) {
 		return nil, err
 	}
 	return func() {
-		g.lifeline.Close()
+		_ = g.lifeline.Close()
 		_ = g.cmd.Wait() // fails if the group had already ended
 	}, nil
 }

@@ -76,7 +76,7 @@ func Start(spec Spec) (*Process, error) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: guard.group()}
 	if err := cmd.Start(); err != nil {
 		guard.killGroup()
-		output.Close()
+		_ = output.Close()
 		return nil, fmt.Errorf("start %s: %w", spec.Name, err)
 	}
 	p := &Process{spec: spec, cmd: cmd, done: make(chan struct{})}
@@ -176,7 +176,7 @@ func (p *Process) wait(guard *guard, output *os.File) {
 	case <-drained:
 	case <-time.After(drainTimeout): // a descendant left the group and holds the pipe
 	}
-	output.Close()
+	_ = output.Close()
 	<-drained
 	close(p.done)
 }

@@ -74,13 +74,16 @@ var (
 		`\w+LimitExceeded`, `TooMany(LoadBalancers|TargetGroups|Listeners|Tags)`, `InsufficientFreeAddressesInSubnet`,
 		// A request that cannot be met.
 		`Unsupported\w*`, `InvalidAMIID\.\w+`, `InvalidParameter(Value|Combination)`, `InvalidBlockDeviceMapping`,
-		`InvalidKMSKey\.\w+`, `Invalid(Vpc|Subnet)\.Range`, `DuplicateLoadBalancerName`,
-	}, "|") + `):|is not permitted to use|must be greater than or equal to`)
+		`InvalidKMSKey\.\w+`, `Invalid(Vpc|Subnet)\.Range`,
+	}, "|") + `):`)
+	// These have no code: they are the SDK's own words, or the provider's.
+	permanentPhrase = regexp.MustCompile(
+		`failed to refresh cached credentials|is not permitted to use|names must be unique within a region|must be greater than or equal to snapshot`)
 	// The first is throttling. The second is a new profile that EC2 cannot yet see.
 	passingError = regexp.MustCompile(`RequestLimitExceeded|(?i:Invalid IAM Instance Profile|has no associated IAM Roles)`)
 )
 
 // Permanent knows AWS's error codes, which the provider quotes.
 func (*Platform) Permanent(message string) bool {
-	return permanentError.MatchString(message) && !passingError.MatchString(message)
+	return (permanentError.MatchString(message) || permanentPhrase.MatchString(message)) && !passingError.MatchString(message)
 }

@@ -120,6 +120,8 @@ func TestPermanentErrors(t *testing.T) {
 		"api error ExpiredToken: The security token included in the request is expired":                     true,
 		"api error InvalidAMIID.NotFound: The image id does not exist":                                      true,
 		"api error InvalidParameterValue: Invalid value for instance type":                                  true,
+		"get identity: get credentials: failed to refresh cached credentials, failed to load credentials":   true,
+		"DuplicateLoadBalancerName: the reply to the first call was lost":                                   false,
 		"api error RequestLimitExceeded: Request limit exceeded.":                                           false,
 		"api error InvalidParameterValue: Value (p) for parameter is invalid. Invalid IAM Instance Profile": false,
 		"api error InvalidVpcID.NotFound: The vpc ID does not exist":                                        false,
