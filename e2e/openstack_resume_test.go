@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -55,9 +56,12 @@ func TestOpenStackCredentialsCrashesAndBystanders(t *testing.T) {
 	s.killAfter("POST servers", apply...)
 	// From here on, the cloud is the only record.
 	noError(t, os.RemoveAll(filepath.Join(s.dir, ".provisioner", "backend")))
-	expire := w.Cloud.Faults().Inject(faults.Before(func(faults.Call) { cloud.RevokeTokens() }), faults.Action("GET volumes/detail"), faults.Nth(2))
+	// Only the provider reads a single group, and apply itself calls again after it.
+	w.Cloud.Faults().Inject(faults.Before(func(faults.Call) { cloud.RevokeTokens() }), faults.Action("GET security-groups/ID"), faults.Nth(1))
 	s.run(0, apply...)
-	expire()
+	if !slices.ContainsFunc(w.Cloud.Faults().Calls(), func(c faults.Call) bool { return c.Status == http.StatusUnauthorized }) {
+		t.Error("no token expired")
+	}
 	noError(t, s.Check(t.Context()))
 	s.wantEachOnceAndTagged(sandbox.Compare(before, w.snapshot()).Added)
 

@@ -40,8 +40,9 @@ const (
 	shortestPoll, longestPoll = time.Second, 10 * time.Second
 	// Someone may raise a quota or mend a Secret, and no event would tell.
 	failedPoll = time.Minute
-	// One step reports at least this often, and is then taken up again.
-	stepLimit     = 5 * time.Minute
+	// A removal names its blockers this often, and is then taken up again. Making
+	// has only each request's own limit: a create that is cut short may be doubled.
+	removalLimit  = 5 * time.Minute
 	maxMessageLen = 8 << 10
 )
 
@@ -88,13 +89,14 @@ func (c *controller) advance(ctx context.Context, o object, cluster *clusterv1.C
 		return reconcile.Result{}, err
 	}
 	before = o.DeepCopyObject().(object)
-	step := do.ensure
+	var err error
 	if deleting {
-		step = do.remove
+		limited, cancel := context.WithTimeout(ctx, removalLimit)
+		defer cancel()
+		err = do.remove(limited)
+	} else {
+		err = do.ensure(ctx)
 	}
-	limited, cancel := context.WithTimeout(ctx, stepLimit)
-	defer cancel()
-	err := step(limited)
 	switch {
 	case ctx.Err() != nil: // being shut down says nothing about the object
 		return reconcile.Result{}, nil
