@@ -153,8 +153,10 @@ func testDenialAndUnknownKind(a account) {
 	calls := a.calls(func() {
 		wantText(a.T, a.destroy(s.d.Identity), s.d.InfraID+"-master-role: IAM DeleteRole: AccessDenied", "123456789012:queue: provisioner cannot delete this kind")
 	})
-	if left := sandbox.Compare(empty, a.snapshot()); countOf(calls, "DeleteRole") != 2 || len(left.Added) != 2 {
-		a.Errorf("want the denial not retried, and only that role and its profile left:\n%s", left)
+	// The role's profile may or may not have gone, once the role was out of it.
+	left := sandbox.Compare(empty, a.snapshot()).Added.Where(func(r sandbox.Resource) bool { return r.Name != s.d.InfraID+"-master-profile" })
+	if countOf(calls, "DeleteRole") != 2 || len(left) != 1 || left[0].Kind != kindRole {
+		a.Errorf("want the denial not retried, and only that role left: %v", left)
 	}
 	allow()
 	restoreIndex()

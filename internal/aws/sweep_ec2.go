@@ -98,7 +98,6 @@ func (s *survey) listOtherEC2() {
 		}
 		if remove := s.otherRemover(id); remove != nil {
 			f.Before = convert(s.ownedVPCs(), func(vpc string) sweep.Key { return sweep.Key{Kind: kindVPC, ID: vpc} })
-			f.After = []sweep.Key{{Kind: kindRouteTable}}
 			f.Remove = func(ctx context.Context) error {
 				if err := unlessGone(remove(ctx)); err != nil {
 					return err

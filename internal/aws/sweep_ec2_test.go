@@ -1,0 +1,41 @@
+package aws
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"provisioner/internal/sweep"
+)
+
+// openshift-install tags the main route table, which can go only with the VPC.
+func TestGatewaysGoBeforeTheVPCAndTheMainTableAfter(t *testing.T) {
+	c := &Cloud{}
+	s := &survey{Cloud: c, owner: owner{infraID: "demo-x7k2p"}, ec2: c.newEC2Facts()}
+	owned := EC2Tags(tags{ClusterTag(s.infraID): Owned})
+	s.ec2.vpcs.rows["vpc-1"] = types.Vpc{VpcId: new("vpc-1"), Tags: owned}
+	s.ec2.routeTables.rows["rtb-1"] = types.RouteTable{
+		RouteTableId: new("rtb-1"), VpcId: new("vpc-1"), Tags: owned, Associations: []types.RouteTableAssociation{{Main: new(true)}},
+	}
+	s.ec2.tagged = []types.TagDescription{{ResourceId: new("cagw-1"), ResourceType: "carrier-gateway", Key: owned[0].Key, Value: owned[0].Value}}
+	s.listEC2()
+	s.settle()
+
+	var removed []string
+	for i, item := range s.items {
+		s.items[i].Remove = func(context.Context) error {
+			removed = append(removed, item.ID)
+			return nil
+		}
+	}
+	list := func(context.Context) ([]sweep.Item, error) {
+		return slices.DeleteFunc(slices.Clone(s.items), func(item sweep.Item) bool { return slices.Contains(removed, item.ID) }), nil
+	}
+	err := sweep.Sweep{List: list, Classify: classify, Log: slog.New(slog.DiscardHandler), Parallel: 1}.Run(t.Context())
+	if err != nil || !slices.Equal(removed, []string{"cagw-1", "vpc-1", "rtb-1"}) {
+		t.Errorf("removed %v: %v", removed, err)
+	}
+}
