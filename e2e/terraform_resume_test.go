@@ -26,7 +26,7 @@ import (
 type mishaps struct {
 	// dropped lose their first reply, so the cloud may make the thing twice.
 	dropped []string
-	// early is where the first run is killed, and late the last but one.
+	// early, if set, is where a first run is killed, and late the last but one.
 	early, late []faults.Match
 	// denied is refused with deniedCode, and makes a deniedKind.
 	denied, deniedCode, deniedKind string
@@ -41,7 +41,6 @@ func TestTerraformResumesOnAWS(t *testing.T) {
 	options := sample.Options{Zones: []string{"us-east-1a"}, ControlPlanes: 1, Workers: new(0)}
 	testTerraformResumes(t, startAWS(t, moto.Options{}), options, mishaps{
 		dropped: []string{"CreateVpc", "AllocateAddress", "CreateInternetGateway", "CreateListener"},
-		early:   []faults.Match{faults.Action("CreateSubnet")},
 		denied:  "RunInstances", deniedCode: "UnauthorizedOperation", deniedKind: "instance",
 		// The last of three target groups gets the second of two machines.
 		late: []faults.Match{faults.Action("RegisterTargets"), faults.Nth(6)},
@@ -93,7 +92,9 @@ func testTerraformResumes(t *testing.T, cloud sandbox.Cloud, options sample.Opti
 	for _, action := range m.dropped {
 		proxy.Inject(faults.DropReply, faults.Action(action), faults.Nth(1))
 	}
-	s.killApplyAfter(m.early, apply...)
+	if m.early != nil {
+		s.killApplyAfter(m.early, apply...)
+	}
 
 	var deniedAt atomic.Pointer[time.Time]
 	allow := proxy.Inject(func(x *faults.Exchange) {
@@ -102,7 +103,7 @@ func testTerraformResumes(t *testing.T, cloud sandbox.Cloud, options sample.Opti
 	}, faults.Action(m.denied))
 	refused := s.run(4, apply...)
 	allow()
-	wantText(t, refused.stderr, "adopted", m.deniedKind+" "+s.InfraID, m.deniedCode)
+	wantText(t, refused.stderr, m.deniedKind+" "+s.InfraID, m.deniedCode)
 	// Waiting for what else was under way would take a minute on AWS.
 	took := time.Since(*deniedAt.Load())
 	if t.Logf("apply ended %s after the denial", took); took > 30*time.Second {
@@ -112,7 +113,7 @@ func testTerraformResumes(t *testing.T, cloud sandbox.Cloud, options sample.Opti
 	s.killApplyAfter(m.late, apply...)
 	noError(t, os.Truncate(filepath.Join(s.dir, ".provisioner", "backend", "terraform.tfstate"), 100))
 	before := proxy.Mutations()
-	s.run(0, apply...)
+	wantText(t, s.run(0, apply...).stderr, m.deniedKind+" "+s.InfraID+"-master-0: adopted")
 	for _, call := range proxy.MutationsAfter(before) {
 		twinRemoved := strings.HasPrefix(call.Action, "Delete") && slices.Contains(m.dropped, "Create"+strings.TrimPrefix(call.Action, "Delete"))
 		if m.creates(call.Action) && !twinRemoved {

@@ -25,6 +25,15 @@ func TestFirstProvisionRunsTerraformOnceAndLeavesNoSecret(t *testing.T) {
 	}
 }
 
+func TestDamagedStateIsSetAsideBeforeTerraformSeesIt(t *testing.T) {
+	r := newRig(t, recordedCluster[:100], Options{})
+	noError(t, r.Preflight(t.Context()))
+	kept, _ := os.ReadFile(r.localStatePath() + ".damaged")
+	if _, err := os.Stat(r.localStatePath()); err == nil || string(kept) != recordedCluster[:100] {
+		t.Errorf("the state is still in place, or %q was kept", kept)
+	}
+}
+
 func TestProvisionRefusesToHarmTheControlPlane(t *testing.T) {
 	for change, refused := range map[string]bool{
 		planned("replace", master):               true,

@@ -100,6 +100,12 @@ func (b *Backend) open(ctx context.Context, extent scope) error {
 	if err != nil {
 		return err
 	}
+	if !store.remote() {
+		// This sets a damaged state aside, which init would fail on.
+		if _, err := b.readLocalState(ctx); err != nil {
+			return err
+		}
+	}
 	f, err := moduleFiles(b.module, b.job.Identity, extent)
 	if err != nil {
 		return err
