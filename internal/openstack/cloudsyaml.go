@@ -106,7 +106,7 @@ func readSmallFile(path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer f.Close()
+	defer func() { _ = f.Close() }()
 	data, err := io.ReadAll(io.LimitReader(f, maxConfigFileSize+1))
 	if len(data) > maxConfigFileSize {
 		return nil, fmt.Errorf("%s is larger than %d MiB", path, maxConfigFileSize>>20)

@@ -166,7 +166,7 @@ func (c *Cloud) uploadImage(ctx context.Context, u upload) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	defer data.Close()
+	defer func() { _ = data.Close() }()
 	progress.Resource(c.log, KindImage, u.name, progress.Creating)
 	image, err := images.Create(ctx, c.image, images.CreateOpts{
 		Name: u.name, Tags: []string{c.tag()}, Properties: u.properties,
@@ -215,6 +215,6 @@ type countingReader struct {
 func (r *countingReader) Read(p []byte) (int, error) {
 	n, err := r.from.Read(p)
 	r.count.Add(int64(n))
-	r.ended.Store(err == io.EOF) //nolint:errorlint // io.EOF is never wrapped
+	r.ended.Store(err == io.EOF)
 	return n, err
 }

@@ -148,7 +148,7 @@ func TestTheBaseImageIsStreamed(t *testing.T) {
 	})
 	data, err := newFake(t).open().openImageSource(t.Context(), withSource(source))
 	noError(t, err)
-	defer data.Close()
+	defer func() { _ = data.Close() }()
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
 	n, err := io.Copy(io.Discard, data)

@@ -167,9 +167,9 @@ func (s *imageStream) Read(p []byte) (int, error) {
 	switch {
 	case err == nil:
 		return n, nil
-	case err != io.EOF && stalled: //nolint:errorlint // io.EOF is never wrapped
+	case err != io.EOF && stalled:
 		return n, fmt.Errorf("read %s: nothing moved for %s", s.source, stallLimit)
-	case err != io.EOF: //nolint:errorlint // as above
+	case err != io.EOF:
 		return n, fmt.Errorf("read %s: %w", s.source, err)
 	}
 	if got := hex.EncodeToString(s.hash.Sum(nil)); s.source.digest != "" && got != s.source.digest {

@@ -24,7 +24,7 @@ func List(ctx context.Context, cloudName string, log *slog.Logger, secrets *reda
 	if err != nil {
 		return nil, err
 	}
-	defer s.Close()
+	defer func() { _ = s.Close() }()
 	return s.clusters(ctx)
 }
 
