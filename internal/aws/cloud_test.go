@@ -16,6 +16,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/service/iam"
+	"github.com/aws/aws-sdk-go-v2/service/route53"
 
 	"provisioner/backends"
 	"provisioner/internal/cluster"
@@ -141,4 +142,24 @@ func TestChildrenActWithOurRoleAndRenewWithUs(t *testing.T) {
 	t.Setenv("AWS_CONTAINER_AUTHORIZATION_TOKEN", "another user's guess")
 	wantText(t, only(must(config.LoadDefaultConfig(t.Context())).Credentials.Retrieve(t.Context())), "wrong token")
 	check(c.Close())
+}
+
+func TestOnlyThePrivateZoneIsReachedUnderHostedZoneRole(t *testing.T) {
+	signatures := make(chan string, 1)
+	staticLogin(t, serve(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.FormValue("RoleArn") == "arn:aws:iam::210987654321:role/dns" {
+			_, _ = fmt.Fprint(w, `<R><AssumeRoleResult><Credentials><AccessKeyId>ASIADNS</AccessKeyId><SecretAccessKey>dns-secret</SecretAccessKey>
+				<SessionToken>dns-token</SessionToken><Expiration>2999-01-01T00:00:00Z</Expiration></Credentials></AssumeRoleResult></R>`)
+			return
+		}
+		signatures <- r.Header.Get("Authorization")
+		_, _ = fmt.Fprint(w, "<R></R>")
+	}))
+	c := must(open(t, cluster.Identity{HostedZoneRole: "arn:aws:iam::210987654321:role/dns"}, nil))
+	for key, client := range map[string]*route53.Client{"ASIADNS": c.PrivateRoute53, "AKIATEST": c.Route53} {
+		must(listZones(t.Context(), client))
+		if signature := <-signatures; !strings.Contains(signature, "Credential="+key+"/") {
+			t.Errorf("want %s, signed as %s", key, signature)
+		}
+	}
 }
