@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/kballard/go-shellquote"
 )
 
 // shell runs a script as a user would, with more variables given as KEY=VALUE.
@@ -32,8 +34,11 @@ func pathWith(t *testing.T, dir string) string {
 	return "PATH=" + dir + string(os.PathListSeparator) + filepath.Dir(etcd)
 }
 
-func smallLifecycle(backend string) string {
-	return "provisioner-sandbox run --zone us-east-1a -- /bin/sh -ec 'provisioner apply --backend=" + backend + " && provisioner destroy'"
+// inSandbox runs a script in the asset directory "mycluster", with no tool installed.
+func inSandbox(t *testing.T, script, path string) string {
+	t.Helper()
+	return shell(t, t.TempDir(), `provisioner-sandbox run --dir mycluster --zone us-east-1a -- /bin/sh -ec "$SCRIPT"`,
+		"SCRIPT="+script, path, "PROVISIONER_TOOLS_DIR="+t.TempDir())
 }
 
 func TestTheArchiveRunsBothBackendsWithoutGo(t *testing.T) {
@@ -44,26 +49,40 @@ func TestTheArchiveRunsBothBackendsWithoutGo(t *testing.T) {
 	unpacked := filepath.Join(out, "provisioner_v0-test_"+runtime.GOOS+"_"+runtime.GOARCH)
 	wantText(t, shell(t, unpacked, "./provisioner version"), "provisioner v0-test,")
 
-	for _, backend := range []string{"terraform", "capi"} {
+	for backend, script := range map[string]string{"terraform": firstClusterPage(t), "capi": "provisioner apply --backend=capi; provisioner destroy"} {
 		t.Run(backend, func(t *testing.T) {
 			t.Parallel()
-			output := shell(t, t.TempDir(), "! command -v go && "+smallLifecycle(backend),
-				pathWith(t, unpacked), "PROVISIONER_TOOLS_DIR="+t.TempDir())
+			output := inSandbox(t, "! command -v go || exit; "+script, pathWith(t, unpacked))
 			wantText(t, output, "is up, and its bootstrap machine is gone", "is destroyed")
 		})
 	}
+}
+
+// firstClusterPage returns the commands of that page. The sandbox stands in for
+// openshift-install.
+func firstClusterPage(t *testing.T) string {
+	page, err := os.ReadFile("../docs/first-cluster.md")
+	noError(t, err)
+	installConfig, err := filepath.Abs("../internal/installconfig/testdata/aws.yaml")
+	noError(t, err)
+	script := "cd ..\n"
+	for line := range strings.Lines(string(page)) {
+		if strings.HasPrefix(line, "    provisioner ") {
+			script += strings.ReplaceAll(line, "mycluster/install-config.yaml", shellquote.Join(installConfig))
+		}
+	}
+	return script
 }
 
 func TestGoInstallFromACloneBuildsTheControllers(t *testing.T) {
 	t.Parallel()
 	checkout, err := filepath.Abs("..")
 	noError(t, err)
-	work, bin, tools := t.TempDir(), t.TempDir(), t.TempDir()
+	work, bin := t.TempDir(), t.TempDir()
 	shell(t, work, `git clone -q "$URL" clone && cd clone && ! grep -q ^replace go.mod && go install ./cmd/... && cd .. && rm -rf clone`,
 		"URL=file://"+checkout, "GOBIN="+bin)
 
 	goRoot := strings.TrimSpace(shell(t, work, "go env GOROOT"))
-	output := shell(t, work, smallLifecycle("capi"),
-		pathWith(t, bin+string(os.PathListSeparator)+filepath.Join(goRoot, "bin")), "PROVISIONER_TOOLS_DIR="+tools)
-	wantText(t, output, "building cluster-api-provider-aws", "is up, and its bootstrap machine is gone", "is destroyed")
+	output := inSandbox(t, "provisioner apply --backend=capi --no-wait", pathWith(t, bin+string(os.PathListSeparator)+filepath.Join(goRoot, "bin")))
+	wantText(t, output, "building cluster-api-provider-aws", "is built")
 }

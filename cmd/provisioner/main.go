@@ -26,13 +26,19 @@ func main() {
 	os.Exit(run(context.Background(), os.Args, streams{os.Stdin, os.Stdout, os.Stderr}))
 }
 
-// run is the whole program, and returns its exit code.
-func run(ctx context.Context, args []string, files streams) int {
-	commands := slices.Concat([]command{
+func allCommands() []command {
+	return slices.Concat([]command{
 		applyCommand(), destroyCommand(), statusCommand(), listCommand(), validateCommand(), planCommand(),
 	}, diagnoseCommands(), []command{exportCommand(), toolsCommand()}, managementCommands(),
 		[]command{openStackProviderCommand(), completionCommand(), versionCommand()})
+}
 
+// run is the whole program, and returns its exit code.
+func run(ctx context.Context, args []string, files streams) int {
+	return runOneOf(ctx, allCommands(), args, files)
+}
+
+func runOneOf(ctx context.Context, commands []command, args []string, files streams) int {
 	p := &program{streams: files, args: args}
 	app := &cli.App{
 		Name:  "provisioner",

@@ -1,0 +1,82 @@
+package main
+
+import (
+	"context"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/kballard/go-shellquote"
+)
+
+// A command of ours in a code block or in backticks, up to a comment or its end.
+var shownCommand = regexp.MustCompile("(?m)(?:^ {4}|^\\$ |^|`| -- |<\\()(?:[A-Z_]+=\\S+ )*(provisioner (?:" +
+	"apply|destroy|status|list|validate|plan|gather|analyze|export|tools|management|providers|completion|version)\\b[^`#)|\\n]*)")
+
+// disarm makes commands do nothing, and returns their examples.
+func disarm(commands []command) (examples []string) {
+	for i := range commands {
+		c := &commands[i]
+		if c.run != nil {
+			c.run = func(context.Context, *session) (result, error) { return nil, nil }
+		}
+		examples = slices.Concat(examples, c.examples, disarm(c.subcommands))
+	}
+	return examples
+}
+
+func manual(t *testing.T) map[string]string {
+	t.Helper()
+	paths, _ := filepath.Glob("../../docs/*.md")
+	pages := map[string]string{}
+	for _, path := range append(paths, "../../README.md") {
+		text, err := os.ReadFile(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		pages[path] = string(text)
+	}
+	return pages
+}
+
+func TestEveryCommandThatIsShownIsAccepted(t *testing.T) {
+	pages := manual(t)
+	pages["the help"] = strings.Join(disarm(allCommands()), "\n")
+	t.Chdir(t.TempDir())
+	shown := 0
+	for page, text := range pages {
+		for _, match := range shownCommand.FindAllStringSubmatch(strings.ReplaceAll(text, "\\\n", " "), -1) {
+			args, err := shellquote.Split(match[1])
+			if err != nil {
+				t.Errorf("%s: %s: %v", page, match[1], err)
+				continue
+			}
+			// Flags keep state, so each line gets its own.
+			commands := allCommands()
+			disarm(commands)
+			var complaint strings.Builder
+			if runOneOf(t.Context(), commands, args, streams{nil, io.Discard, &complaint}) != exitOK {
+				t.Errorf("%s: %s: %s", page, match[1], &complaint)
+			}
+			shown++
+		}
+	}
+	if shown < 40 {
+		t.Errorf("only %d commands were found", shown)
+	}
+}
+
+func TestLinksInTheManualLeadSomewhere(t *testing.T) {
+	link := regexp.MustCompile(`\]\(([^):#]+)[)#]`)
+	for page, text := range manual(t) {
+		for _, match := range link.FindAllStringSubmatch(text, -1) {
+			if _, err := os.Stat(filepath.Join(filepath.Dir(page), match[1])); err != nil {
+				t.Errorf("%s: %v", page, err)
+			}
+		}
+	}
+}
