@@ -30,16 +30,21 @@ type reference struct {
 
 // TestChaos kills apply and destroy at mutating calls, and runs them again.
 // CHAOS_KILLS is how many kill points each pair must pass; CHAOS_SEED chooses them.
+// Without CHAOS_KILLS the seed also chooses one pair, as a sample.
 func TestChaos(t *testing.T) {
 	t.Parallel()
 	wanted, seed := numberFromEnv(t, "CHAOS_KILLS", 3), numberFromEnv(t, "CHAOS_SEED", 1)
-	for _, p := range pairs() {
+	chosen := pairs()
+	if os.Getenv("CHAOS_KILLS") == "" {
+		chosen = []pair{chosen[uint(seed)%uint(len(chosen))]}
+	}
+	for _, p := range chosen {
 		t.Run(p.String(), func(t *testing.T) {
 			t.Parallel()
 			var undisturbed *reference
 			t.Run("undisturbed", func(t *testing.T) { undisturbed = runUndisturbed(t, p) })
 			if undisturbed == nil {
-				t.Skip("there is no undisturbed run to compare with")
+				t.Fatal("there is no undisturbed run to compare with")
 			}
 			// A point is missed if its call comes while an earlier kill takes effect,
 			// so each round has some to spare.

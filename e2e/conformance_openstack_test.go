@@ -96,7 +96,7 @@ func openStackUserManaged(t *testing.T) (sandbox.Cloud, sample.Options) {
 	group, err := groups.Create(t.Context(), cloud.Project.Network, groups.CreateOpts{Name: "monitoring"}).Extract()
 	noError(t, err)
 	return cloud, sample.Options{
-		Workers: new(0), MachineNetwork: subnet.CIDR, Subnets: []sample.Subnet{{ID: subnet.ID}},
+		ControlPlanes: 1, Workers: new(0), MachineNetwork: subnet.CIDR, Subnets: []sample.Subnet{{ID: subnet.ID}},
 		InstallConfig: fmt.Sprintf(`
 controlPlane: {platform: {openstack: {additionalNetworkIDs: [%s], additionalSecurityGroupIDs: [%s]}}}
 platform: {openstack: {externalNetwork: null, loadBalancer: {type: UserManaged}}}`, storage.NetworkID, group.ID),

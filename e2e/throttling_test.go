@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"testing"
 
@@ -20,7 +21,7 @@ const (
 	foreignRoles   = 5000
 )
 
-func TestThrottledCrowdedAWS(t *testing.T) {
+func runThrottledInCrowdedAWS(t *testing.T) {
 	t.Parallel()
 	cloud := startAWS(t, moto.Options{})
 	// The sandbox takes this path as a request for so many roles.
@@ -36,9 +37,16 @@ func TestThrottledCrowdedAWS(t *testing.T) {
 	}
 }
 
-func TestThrottledOpenStack(t *testing.T) {
+// TestThrottled includes OpenStack when E2E_FULL is set.
+func TestThrottled(t *testing.T) {
 	t.Parallel()
-	runThrottled(t, startOpenStack(t), sample.Options{ControlPlanes: 1})
+	t.Run("crowded-aws", runThrottledInCrowdedAWS)
+	if os.Getenv("E2E_FULL") != "" {
+		t.Run("openstack", func(t *testing.T) {
+			t.Parallel()
+			runThrottled(t, startOpenStack(t), sample.Options{ControlPlanes: 1})
+		})
+	}
 }
 
 // runThrottled builds and destroys a cluster with each backend at once.
