@@ -76,13 +76,13 @@ func TestTerraformStateIsShared(t *testing.T) {
 		noError(t, json.NewDecoder(object.Body).Decode(&stored))
 		return string(stored.Resources)
 	}
-	wantText(t, recorded(), "module.bootstrap", "private_zone")
+	wantText(t, recorded(), "module.bootstrap[", "private_zone")
 	third.run(0, append([]string{"destroy", "bootstrap", "--force"}, state...)...)
 	first.run(0, "apply", "--no-wait")
 	if machines := first.snapshot().Names(sandbox.KindMachine); !slices.Equal(machines, []string{first.InfraID + "-master-0"}) {
 		t.Errorf("after destroy bootstrap and another apply, the machines are %v", machines)
 	}
-	if strings.Contains(recorded(), "module.bootstrap") {
+	if strings.Contains(recorded(), "module.bootstrap[") {
 		t.Error("the state still records the bootstrap machine")
 	}
 

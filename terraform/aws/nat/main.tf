@@ -39,8 +39,10 @@ resource "aws_nat_gateway" "this" {
   subnet_id     = var.subnet_id
   tags          = merge(var.tags, { Name = var.name })
 
+  # An import reads the subnet and the address only from an EC2 that reports
+  # availability modes. Elsewhere the gateway would be replaced.
   lifecycle {
-    ignore_changes = [tags]
+    ignore_changes = all
   }
 }
 

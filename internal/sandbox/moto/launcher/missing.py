@@ -9,7 +9,7 @@ from moto.ec2.models.instances import Instance
 from moto.ec2.models.security_groups import SecurityGroupRule
 from moto.ec2.responses import security_groups
 from moto.ec2.responses.instances import InstanceResponse
-from moto.elbv2.exceptions import TargetGroupNotFoundError
+from moto.elbv2.exceptions import DuplicateListenerError, TargetGroupNotFoundError
 from moto.elbv2.models import ELBv2Backend, FakeTargetGroup
 from moto.iam.models import IAMBackend
 from moto.resourcegroupstaggingapi.models import ResourceGroupsTaggingAPIBackend
@@ -185,3 +185,15 @@ def crowd_of_roles(original: Any, self: Any, name: str, document: str, path: str
         for i in range(1, int(path.split("/")[2])):
             original(self, f"{name}-{i}", document, path, *rest, **named)
     return original(self, name, document, path, *rest, **named)
+
+
+@around(ELBv2Backend, "create_listener")
+def listeners_are_idempotent(original: Any, self: Any, **request: Any) -> Any:
+    """Asking again for the same listener returns it, and another on its port is refused."""
+    balancer = self.load_balancers.get(request["load_balancer_arn"])
+    for listener in balancer.listeners.values() if balancer else []:
+        if str(listener.port) == str(request["port"]):
+            if listener.protocol != request["protocol"]:
+                raise DuplicateListenerError()
+            return listener
+    return original(self, **request)
