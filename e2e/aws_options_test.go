@@ -30,7 +30,11 @@ func TestBothBackendsBuildTheAWSOptions(t *testing.T) {
 			w := newWorld(t, cloud, "")
 			before := w.snapshot()
 			s := w.newSite(sandbox.ClusterOptions{Options: options, Held: true})
-			s.run(0, "apply", "--backend="+backend, "--no-wait")
+			if backend == "capi" {
+				s.applyAsPlanned()
+			} else {
+				s.run(0, "apply", "--backend="+backend, "--no-wait")
+			}
 			// The judge holds the machines to their image, type, groups and profile.
 			noError(t, s.Check(t.Context()))
 
