@@ -65,7 +65,7 @@ func (p *Platform) renderNetwork() kube.Fields {
 		vpc = kube.Fields{"id": p.spec().VPC.ID}
 	}
 	var subnets []kube.Fields
-	for _, s := range p.spec().Subnets {
+	for _, s := range p.providerSubnets() {
 		subnet := kube.Fields{"id": s.Key(), "availabilityZone": s.Zone, "cidrBlock": s.CIDR, "isPublic": s.Public}
 		if s.ID == "" {
 			subnet["tags"] = map[string]string{"Name": s.Name}
@@ -84,6 +84,31 @@ func (p *Platform) renderNetwork() kube.Fields {
 		}
 	}
 	return network
+}
+
+// providerSubnets returns the subnets that the provider is told of. Of an existing
+// VPC it never gets both kinds: with its TagUnmanagedNetworkResources gate on, as
+// it is by default, it would tag the user's NAT gateways as owned by the cluster,
+// and destroy would delete them. Machines and load balancers name their own
+// subnets, and only a machine with a public address needs its subnet listed.
+func (p *Platform) providerSubnets() []cluster.Subnet {
+	a := p.spec()
+	if !a.VPC.Existing {
+		return a.Subnets
+	}
+	machines := append([]cluster.Instance{a.Bootstrap}, a.ControlPlane...)
+	var public, private []cluster.Subnet
+	for _, s := range a.Subnets {
+		if !s.Public {
+			private = append(private, s)
+		} else if slices.ContainsFunc(machines, func(m cluster.Instance) bool { return m.Subnet == s.Key() }) {
+			public = append(public, s)
+		}
+	}
+	if len(public) > 0 {
+		return public
+	}
+	return private
 }
 
 func (p *Platform) renderBalancer(balancer cluster.LoadBalancer) (kube.Fields, error) {

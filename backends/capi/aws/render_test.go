@@ -84,6 +84,23 @@ func TestGoldenManifests(t *testing.T) {
 	}
 }
 
+// The provider claims the NAT gateway of each zone in which it knows both kinds.
+func TestTheProviderNeverLearnsBothKindsOfExistingSubnet(t *testing.T) {
+	p := New(privateJob(t), Identity{})
+	a := p.spec()
+	a.Subnets = append(a.Subnets, cluster.Subnet{ID: "subnet-3", Zone: "us-east-1a", Public: true})
+	for bootstrap, want := range map[string][]string{"subnet-1": {"subnet-1", "subnet-2"}, "subnet-3": {"subnet-3"}} {
+		a.Bootstrap.Subnet = bootstrap
+		var got []string
+		for _, subnet := range p.providerSubnets() {
+			got = append(got, subnet.ID)
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("with the bootstrap machine in %s: got %v, want %v", bootstrap, got, want)
+		}
+	}
+}
+
 // EC2 refuses a repeated permission, which the emulator may let pass.
 func TestNoRuleRepeatsOneOfTheProvidersOwn(t *testing.T) {
 	p := New(jobFor(t, false), Identity{})
