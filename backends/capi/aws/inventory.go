@@ -77,8 +77,8 @@ var (
 		`InvalidKMSKey\.\w+`, `Invalid(Vpc|Subnet)\.Range`,
 	}, "|") + `):`)
 	// These have no code: they are the SDK's own words, or the provider's.
-	permanentPhrase = regexp.MustCompile(
-		`failed to refresh cached credentials|is not permitted to use|names must be unique within a region|must be greater than or equal to snapshot`)
+	permanentPhrase = regexp.MustCompile(`failed to refresh cached credentials|is not permitted to use|names must be unique within a region|` +
+		`must be greater than or equal to snapshot|is a private subnet`)
 	// The first is throttling. The second is a new profile that EC2 cannot yet see.
 	passingError = regexp.MustCompile(`RequestLimitExceeded|(?i:Invalid IAM Instance Profile|has no associated IAM Roles)`)
 )

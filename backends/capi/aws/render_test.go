@@ -138,6 +138,7 @@ func TestPermanentErrors(t *testing.T) {
 		"api error InvalidAMIID.NotFound: The image id does not exist":                                      true,
 		"api error InvalidParameterValue: Invalid value for instance type":                                  true,
 		"get identity: get credentials: failed to refresh cached credentials, failed to load credentials":   true,
+		`post-filtering failed. subnet "subnet-1" is a private subnet.`:                                     true,
 		"DuplicateLoadBalancerName: the reply to the first call was lost":                                   false,
 		"api error RequestLimitExceeded: Request limit exceeded.":                                           false,
 		"api error InvalidParameterValue: Value (p) for parameter is invalid. Invalid IAM Instance Profile": false,
