@@ -105,6 +105,11 @@ func (s *survey) listZone(ctx context.Context, z zone, c claim) error {
 		s.add(f)
 		return nil
 	}
+	if s.id.Domain == "" && len(s.ownedVPCs()) == 0 {
+		if err := s.checkZoneRegion(ctx, z); err != nil {
+			return err
+		}
+	}
 	records, err := z.content(ctx)
 	if err != nil {
 		return unlessGone(err)
@@ -121,6 +126,21 @@ func (s *survey) listZone(ctx context.Context, z zone, c claim) error {
 		s.add(found{Item: item, claim: claim{}.presumed("in the cluster's own zone " + z.id)})
 	}
 	return nil
+}
+
+// checkZoneRegion catches a mistaken region. DNS and IAM are global, so a sweep
+// would take them from the cluster, leave its machines running, and succeed.
+func (c *Cloud) checkZoneRegion(ctx context.Context, z zone) error {
+	out, err := z.client.GetHostedZone(ctx, &route53.GetHostedZoneInput{Id: &z.id})
+	if err != nil {
+		return unlessGone(err)
+	}
+	regions := convert(out.VPCs, func(vpc types.VPC) string { return string(vpc.VPCRegion) })
+	if len(regions) == 0 || regions[0] == "" || slices.Contains(regions, c.id.Region) {
+		return nil
+	}
+	return misconfigured("cluster %s is not in %s: its private zone %s serves a VPC in %s; give that as --region",
+		c.id.InfraID, c.id.Region, z.name, regions[0])
 }
 
 // content returns the records that keep a zone from being deleted.
