@@ -133,10 +133,17 @@ func (in *inspection) checkZones(ctx context.Context) error {
 	return nil
 }
 
+// The bootstrap machine reaches this first, since it has a group of its own.
+const defaultGroupsPerInterface = 5
+
 func (in *inspection) checkExtraGroups(ctx context.Context) error {
 	var ids []string
 	for _, machine := range machinesOf(in.d.AWS) {
 		ids = append(ids, machine.ExtraGroupIDs...)
+		if n := len(machine.SecurityGroups) + len(machine.ExtraGroupIDs); n > defaultGroupsPerInterface {
+			in.warn("Raise the quota L-2AFB9258 of the service vpc if that has not been done, or list fewer additionalSecurityGroupIDs"+regenerate,
+				"%s gets %d security groups, and by default AWS allows %d", machine.Name, n, defaultGroupsPerInterface)
+		}
 	}
 	if ids = distinct(ids, strings.Clone); len(ids) == 0 {
 		return nil
