@@ -32,6 +32,7 @@ var (
 		`already.?(exists|allocated|associated|attached|has)|Duplicate|Conflict|but got 409\b`,
 		// A read lagged behind a write.
 		`\.NotFound|couldn't find resource|empty result|non-existent remote object|Root object was present`,
+		`InvalidVPCId|NoSuchEntity|\b(Subnet|LoadBalancer|TargetGroup|Listener)NotFound`,
 		// Another run changed the state meanwhile.
 		`Saved plan is stale|cannot (overwrite|import) .*state`,
 	}, "|"))
