@@ -137,8 +137,8 @@ func (c *Cluster) play(ctx context.Context) error {
 		return err
 	}
 	log.Info("the bootstrap machine has fetched its config")
+	c.setVerdict(errors.New("the API has not started"))
 	for !fleet.Healthy(name) {
-		c.setVerdict(errors.New("the API has not started"))
 		if !sleep(ctx, tick) {
 			return c.Verdict()
 		}
