@@ -101,14 +101,14 @@ func (s *survey) listZone(ctx context.Context, z zone, c claim) error {
 	f.Remove = func(ctx context.Context) error {
 		return only(z.client.DeleteHostedZone(ctx, &route53.DeleteHostedZoneInput{Id: &z.id}))
 	}
-	if c.standing == shared || c.rival != "" {
-		s.add(f)
-		return nil
-	}
 	if s.id.Domain == "" && len(s.ownedVPCs()) == 0 {
 		if err := s.checkZoneRegion(ctx, z); err != nil {
 			return err
 		}
+	}
+	if c.standing == shared || c.rival != "" {
+		s.add(f)
+		return nil
 	}
 	records, err := z.content(ctx)
 	if err != nil {

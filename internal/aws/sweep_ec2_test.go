@@ -39,3 +39,21 @@ func TestGatewaysGoBeforeTheVPCAndTheMainTableAfter(t *testing.T) {
 		t.Errorf("removed %v: %v", removed, err)
 	}
 }
+
+func TestANATGatewayGoesOnlyWithItsVPC(t *testing.T) {
+	c := &Cloud{}
+	s := &survey{Cloud: c, owner: owner{infraID: "demo-x7k2p"}, ec2: c.newEC2Facts()}
+	owned := EC2Tags(tags{ClusterTag(s.infraID): Owned})
+	s.ec2.vpcs.rows["vpc-ours"] = types.Vpc{VpcId: new("vpc-ours"), Tags: owned}
+	for _, vpc := range []string{"vpc-ours", "vpc-theirs"} {
+		s.ec2.nats.rows[vpc] = types.NatGateway{NatGatewayId: new("nat-in-" + vpc), VpcId: &vpc, Tags: owned}
+	}
+	s.listNATs()
+	removable := map[string]bool{}
+	for _, item := range s.items {
+		removable[item.ID] = item.Remove != nil
+	}
+	if len(removable) != 2 || !removable["nat-in-vpc-ours"] || removable["nat-in-vpc-theirs"] {
+		t.Errorf("removable: %v", removable)
+	}
+}

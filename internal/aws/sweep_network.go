@@ -153,6 +153,12 @@ func (s *survey) listNATs() {
 		f := s.plumbing(s.ec2Resource(kindNATGateway, nat.NatGatewayId, nat.Tags), nat.VpcId)
 		addresses := convert(nat.NatGatewayAddresses, func(a types.NatGatewayAddress) string { return text(a.AllocationId) })
 		f.Before = slices.Concat(f.Before, keys(kindSubnet, text(nat.SubnetId)), keys(kindAddress, addresses...), s.gatewaysOf(nat.VpcId))
+		// Neither installer makes one there, but Cluster API's provider can tag the user's.
+		if f.claim.standing == ours && !slices.Contains(s.ownedVPCs(), text(nat.VpcId)) {
+			f.Obstacle = "it has the cluster's tag, but serves "+text(nat.VpcId)+", which is not the cluster's; remove the tag, or delete it by hand"
+			s.add(f)
+			continue
+		}
 		f.Early = true
 		asked := nat.State == types.NatGatewayStateDeleting
 		f.Remove = func(ctx context.Context) error {
