@@ -55,6 +55,7 @@ func populate(f *fake) {
 		`{"id": "boot-address", "floating_ip_address": "192.0.2.1", "description": "$ID-bootstrap-fip"}`,
 		`{"id": "keep-api", "floating_ip_address": "192.0.2.2", "port_id": "port"}`,
 		`{"id": "service-address", "floating_ip_address": "192.0.2.3", "port_id": "vip-1", "description": "Floating IP for Kubernetes external service a/b from cluster kubernetes"}`,
+		`{"id": "keep-inherited", "floating_ip_address": "192.0.2.5", "port_id": "vip-2", "description": "Floating IP for Kubernetes external service a/c from cluster earlier-abcde"}`,
 		`{"id": "keep-given", "floating_ip_address": "192.0.2.4", "port_id": "vip-2"}`)
 	f.add("volumev3/volumes",
 		`{"id": "boot-volume", "name": "$ID-bootstrap", "metadata": {"openshiftClusterID": "$ID"}}`, `{"id": "unnamed-root"}`,
@@ -66,6 +67,7 @@ func populate(f *fake) {
 	f.add("load-balancer/loadbalancers",
 		`{"id": "on-network", "provisioning_status": "ACTIVE", "vip_network_id": "net", "vip_port_id": "vip-1", "description": "Kubernetes external service a/b from cluster kubernetes"}`,
 		`{"id": "described", "provisioning_status": "ERROR", "vip_port_id": "vip-2", "description": "Kubernetes external service a/c from cluster $ID"}`,
+		`{"id": "keep-guest-balancer", "provisioning_status": "ACTIVE", "vip_network_id": "net", "vip_port_id": "keep-vip", "description": "Kubernetes external service a/b from cluster guest-abcde"}`,
 		`{"id": "keep-balancer", "provisioning_status": "ACTIVE", "description": "Kubernetes external service a/c from cluster $ID-abcde"}`)
 	f.add("sharev2/shares", `{"id": "share", "metadata": {"manila.csi.openstack.org/cluster": "$ID"}}`, `{"id": "keep-share", "name": "$ID"}`)
 	f.add("sharev2/snapshots", `{"id": "share-snapshot", "share_id": "share", "description": "snapshotted-by=manila.csi.openstack.org"}`)

@@ -51,13 +51,20 @@ func (c *Cloud) describesOwnService(description, start string) bool {
 	return strings.HasPrefix(description, start) && strings.HasSuffix(description, " from cluster "+c.infraID)
 }
 
+// namesAnotherCluster reports whether a service's description says that another
+// cluster made it. A controller that is given no name calls its own "kubernetes".
+func (c *Cloud) namesAnotherCluster(description string) bool {
+	_, name, named := strings.Cut(description, " from cluster ")
+	return named && name != c.infraID && name != "kubernetes"
+}
+
 func (c *Cloud) balancerEvidence(h *holdings, b loadBalancer) string {
 	switch {
 	case slices.Contains(b.Tags, c.tag()):
 		return "tag " + c.tag()
 	case b.Description == c.tag(), c.describesOwnService(b.Description, serviceDescription):
 		return "description " + b.Description
-	case strings.HasPrefix(b.Description, serviceDescription) && hasID(h.networks, b.NetworkID):
+	case strings.HasPrefix(b.Description, serviceDescription) && hasID(h.networks, b.NetworkID) && !c.namesAnotherCluster(b.Description):
 		return "a Kubernetes service's, on the cluster's network"
 	}
 	return ""
@@ -83,7 +90,7 @@ func (c *Cloud) loadBalancerItems(h *holdings) []sweep.Item {
 	for _, address := range h.projectFloatingIPs {
 		owner := owners[address.PortID]
 		switch {
-		case c.owns(address):
+		case c.owns(address), c.namesAnotherCluster(address.Description):
 		case address.PortID != "" && owner != "" && strings.HasPrefix(address.Description, serviceAddressDescription):
 			item := c.objectItem(floatingIPs(), address, "made for load balancer "+owner)
 			item.ProvenBy = []sweep.Key{{Kind: kindLoadBalancer, ID: owner}}
