@@ -138,6 +138,15 @@ func TestDestroyNamesBlockersAndLeavesThemConnected(t *testing.T) {
 	}
 }
 
+func TestAnotherOwnersLoadBalancerKeepsItsPort(t *testing.T) {
+	f := newFake(t, "load-balancer")
+	f.add("network/networks", `{"id": "net", "tags": ["$TAG"]}`)
+	f.add("network/ports", `{"id": "vip", "name": "ovn-lb-vip-theirs", "network_id": "net", "device_id": "", "device_owner": ""}`)
+	f.add("load-balancer/loadbalancers", `{"id": "theirs", "name": "web", "provisioning_status": "ACTIVE", "vip_network_id": "net", "vip_port_id": "vip"}`)
+	wantError(t, f.open().Destroy(t.Context()), "load balancer web (theirs)")
+	f.wantOnlyReads()
+}
+
 func TestDestroyRefusesWhereTagFiltersAreNotHonoured(t *testing.T) {
 	for name, spoil := range map[string]func(*fake){
 		"no extension": func(f *fake) { f.stored["network/extensions"] = nil },

@@ -167,6 +167,8 @@ func (c *Cloud) strayEvidence(h *holdings, port object) string {
 	switch {
 	case marked || port.ProjectID != c.project.ID:
 		return ""
+	case h.balancerAt(port) != nil: // Octavia's OVN provider gives its ports no device
+		return ""
 	case port.DeviceID == "" && port.DeviceOwner == "":
 		return "unused on the cluster's network"
 	case c.isOwnServer(h, port.DeviceID):
@@ -178,6 +180,9 @@ func (c *Cloud) strayEvidence(h *holdings, port object) string {
 func (c *Cloud) portHolder(h *holdings, port object) string {
 	if v := h.server(port.DeviceID); v != nil {
 		return "server " + v.Name + " (" + v.ID + ")"
+	}
+	if b := h.balancerAt(port); b != nil {
+		return "load balancer " + b.Name + " (" + b.ID + ")"
 	}
 	return cmp.Or(strings.TrimSpace(port.DeviceOwner+" "+port.DeviceID), "another cluster or project")
 }

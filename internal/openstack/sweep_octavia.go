@@ -70,6 +70,11 @@ func (c *Cloud) balancerEvidence(h *holdings, b loadBalancer) string {
 	return ""
 }
 
+// balancerAt returns the load balancer whose address a port holds, or nil.
+func (h *holdings) balancerAt(port object) *loadBalancer {
+	return first(h.projectLoadBalancers, func(b loadBalancer) bool { return b.PortID == port.ID })
+}
+
 func (c *Cloud) isBalancerPort(h *holdings, port object) bool {
 	return slices.ContainsFunc(h.projectLoadBalancers, func(b loadBalancer) bool { return b.PortID == port.ID && c.balancerEvidence(h, b) != "" })
 }
