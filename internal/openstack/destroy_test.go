@@ -48,6 +48,7 @@ func populate(f *fake) {
 		`{"id": "boot-port", "name": "$ID-bootstrap-port", "tags": ["$TAG"], "network_id": "net"}`,
 		`{"id": "port", "tags": ["$TAG"], "network_id": "net", "security_groups": ["group", "service-group", "keep-extra"]}`,
 		`{"id": "stray", "network_id": "net"}`, `{"id": "keep-dhcp", "network_id": "net", "device_owner": "network:dhcp"}`,
+		`{"id": "egress", "network_id": "net", "device_id": "OpenShiftEgressIP_worker", "device_owner": "OpenShiftEgressIP"}`,
 		`{"id": "interface", "network_id": "net", "device_id": "router", "device_owner": "network:router_interface"}`,
 		`{"id": "keep-port", "name": "$ID-api-port", "network_id": "keep-net"}`)
 	f.add("network/trunks", `{"id": "trunk", "port_id": "port"}`, `{"id": "keep-trunk", "port_id": "keep-port"}`)
@@ -129,10 +130,11 @@ func TestRemoveBootstrapTakesExactlyItsSet(t *testing.T) {
 func TestDestroyNamesBlockersAndLeavesThemConnected(t *testing.T) {
 	f, c := populated(t)
 	f.add("network/ports", `{"id": "keep-guest", "network_id": "net", "device_id": "keep-namesake", "device_owner": "compute:nova"}`)
+	f.add("network/ports", `{"id": "keep-egress", "network_id": "net", "device_id": "OpenShiftEgressIP_keep-neighbour", "device_owner": "OpenShiftEgressIP"}`)
 	f.add("volumev3/snapshots", `{"id": "keep-backup", "volume_id": "claim"}`)
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	wantError(t, c.Destroy(ctx), "port keep-guest", "server "+testID+"-bootstrap (keep-namesake)", "volume-snapshot keep-backup")
+	wantError(t, c.Destroy(ctx), "port keep-guest", "port keep-egress", "server "+testID+"-bootstrap (keep-namesake)", "volume-snapshot keep-backup")
 	if diff := cmp.Diff([]string{"claim", "interface", "net", "router", "untagged-subnet"}, startingWith("keep", false, f.left())); diff != "" {
 		t.Error(diff)
 	}

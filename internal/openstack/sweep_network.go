@@ -14,6 +14,10 @@ import (
 
 const kindRouterInterface = "router-interface"
 
+// egressOwner is the device owner of a port that reserves an egress IP. Its
+// device is this, an underscore and the ID of the server that has the address.
+const egressOwner = "OpenShiftEgressIP"
+
 func (s *Session) projectFloatingIPs(ctx context.Context) ([]object, error) {
 	found, err := s.inProject(ctx, floatingIPs(), url.Values{})
 	return found, ignoreNotFound(err) // a cloud of provider networks has none
@@ -173,6 +177,8 @@ func (c *Cloud) strayEvidence(h *holdings, port object) string {
 		return "unused on the cluster's network"
 	case c.isOwnServer(h, port.DeviceID):
 		return "joins the cluster's server to its network"
+	case port.DeviceOwner == egressOwner && !c.isForeignServer(h, strings.TrimPrefix(port.DeviceID, egressOwner+"_")):
+		return "reserves an egress IP on the cluster's network"
 	}
 	return ""
 }
