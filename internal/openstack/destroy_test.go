@@ -30,7 +30,7 @@ func populate(f *fake) {
 		`{"id": "keep-namesake", "name": "$ID-bootstrap"}`)
 	f.add("compute/os-server-groups",
 		`{"id": "masters", "name": "$ID-master", "members": ["master"]}`, `{"id": "zonal", "name": "$ID-worker-az1"}`,
-		`{"id": "custom", "name": "$ID-infra", "members": ["worker"]}`,
+		`{"id": "custom", "name": "$ID-infra", "members": ["worker"]}`, `{"id": "zonal-masters", "name": "$ID-master-az1"}`,
 		`{"id": "keep-group", "name": "$ID-worker-abcde-master"}`, `{"id": "keep-joined", "name": "$ID-worker", "members": ["keep-namesake"]}`)
 	f.add("compute/os-availability-zone", `{"id": "keep-zone", "zoneName": "az1"}`)
 	f.add("image/images",

@@ -33,8 +33,19 @@ func zones(ctx context.Context, client *gophercloud.ServiceClient) (all, availab
 	return distinctValues(found, name), distinctValues(filter(found, func(z zone) bool { return z.ZoneState.Available }), name), err
 }
 
+// groupZone returns what stands in the place of a zone in a server group's
+// name, or nothing. Older releases name the control plane's groups so too.
+func (c *Cloud) groupZone(g serverGroup) string {
+	for _, role := range []string{"-master-", "-worker-"} {
+		if zone, found := strings.CutPrefix(g.Name, c.infraID+role); found {
+			return zone
+		}
+	}
+	return ""
+}
+
 func (c *Cloud) listGroupZones(ctx context.Context, h *holdings) (err error) {
-	if slices.ContainsFunc(h.projectServerGroups, func(g serverGroup) bool { return strings.HasPrefix(g.Name, c.infraID+"-worker-") }) {
+	if slices.ContainsFunc(h.projectServerGroups, func(g serverGroup) bool { return c.groupZone(g) != "" }) {
 		h.zones, _, err = zones(ctx, c.compute)
 	}
 	return err
@@ -111,8 +122,8 @@ func (c *Cloud) serverGroupItems(h *holdings) []sweep.Item {
 			Resource: c.resource(KindServerGroup, g.ID, g.Name, "its exact name, and no member of another owner"),
 			Remove:   func(ctx context.Context) error { return remove(ctx, c.compute, "os-server-groups", g.ID) },
 		}
-		switch zone, zonal := strings.CutPrefix(rest, "worker-"); {
-		case rest == "master", rest == "worker", zonal && slices.Contains(h.zones, zone):
+		switch {
+		case rest == "master", rest == "worker", slices.Contains(h.zones, c.groupZone(g)):
 			item.After = every(KindServer)
 		case slices.ContainsFunc(g.Members, func(id string) bool { return c.isOwnServer(h, id) }):
 			item.Evidence, item.ProvenBy, item.Early = "named for the cluster, and only its servers are members", every(KindServer), true
