@@ -70,6 +70,7 @@ func populate(f *fake) {
 		`{"id": "described", "provisioning_status": "ERROR", "vip_port_id": "vip-2", "description": "Kubernetes external service a/c from cluster $ID"}`,
 		`{"id": "keep-guest-balancer", "provisioning_status": "ACTIVE", "vip_network_id": "net", "vip_port_id": "keep-vip", "description": "Kubernetes external service a/b from cluster guest-abcde"}`,
 		`{"id": "keep-balancer", "provisioning_status": "ACTIVE", "description": "Kubernetes external service a/c from cluster $ID-abcde"}`)
+	f.add("sharev2/shares", `{"id": "keep-unmarked-share"}`, `{"id": "keep-public-share", "project_id": "other", "metadata": {"manila.csi.openstack.org/cluster": "$ID"}}`)
 	f.add("sharev2/shares", `{"id": "share", "metadata": {"manila.csi.openstack.org/cluster": "$ID"}}`, `{"id": "keep-share", "name": "$ID"}`)
 	f.add("sharev2/snapshots", `{"id": "share-snapshot", "share_id": "share", "description": "snapshotted-by=manila.csi.openstack.org"}`)
 }

@@ -230,10 +230,15 @@ func matches(o fields, query url.Values) bool {
 func (f *fake) serveList(w http.ResponseWriter, query url.Values, collection string) {
 	found := filter(f.stored[collection], func(o fields) bool { return matches(o, query) })
 	start, _ := strconv.Atoi(query.Get("marker"))
+	// Manila takes an offset, and does not say that there is more.
+	isManila := strings.HasPrefix(collection, "sharev2/")
+	if isManila {
+		start, _ = strconv.Atoi(query.Get("offset"))
+	}
 	found = append([]fields{}, found[min(start, len(found)):]...)
 	key := listKey(collection)
 	body := fields{key: found[:min(pageSize, len(found))]}
-	if len(found) > pageSize {
+	if len(found) > pageSize && !isManila {
 		query.Set("marker", strconv.Itoa(start+pageSize))
 		if next := "http://internal.invalid/list?" + query.Encode(); key == "images" {
 			body["next"] = next
@@ -282,6 +287,10 @@ func (f *fake) serveObject(w http.ResponseWriter, r *http.Request, path []string
 		return
 	case action == "DELETE":
 		f.stored[collection] = slices.Delete(f.stored[collection], at, at+1)
+		if path[0] == "sharev2" || path[0] == "volumev3" {
+			w.WriteHeader(http.StatusAccepted)
+			return
+		}
 	case action == "DELETE tags":
 		o["tags"] = slices.DeleteFunc(tags, func(tag any) bool { return tag == path[4] })
 	case action == "PUT tags":

@@ -2,7 +2,9 @@ package openstack
 
 import (
 	"context"
+	"net/url"
 	"slices"
+	"strconv"
 
 	"provisioner/internal/sweep"
 )
@@ -28,15 +30,36 @@ func (c *Cloud) ownsShare(s share) bool {
 	return s.ProjectID == c.project.ID && s.Metadata[manilaDriverKey] == c.infraID
 }
 
+// listManila pages by offset, because Manila may cut a listing short without a
+// link to the rest. A release that gives all at once may ignore the offset.
+func (s *Session) listManila(ctx context.Context, kind string) ([]share, error) {
+	var all []share
+	seen := map[string]bool{}
+	for offset := 0; ; {
+		page, err := list[share](ctx, s.share, kind+"/detail", kind, url.Values{"offset": {strconv.Itoa(offset)}})
+		if err != nil {
+			return nil, err
+		}
+		fresh := filter(page, func(entry share) bool { return !seen[entry.ID] })
+		if len(fresh) == 0 {
+			return all, nil
+		}
+		for _, entry := range fresh {
+			seen[entry.ID] = true
+		}
+		all, offset = append(all, fresh...), offset+len(page)
+	}
+}
+
 func (c *Cloud) listShares(ctx context.Context, h *holdings) (err error) {
 	if c.share == nil {
 		return nil
 	}
-	if h.projectShares, err = list[share](ctx, c.share, "shares/detail", "shares", nil); err != nil {
+	if h.projectShares, err = c.listManila(ctx, "shares"); err != nil {
 		return c.skipDenied("share", err)
 	}
 	if slices.ContainsFunc(h.projectShares, c.ownsShare) {
-		h.projectShareSnapshots, err = list[share](ctx, c.share, "snapshots/detail", "snapshots", nil)
+		h.projectShareSnapshots, err = c.listManila(ctx, "snapshots")
 	}
 	return err
 }
