@@ -231,10 +231,13 @@ func (s *swift) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		for _, name := range filter(names, func(name string) bool { return name > r.URL.Query().Get("marker") }) {
 			page = append(page, fields{"name": name, "bytes": 1})
 		}
-		if len(page) > 0 {
+		// An empty listing is documented both as [] and as no content.
+		if len(page) > 0 || container != "" {
 			reply(w, http.StatusOK, page[:min(pageSize, len(page))])
 			return
 		}
+	case object != "" && !objects[object]:
+		status = http.StatusNotFound
 	case object != "":
 		delete(objects, object)
 	case len(objects) > 0:
