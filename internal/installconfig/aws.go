@@ -108,8 +108,8 @@ func (c *Config) checkUserTags() {
 		switch {
 		case key == "" || utf8.RuneCountInString(key) > 128:
 			c.Source.Errorf(path, "a key has 1 to 128 characters")
-		case value == "" || utf8.RuneCountInString(value) > 256:
-			c.Source.Errorf(path, "a value has 1 to 256 characters")
+		case utf8.RuneCountInString(value) > 256:
+			c.Source.Errorf(path, "a value has at most 256 characters")
 		case !tagPattern.MatchString(key + value):
 			c.Source.Errorf(path, "a tag holds only letters, digits, spaces and _ . : / = + - @")
 		case reservedTag(key):
