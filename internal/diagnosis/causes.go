@@ -29,7 +29,7 @@ type cause struct {
 }
 
 const (
-	requestTo = `https?://([^/\s"]+)\S*: `
+	requestTo = `https?://(?:[^/\s"]*@)?([^/\s"@]+)\S*: `
 	viaMirror = `Mirrors also failed: \[`
 	rejection = `(?:unauthorized|invalid username/password|authentication required|requested access to the resource is denied)`
 	absence   = `(?:manifest unknown|name unknown|repository not found)`

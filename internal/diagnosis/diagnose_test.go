@@ -146,3 +146,11 @@ func TestQuotedTextIsSafeToPrint(t *testing.T) {
 		}
 	}
 }
+
+func TestASubjectLeavesOutAURLsCredentials(t *testing.T) {
+	f := failure{place: inBootstrapIgnition}
+	f.explain("log", []string{`GET https://me:canary@mirror.test:5000/v2/: x509: certificate signed by unknown authority`}, anyCause)
+	if f.Subject != "mirror.test:5000" {
+		t.Errorf("the subject is %q", f.Subject)
+	}
+}
