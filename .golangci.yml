@@ -28,6 +28,11 @@ linters:
     nolintlint:
       require-explanation: true
       require-specific: true
+  exclusions:
+    rules:
+      # A file that was written is closed with its error checked, and not by defer.
+      - linters: [errcheck]
+        source: 'defer ([\w.]+\.Close\(\)|os\.RemoveAll\()'
 
 formatters:
   enable: [gofmt]

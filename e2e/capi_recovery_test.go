@@ -59,7 +59,7 @@ func TestClusterAPIMendsWhatItsProviderLoses(t *testing.T) {
 	noError(t, os.RemoveAll(filepath.Join(s.dir, ".provisioner", "backend", "management", "etcd")))
 	s.run(0, apply...)
 	noError(t, s.Check(t.Context()))
-	made := sandbox.Snapshot(sandbox.Compare(before, w.snapshot()).Added)
+	made := sandbox.Compare(before, w.snapshot()).Added
 	for kind, want := range map[string]int{
 		"vpc": 1, "internet-gateway": 1, "elastic-ip": 1, "nat-gateway": 1, "target-group": 3, sandbox.KindMachine: 2,
 	} {

@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"bytes"
-	"context"
 	"encoding/base64"
 	"io/fs"
 	"log/slog"
@@ -119,14 +118,6 @@ func (s *site) elsewhere() *site {
 	moved.dir = s.t.TempDir()
 	noError(s.t, s.CopyTo(moved.dir))
 	return &moved
-}
-
-// awaitUp returns once the played cluster has finished its bootstrap.
-func (s *site) awaitUp() {
-	s.t.Helper()
-	ctx, cancel := context.WithTimeout(s.t.Context(), patience)
-	defer cancel()
-	noError(s.t, s.Wait(ctx))
 }
 
 func (s *site) secrets() []string {

@@ -64,6 +64,11 @@ func New(job cloud.Job, platform Platform, options Options) *Backend {
 // Preflight installs the programs that a plane of our own needs, or checks
 // that an existing one can build this cluster.
 func (b *Backend) Preflight(ctx context.Context) error {
+	if judge, ok := b.platform.(DescriptionJudge); ok {
+		if err := judge.CheckDescription(); err != nil {
+			return &backends.ConfigError{Err: err}
+		}
+	}
 	if err := b.locate(); err != nil {
 		return err
 	}

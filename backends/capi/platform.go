@@ -76,6 +76,12 @@ type Completer interface {
 	AfterMachines(ctx context.Context, cluster *Object, machines []*Object) error
 }
 
+// DescriptionJudge is a Platform whose provider takes less than its cloud does.
+type DescriptionJudge interface {
+	// CheckDescription says what the provider would refuse, before any change.
+	CheckDescription() error
+}
+
 // ControlPlaneGate is a Platform whose control-plane machines need more time
 // before they start than the bootstrap machine does.
 type ControlPlaneGate interface {

@@ -30,7 +30,7 @@ func exportCommand() command {
 			backendFlag(),
 			&cli.StringFlag{Name: "to", Usage: "a new or empty `DIRECTORY`", TakesFile: true},
 			&cli.BoolFlag{Name: "include-secrets", DisableDefaultText: true,
-				Usage: "write the machines' user data too; this stores bootstrap.ign in the cloud"},
+				Usage: "write the secret user data too; this stores bootstrap.ign in the cloud"},
 		},
 		run: export,
 	}
@@ -48,7 +48,7 @@ func (r exportResult) writeText(w io.Writer) {
 	if r.Secrets {
 		fmt.Fprintln(w, "They hold secrets, and the bootstrap machine's link to bootstrap.ign expires.")
 	} else {
-		fmt.Fprintln(w, "The machines' user data was left out; --include-secrets writes it.")
+		fmt.Fprintln(w, "Secrets, such as the bootstrap machine's user data, were left out;\n--include-secrets writes them.")
 	}
 }
 

@@ -53,7 +53,7 @@ func (in *inspection) checkImage(ctx context.Context, client *ec2.Client, id str
 	}
 	if err != nil || len(out.Images) == 0 {
 		in.fail(remedy, "the image %s does not exist in %s, or this account may not use it", id, client.Options().Region)
-		return nil
+		return nil //nolint:nilerr // "not found" is the check's answer
 	}
 	image := out.Images[0]
 	if image.State != types.ImageStateAvailable {

@@ -41,7 +41,7 @@ func testStaging(a account) {
 	}
 	check(json.Unmarshal(must(stage()), &shim))
 	source := shim.Ignition.Config.Merge[0].Source
-	reply := must(http.DefaultClient.Do(must(http.NewRequestWithContext(a.ctx, http.MethodGet, source, nil))))
+	reply := must(http.DefaultClient.Do(must(http.NewRequestWithContext(a.ctx, http.MethodGet, source, nil)))) //nolint:bodyclose // on the next line
 	defer func() { _ = reply.Body.Close() }()
 	if !bytes.Equal(must(io.ReadAll(reply.Body)), content) || !strings.Contains(source, "X-Amz-SignedHeaders=host&") {
 		a.Errorf("a plain GET of %s gives %s", source, reply.Status)

@@ -45,7 +45,7 @@ func (s *survey) listDNS(ctx context.Context) error {
 	}
 	slices.Sort(domains)
 	domains = slices.DeleteFunc(slices.Compact(domains), func(domain string) bool { return domain == "" })
-	others := append(sharedZones, publicZones...)
+	others := slices.Concat(sharedZones, publicZones)
 	if len(domains) == 0 && len(s.balancerNames) > 0 {
 		var err error
 		if domains, err = s.domains.get(func() ([]string, error) { return s.discoverDomains(ctx, others) }); err != nil {

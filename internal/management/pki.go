@@ -14,6 +14,7 @@ import (
 	"io/fs"
 	"net"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/google/renameio/v2"
@@ -40,7 +41,7 @@ func loadAuthority(path string) (*authority, error) {
 			Subject: pkix.Name{CommonName: "provisioner management plane"},
 			IsCA:    true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
 		}, nil)
-		if both = append(made.certificate, made.key...); err == nil {
+		if both = slices.Concat(made.certificate, made.key); err == nil {
 			err = renameio.WriteFile(path, both, 0o600)
 		}
 	}

@@ -67,8 +67,12 @@ func TestNoFaultAtAnyCallMakesAnythingTwice(t *testing.T) {
 	undisturbed, calls := build(t, 0, nil)
 	for name, fault := range map[string]func(http.ResponseWriter, *http.Request, http.HandlerFunc){
 		"dropped reply": func(_ http.ResponseWriter, r *http.Request, serve http.HandlerFunc) { dropReply(r, serve) },
-		"throttled":     func(w http.ResponseWriter, _ *http.Request, _ http.HandlerFunc) { w.WriteHeader(429) },
-		"unavailable":   func(w http.ResponseWriter, _ *http.Request, _ http.HandlerFunc) { w.WriteHeader(503) },
+		"throttled": func(w http.ResponseWriter, _ *http.Request, _ http.HandlerFunc) {
+			w.WriteHeader(http.StatusTooManyRequests)
+		},
+		"unavailable": func(w http.ResponseWriter, _ *http.Request, _ http.HandlerFunc) {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		},
 		"acted, then 504": func(w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
 			serve(httptest.NewRecorder(), r)
 			w.WriteHeader(http.StatusGatewayTimeout)

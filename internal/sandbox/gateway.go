@@ -34,7 +34,7 @@ func gateway(dial func(context.Context) (net.Conn, error)) http.HandlerFunc {
 		// Either side's end, clean or not, ends the tunnel.
 		go func() {
 			_, _ = io.Copy(api, buffered)
-			api.Close()
+			_ = api.Close()
 		}()
 		_, _ = io.Copy(client, api)
 	}

@@ -63,7 +63,7 @@ func (g *graph) merge(items []Item) {
 			rest = append(rest, t)
 		}
 	}
-	g.tasks = append(first, rest...)
+	g.tasks = slices.Concat(first, rest)
 	g.link(listed)
 }
 

@@ -135,7 +135,7 @@ func (r *run) list(ctx context.Context) error {
 		}
 		select {
 		case <-ctx.Done():
-			return fmt.Errorf("list resources: %w (last answer: %v)", context.Cause(ctx), err)
+			return fmt.Errorf("list resources: %w (last answer: %w)", context.Cause(ctx), err)
 		case <-time.After(pause(attempt)):
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
+	"unicode"
 
 	"provisioner/backends/capi"
 	account "provisioner/internal/aws"
@@ -18,6 +20,16 @@ const (
 	// A health check's timeout may not exceed its interval.
 	healthTimeoutSeconds = 10
 )
+
+// CheckDescription refuses the tags that AWS takes and the provider's webhook does not.
+func (p *Platform) CheckDescription() error {
+	for key, value := range p.spec().UserTags {
+		if strings.ContainsFunc(key+value, func(r rune) bool { return r > unicode.MaxASCII }) {
+			return fmt.Errorf("userTags: %q is %q, and Cluster API's AWS provider takes only ASCII in tags; use --backend=terraform", key, value)
+		}
+	}
+	return nil
+}
 
 // Render returns the AWSCluster and the AWSMachines.
 func (p *Platform) Render() (*capi.Manifests, error) {

@@ -54,6 +54,18 @@ func privateJob(t *testing.T) cloud.Job {
 	return job
 }
 
+func TestTagsThatTheProviderRefusesAreFoundEarly(t *testing.T) {
+	job := privateJob(t)
+	var platform capi.DescriptionJudge = New(job, Identity{})
+	if err := platform.CheckDescription(); err != nil {
+		t.Error(err)
+	}
+	job.Description.AWS.UserTags["team"] = "équipe"
+	if platform.CheckDescription() == nil {
+		t.Error("a tag that is not ASCII passed")
+	}
+}
+
 func TestGoldenManifests(t *testing.T) {
 	for name, c := range map[string]struct {
 		job      cloud.Job

@@ -45,6 +45,7 @@ func (p *Project) empty(ctx context.Context) error {
 	c.keepOwnedBy(p.ID)
 	var failures []error
 	remove := func(client *gophercloud.ServiceClient, collection, id string) {
+		//nolint:bodyclose // gophercloud closes it
 		if _, err := client.Delete(ctx, client.ServiceURL(collection, id), nil); !gophercloud.ResponseCodeIs(err, http.StatusNotFound) {
 			failures = append(failures, err)
 		}

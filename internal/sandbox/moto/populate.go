@@ -115,10 +115,10 @@ func (o operators) publishRouter(ctx context.Context) {
 
 // makeRegistry leaves a bucket with old versions and a delete marker.
 func (o operators) makeRegistry(ctx context.Context) {
-	bucket := new(o.InfraID + "-image-registry-" + o.Cloud.Region)
+	bucket := new(o.InfraID + "-image-registry-" + o.Region)
 	create := &s3.CreateBucketInput{Bucket: bucket}
-	if o.Cloud.Region != "us-east-1" {
-		create.CreateBucketConfiguration = &s3types.CreateBucketConfiguration{LocationConstraint: s3types.BucketLocationConstraint(o.Cloud.Region)}
+	if o.Region != "us-east-1" {
+		create.CreateBucketConfiguration = &s3types.CreateBucketConfiguration{LocationConstraint: s3types.BucketLocationConstraint(o.Region)}
 	}
 	must(o.S3.CreateBucket(ctx, create))
 	must(o.S3.PutBucketTagging(ctx, &s3.PutBucketTaggingInput{

@@ -50,10 +50,10 @@ func tcp(port int32) flow { return flow{"tcp", port, port} }
 func udp(port int32) flow { return flow{"udp", port, port} }
 
 func (f flow) String() string {
-	switch {
-	case f.from == 0:
+	switch f.from {
+	case 0:
 		return "protocol " + f.protocol
-	case f.from == f.to:
+	case f.to:
 		return fmt.Sprintf("%s %d", f.protocol, f.from)
 	}
 	return fmt.Sprintf("%s %d-%d", f.protocol, f.from, f.to)

@@ -55,10 +55,10 @@ type flow struct {
 
 func (f flow) String() string {
 	name := protocolNames()[f.protocol]
-	switch {
-	case f.first == 0:
+	switch f.first {
+	case 0:
 		return name
-	case f.first == f.last:
+	case f.last:
 		return fmt.Sprintf("%s %d", name, f.first)
 	}
 	return fmt.Sprintf("%s %d-%d", name, f.first, f.last)

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/google/uuid"
@@ -124,8 +125,8 @@ func (g *generator) generate() (*Cluster, error) {
 	}
 	in[".openshift_install.log"] = fmt.Appendf(nil, "time=%q level=info msg=\"Ignition-Configs created in: . and auth\"\n",
 		g.Issued.UTC().Format("2006-01-02T15:04:05Z"))
-	c.Canaries = append(g.canaries, login, keyLine(c.BootstrapSSHKey.Private), keyLine(g.certificates["admin-kubeconfig-client"].Key))
-	c.Canaries = append(c.Canaries, g.proxyPasswords()...)
+	c.Canaries = slices.Concat(g.canaries, g.proxyPasswords(),
+		[]string{login, keyLine(c.BootstrapSSHKey.Private), keyLine(g.certificates["admin-kubeconfig-client"].Key)})
 	return c, nil
 }
 

@@ -108,9 +108,10 @@ func (s surveyor) instances(h *holdings) {
 			if i.State != nil {
 				phase = i.State.Name
 			}
-			if phase == types.InstanceStateNamePending {
+			switch phase {
+			case types.InstanceStateNamePending:
 				object.Pending = string(phase)
-			} else if phase == types.InstanceStateNameShuttingDown {
+			case types.InstanceStateNameShuttingDown:
 				object.Pending = survey.Deleting
 			}
 			if m.Bootstrap {
