@@ -91,7 +91,9 @@ func exportModule(s *site) (string, func(args ...string) *exec.Cmd) {
 	s.run(0, "export", "--backend=terraform", "--include-secrets", "--to", module)
 	return module, func(args ...string) *exec.Cmd {
 		command := exec.CommandContext(s.t.Context(), "terraform", args...)
-		command.Dir, command.Env = module, s.env
+		// The backend's own tuning, so that only what it adds is measured.
+		command.Dir, command.Env = module, s.with("GOGC=400", "GOMEMLIMIT=1GiB",
+			"TF_CLI_ARGS_apply=-parallelism=32", "TF_CLI_ARGS_destroy=-parallelism=32").env
 		command.Cancel = func() error { return command.Process.Signal(os.Interrupt) }
 		return command
 	}

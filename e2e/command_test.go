@@ -15,6 +15,8 @@ import (
 	"testing"
 	"time"
 
+	"provisioner/internal/sandbox/faults"
+
 	"provisioner/internal/process"
 )
 
@@ -157,6 +159,24 @@ func (s *site) run(code int, args ...string) outcome {
 			strings.Join(args, " "), o.code, code, o.output(), s.Verdict())
 	}
 	return o
+}
+
+// killAfter kills a command once the cloud has acted on a call and before the
+// reply is sent.
+func (s *site) killAfter(call []faults.Match, args ...string) {
+	s.t.Helper()
+	started := make(chan *running, 1)
+	defer s.Cloud.Faults().Inject(faults.After(func(faults.Call) {
+		r := <-started
+		started <- r
+		r.signal(syscall.SIGKILL)
+		<-r.done
+	}), call...)()
+	r := s.start(args...)
+	started <- r
+	if o := r.wait(); o.code != -1 {
+		s.t.Fatalf("the command ended with %d before it could be killed:\n%s", o.code, o.output())
+	}
 }
 
 // wantText fails the test unless the output holds each phrase.

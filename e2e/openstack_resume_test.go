@@ -11,8 +11,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync/atomic"
-	"syscall"
 	"testing"
 
 	computequotas "github.com/gophercloud/gophercloud/v2/openstack/compute/v2/quotasets"
@@ -49,11 +47,11 @@ func TestOpenStackCredentialsCrashesAndBystanders(t *testing.T) {
 	w.wantNoMutation("apply over quota", func() { wantText(t, s.run(3, apply...).stderr, "quota cores", "uses 0 of 8") })
 	setCores(160)
 
-	s.killAfter("POST networks", apply...)
+	s.killAfter([]faults.Match{faults.Action("POST networks")}, apply...)
 	if untagged := w.snapshot().Names(oscloud.KindNetwork); !slices.Contains(untagged, s.InfraID+"-openshift") {
 		t.Fatalf("the kill left the networks %q", untagged)
 	}
-	s.killAfter("POST servers", apply...)
+	s.killAfter([]faults.Match{faults.Action("POST servers")}, apply...)
 	// From here on, the cloud is the only record.
 	noError(t, os.RemoveAll(filepath.Join(s.dir, ".provisioner", "backend")))
 	// Only the provider reads a single group, and apply itself calls again after it.
@@ -111,19 +109,6 @@ func (s *site) withApplicationCredential(cloud *oscloud.Cloud) *site {
 		noError(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
 	}
 	return s.with("OS_CLIENT_CONFIG_FILE="+filepath.Join(dir, "clouds.yaml"), "OS_PROJECT_NAME=left-by-an-openrc", "OS_USERNAME=someone-else")
-}
-
-// killAfter kills a command once the cloud has acted on a call, which nobody
-// then hears of.
-func (s *site) killAfter(action string, args ...string) {
-	s.t.Helper()
-	var victim atomic.Pointer[running]
-	defer s.Cloud.Faults().Inject(faults.DropReply, faults.Action(action))()
-	defer s.Cloud.Faults().Inject(faults.After(func(faults.Call) { victim.Load().signal(syscall.SIGKILL) }), faults.Action(action))()
-	victim.Store(s.start(args...))
-	if o := victim.Load().wait(); o.code != -1 {
-		s.t.Fatalf("it ended before %s, with exit %d:\n%s", action, o.code, o.output())
-	}
 }
 
 func (s *site) wantEachOnceAndTagged(made []sandbox.Resource) {

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
@@ -93,7 +92,7 @@ func testTerraformResumes(t *testing.T, cloud sandbox.Cloud, options sample.Opti
 		proxy.Inject(faults.DropReply, faults.Action(action), faults.Nth(1))
 	}
 	if m.early != nil {
-		s.killApplyAfter(m.early, apply...)
+		s.killAfter(m.early, apply...)
 	}
 
 	var deniedAt atomic.Pointer[time.Time]
@@ -110,7 +109,7 @@ func testTerraformResumes(t *testing.T, cloud sandbox.Cloud, options sample.Opti
 		t.Error("that is too late")
 	}
 
-	s.killApplyAfter(m.late, apply...)
+	s.killAfter(m.late, apply...)
 	noError(t, os.Truncate(filepath.Join(s.dir, ".provisioner", "backend", "terraform.tfstate"), 100))
 	before := proxy.Mutations()
 	wantText(t, s.run(0, apply...).stderr, m.deniedKind+" "+s.InfraID+"-master-0: adopted")
@@ -130,24 +129,6 @@ func testTerraformResumes(t *testing.T, cloud sandbox.Cloud, options sample.Opti
 	}
 	s.run(0, "destroy")
 	s.wantCloud(empty, "after destroy")
-}
-
-// killApplyAfter kills a command once the cloud has acted on a call and before the
-// reply is sent.
-func (s *site) killApplyAfter(call []faults.Match, args ...string) {
-	s.t.Helper()
-	started := make(chan *running, 1)
-	defer s.Cloud.Faults().Inject(faults.After(func(faults.Call) {
-		r := <-started
-		started <- r
-		r.signal(syscall.SIGKILL)
-		<-r.done
-	}), call...)()
-	r := s.start(args...)
-	started <- r
-	if o := r.wait(); o.code != -1 {
-		s.t.Fatalf("the command ended with %d before it could be killed:\n%s", o.code, o.output())
-	}
 }
 
 func wantNoTwins(t *testing.T, resources sandbox.Snapshot) {

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/kballard/go-shellquote"
+	"github.com/urfave/cli/v2"
 )
 
 // A command of ours in a code block or in backticks, up to a comment or its end.
@@ -23,6 +24,11 @@ func disarm(commands []command) (examples []string) {
 		c := &commands[i]
 		if c.run != nil {
 			c.run = func(context.Context, *session) (result, error) { return nil, nil }
+		}
+		for _, flag := range c.flags {
+			if key, ok := flag.(*cli.StringSliceFlag); ok {
+				key.Action = nil // it would open the files that an example names
+			}
 		}
 		examples = slices.Concat(examples, c.examples, disarm(c.subcommands))
 	}
