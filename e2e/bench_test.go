@@ -42,6 +42,7 @@ const (
 	foreignTenfold   = "`destroy` among 10 times as many foreign resources"
 	reaction         = "from the condition to the next stage"
 	peakMemory       = "peak memory in `apply`, either backend"
+	preflightTime    = "preflight"
 	slowTerraform    = "slow cloud, Terraform"
 	slowCAPI         = "slow cloud, Cluster API"
 	criticalPath     = "critical path of the delays"
@@ -76,6 +77,7 @@ func TestBench(t *testing.T) {
 		{foreignTenfold, usualCalls, "calls", 1.5},
 		{reaction, "", "s", 0.5},
 		{"`--help`", "", "s", 0.1}, {"`status`", "", "s", 0.1}, {"`validate`", "", "s", 0.1},
+		{preflightTime, "", "s", 3},
 		{peakMemory, "", "MB", 150},
 		{slowTerraform, criticalPath, "s", 0}, {slowCAPI, criticalPath, "s", 0},
 	}))
@@ -206,6 +208,7 @@ func (m samples) capi(t *testing.T) {
 	}
 	journal, err := stages.ReadJournal(s.dir)
 	noError(t, err)
+	m.add(preflightTime, journal.Timeline[0].End.Sub(journal.Timeline[0].Start).Seconds())
 	wait := slices.IndexFunc(journal.Timeline, func(e stages.Entry) bool { return e.Stage == stages.StageWait })
 	m.add(reaction, journal.Timeline[wait+1].Start.Sub(became).Seconds())
 }
