@@ -183,7 +183,7 @@ func (r destroyResult) writeText(w io.Writer) {
 		fmt.Fprintf(w, "\nCluster %s has %s. Nothing was changed.\nNext: the same command without --dry-run\n",
 			r.InfraID, count(len(r.Resources), "resource"))
 	default:
-		fmt.Fprintf(w, "Cluster %s is destroyed: %s cleared, and a fresh listing shows none.\n",
+		fmt.Fprintf(w, "Cluster %s is destroyed.\nIt had %s, and a fresh listing shows none.\n",
 			r.InfraID, count(len(r.Resources), "resource"))
 	}
 }

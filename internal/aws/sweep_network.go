@@ -155,7 +155,7 @@ func (s *survey) listNATs() {
 		f.Before = slices.Concat(f.Before, keys(kindSubnet, text(nat.SubnetId)), keys(kindAddress, addresses...), s.gatewaysOf(nat.VpcId))
 		// Neither installer makes one there, but Cluster API's provider can tag the user's.
 		if f.claim.standing == ours && !slices.Contains(s.ownedVPCs(), text(nat.VpcId)) {
-			f.Obstacle = "it has the cluster's tag, but serves "+text(nat.VpcId)+", which is not the cluster's; remove the tag, or delete it by hand"
+			f.Obstacle = "it has the cluster's tag, but serves " + text(nat.VpcId) + ", which is not the cluster's; remove the tag, or delete it by hand"
 			s.add(f)
 			continue
 		}

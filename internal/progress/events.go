@@ -131,6 +131,13 @@ func (t *Transfer) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+// Fill counts what is left as done, for work that turned out not to be needed.
+func (t *Transfer) Fill() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.done = max(t.done, t.total)
+}
+
 // End reports that the transfer is over, for better or worse.
 func (t *Transfer) End() {
 	t.mu.Lock()

@@ -13,8 +13,10 @@ import (
 const (
 	redrawInterval = 100 * time.Millisecond
 	barWidth       = 20
-	// A line that wrapped would make the next redraw erase too little.
+	// A line that wrapped would spoil the count of lines to move up by.
 	wrapOff, wrapOn = "\x1b[?7l", "\x1b[?7h"
+	// Not from the first column, where tmux would take it for clearing the screen.
+	eraseBelow = "\r \x1b[J\r"
 )
 
 // Select Graphic Rendition parameters.
@@ -36,7 +38,7 @@ type liveView struct {
 
 	mu     sync.Mutex
 	active []*activity
-	drawn  int
+	drawn  bool
 }
 
 type activity struct {
@@ -167,15 +169,17 @@ func (v *liveView) end(key string, now time.Time) string {
 }
 
 // draw erases the active block, writes text that stays, and draws the block.
+// The cursor rests at the block's top, so that a line which another program
+// writes to the terminal stays, and leaves no stale part of the block above it.
 func (v *liveView) draw(now time.Time, lasting string) {
 	var out strings.Builder
-	if v.drawn > 0 {
-		fmt.Fprintf(&out, "\r\x1b[%dA\x1b[J", v.drawn)
+	if v.drawn {
+		out.WriteString(eraseBelow)
 	}
 	out.WriteString(lasting)
 	lines := v.block(now)
-	if v.drawn = len(lines); v.drawn > 0 {
-		out.WriteString(wrapOff + strings.Join(lines, "\n") + "\n" + wrapOn)
+	if v.drawn = len(lines) > 0; v.drawn {
+		fmt.Fprintf(&out, "%s%s\n%s\x1b[%dA", wrapOff, strings.Join(lines, "\n"), wrapOn, len(lines))
 	}
 	if out.Len() > 0 {
 		_, _ = io.WriteString(v.options.Out, out.String())

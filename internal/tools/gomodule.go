@@ -50,7 +50,11 @@ func (s *Store) Program(name string, m Module) Tool {
 			total := bytes.Count(packages.Bytes(), []byte("\n")) - bytes.Count(packages.Bytes(), []byte("go: "))
 			build := progress.StartTransfer(s.Log, "building "+name+" (once; it can take ten minutes)", "packages", int64(total))
 			defer build.End()
-			return run(ctx, lineCounter{build}, "build", "-v", "-trimpath", "-ldflags=-s -w", "-o", filepath.Join(dir, name), string(m))
+			err = run(ctx, lineCounter{build}, "build", "-v", "-trimpath", "-ldflags=-s -w", "-o", filepath.Join(dir, name), string(m))
+			if err == nil {
+				build.Fill() // go does not name the packages that were in its cache
+			}
+			return err
 		})
 	}}
 }

@@ -62,7 +62,7 @@ func (r *rig) call(ctx context.Context, method, action, body string) string {
 	if err != nil {
 		return "lost"
 	}
-	defer reply.Body.Close() //nolint:errcheck // It has been read.
+	defer reply.Body.Close()
 	text, _ := io.ReadAll(reply.Body)
 	return fmt.Sprint(reply.StatusCode, " ", string(text))
 }
