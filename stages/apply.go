@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"time"
 
 	"provisioner/stages/internal/custody"
 )
@@ -19,9 +18,6 @@ type ApplyOptions struct {
 
 const preserveWarning = "preserve mode keeps the bootstrap machine: this is for debugging, and a risk to the " +
 	"cluster's stability. Remove the machine with `provisioner destroy bootstrap`"
-
-// lastMarkTimeout bounds the attempt to tag a half-built cluster as preserved.
-const lastMarkTimeout = 15 * time.Second
 
 // Apply builds the cluster, or resumes building it.
 func (runner *Runner) Apply(ctx context.Context, options ApplyOptions) (*Result, error) {
@@ -136,22 +132,12 @@ func (r *run) provision(ctx context.Context, keeper *custody.Keeper, backend str
 		if err := recordIntent(); err != nil {
 			return err
 		}
-		if err := within(ctx, r.ProvisionTimeout, keeper.Provision); err != nil {
+		if err := within(ctx, r.ProvisionTimeout, r.markingPreserved(keeper.Provision)); err != nil {
 			r.markHalfBuilt(ctx)
 			return err
 		}
 		return r.mark(ctx, MarkProvisioned)
 	})
-}
-
-// markHalfBuilt protects a bootstrap machine that a failed Provision may have
-// made. If nothing exists to carry the tag, there is no machine either.
-func (r *run) markHalfBuilt(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastMarkTimeout)
-	defer cancel()
-	if err := r.publishMarks(ctx); err != nil {
-		r.Log.Debug(err.Error())
-	}
 }
 
 func (r *run) waitAndCollect(ctx context.Context, keeper *custody.Keeper) (*custody.Receipt, error) {

@@ -18,7 +18,8 @@ const (
 )
 
 // Cloud is one cluster's place in a cloud, reached without any backend.
-// Every method is safe to repeat.
+// Every method is safe to repeat. Marks and Mark may be called, from another
+// goroutine, while the backend's Provision runs.
 type Cloud interface {
 	// Account identifies the account or project that the credentials act in.
 	Account(ctx context.Context) (string, error)

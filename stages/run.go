@@ -6,10 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"time"
 
 	"provisioner/backends"
+	"provisioner/internal/panics"
 	"provisioner/internal/progress"
 	"provisioner/internal/workdir"
 	"provisioner/stages/internal/custody"
@@ -40,7 +40,7 @@ func (runner *Runner) locked(command string, work func(*run) error) (*Result, er
 	if err != nil {
 		return nil, err
 	}
-	err = custody.Guard(func() error { return work(r) })
+	err = panics.Catch(func() error { return work(r) })
 	return &Result{Journal: *r.journal, State: r.state, Removed: r.removed}, err
 }
 
@@ -108,29 +108,6 @@ func (r *run) survey(ctx context.Context) (err error) {
 
 func (r *run) save() error { return workdir.WriteJSON(workdir.Path(r.Dir, workdir.Journal), r.journal) }
 
-// mark records a fact in the journal and then in the cloud.
-func (r *run) mark(ctx context.Context, mark Mark) error {
-	r.journal.add(mark)
-	if err := r.save(); err != nil {
-		return err
-	}
-	return r.publishMarks(ctx)
-}
-
-// publishMarks gives the cloud each mark that only the journal has.
-func (r *run) publishMarks(ctx context.Context) error {
-	for _, mark := range r.journal.Marks {
-		if slices.Contains(r.cloudMarks, mark) {
-			continue
-		}
-		if err := r.Cloud.Mark(ctx, mark); err != nil {
-			return fmt.Errorf("tag the cluster as %s: %w", mark, err)
-		}
-		r.cloudMarks = append(r.cloudMarks, mark)
-	}
-	return nil
-}
-
 // stage records the intent, does the work, and records how it ended.
 func (r *run) stage(ctx context.Context, stage Stage, work func() error) error {
 	if err := ctx.Err(); err != nil {
@@ -140,7 +117,7 @@ func (r *run) stage(ctx context.Context, stage Stage, work func() error) error {
 	err := r.save()
 	// A collection is tried even where the journal cannot be written.
 	if err == nil || stage == StageCollect {
-		err = custody.Guard(work)
+		err = panics.Catch(work)
 	}
 	r.end(ctx, index, err)
 	if err = cmp.Or(err, r.save()); err != nil {

@@ -9,10 +9,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"time"
 
 	"provisioner/backends"
+	"provisioner/internal/panics"
 )
 
 // Cloud is the part of a cloud that lists and deletes.
@@ -60,16 +60,16 @@ func With(ctx context.Context, terms Terms, work func(*Keeper) error) error {
 			return err
 		}
 	}
-	errs := []error{Guard(func() error { return work(k) })}
+	errs := []error{panics.Catch(func() error { return work(k) })}
 	if !k.attempted {
-		errs = append(errs, Guard(func() error {
+		errs = append(errs, panics.Catch(func() error {
 			_, err := k.Collect(ctx)
 			return err
 		}))
 	}
 	k.current = nil
 	if k.backend != nil {
-		if err := Guard(k.backend.Close); err != nil {
+		if err := panics.Catch(k.backend.Close); err != nil {
 			errs = append(errs, fmt.Errorf("stop the backend: %w", err))
 		}
 	}
@@ -125,22 +125,4 @@ func (k *Keeper) read(ctx context.Context) (state *backends.State, fromBackend b
 		err = errors.New("the collection returned no state")
 	}
 	return state, fromBackend, err
-}
-
-// PanicError is a panic that Guard caught.
-type PanicError struct {
-	Value any
-	Stack []byte
-}
-
-func (e *PanicError) Error() string { return fmt.Sprintf("internal error: %v\n%s", e.Value, e.Stack) }
-
-// Guard calls f and turns a panic into an error.
-func Guard(f func() error) (err error) {
-	defer func() {
-		if value := recover(); value != nil {
-			err = &PanicError{Value: value, Stack: debug.Stack()}
-		}
-	}()
-	return f()
 }
