@@ -2,19 +2,12 @@ package main
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"os"
 	"slices"
 	"time"
 
 	"github.com/urfave/cli/v2"
 
-	"provisioner/backends"
-	"provisioner/internal/assets"
-	"provisioner/internal/cloud"
-	"provisioner/internal/cluster"
-	"provisioner/internal/clusterwait"
 	"provisioner/stages"
 )
 
@@ -93,70 +86,4 @@ func apply(ctx context.Context, s *session) (result, error) {
 		NoWait:   s.cli.Bool("no-wait"),
 	})
 	return s.summarize(outcome), err
-}
-
-// bootstrapView is how the runner sees the cluster start.
-type bootstrapView struct {
-	session *session
-	job     cloud.Job
-	// watch is set by apply, the one command that waits.
-	watch *bootstrapWatch
-}
-
-func (b *bootstrapView) connect() (*clusterwait.Cluster, error) {
-	if b.job.Assets != nil {
-		return clusterwait.New(b.job.Assets.Kubeconfig, b.job.Description.Generation == cluster.UpTo415)
-	}
-	kubeconfig, err := assets.ReadFile(b.session.dir, "auth/kubeconfig")
-	if err != nil {
-		return nil, err
-	}
-	return clusterwait.New(kubeconfig, false)
-}
-
-func (b *bootstrapView) Wait(ctx context.Context) error {
-	client, err := b.connect()
-	if err != nil {
-		return err
-	}
-	waiting, stop := context.WithCancelCause(ctx)
-	watched := make(chan struct{})
-	go func() {
-		defer close(watched)
-		if err := b.watch.await(waiting); err != nil {
-			stop(err)
-		}
-	}()
-	flags := b.session.cli
-	err = client.Wait(waiting, clusterwait.Timeouts{
-		API: flags.Duration("api-timeout"), Bootstrap: flags.Duration("bootstrap-timeout"), EtcdMember: flags.Duration("etcd-timeout"),
-	}, b.session.log)
-	stop(nil)
-	<-watched
-	if err != nil && ctx.Err() == nil {
-		return fmt.Errorf("%w; the bootstrap machine was kept", err)
-	}
-	return err
-}
-
-func (b *bootstrapView) Complete(ctx context.Context) (bool, error) {
-	// Looking up the API's name before it exists would make resolvers remember
-	// that it does not, for many minutes.
-	machines, err := b.job.Cloud.Machines(ctx)
-	if err != nil {
-		return false, err
-	}
-	if !slices.ContainsFunc(machines, func(m backends.Machine) bool { return m.Role == backends.RoleControlPlane }) {
-		return false, errors.New("the cluster has no control-plane machine")
-	}
-	client, err := b.connect()
-	if err != nil {
-		return false, err
-	}
-	return client.Complete(ctx)
-}
-
-func (b *bootstrapView) Diagnose(ctx context.Context) error {
-	b.watch.stop()
-	return diagnoseBootstrap(ctx, b.session, b.job)
 }

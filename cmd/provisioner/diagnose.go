@@ -2,12 +2,10 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 
 	"github.com/urfave/cli/v2"
 
@@ -19,13 +17,6 @@ import (
 	"provisioner/internal/workdir"
 	"provisioner/stages"
 )
-
-func diagnoseCommands() []command { return []command{gatherCommand(), analyzeCommand()} }
-
-func watchFlags() []cli.Flag {
-	return append(gatherFlags(), &cli.BoolFlag{Name: "fail-fast", DisableDefaultText: true,
-		Usage: "stop waiting at the first diagnosis, though the machine might recover"})
-}
 
 // gatherFlags check their values at once, and not when a bootstrap has failed.
 func gatherFlags() []cli.Flag {
@@ -61,70 +52,6 @@ func (s *session) evidenceSources(ctx context.Context, from gather.Cloud) (gathe
 		Jump: s.cli.String("ssh-jump"), KnownHosts: workdir.Path(s.dir, workdir.KnownHosts), Log: s.log,
 	})
 	return sources, configError(err)
-}
-
-// bootstrapWatch shows how the bootstrap machine fares. It can start before the
-// wait, since that machine may boot minutes before the last resource exists.
-type bootstrapWatch struct {
-	session *session
-	job     cloud.Job
-
-	cancel  context.CancelFunc
-	running sync.WaitGroup
-	// failure gets the first diagnosis, under --fail-fast.
-	failure chan error
-}
-
-// start does nothing if the watch has been started.
-func (w *bootstrapWatch) start(ctx context.Context) {
-	s := w.session
-	if w.cancel != nil || s.cli.Bool("no-wait") {
-		return
-	}
-	ctx, w.cancel = context.WithCancel(ctx)
-	w.failure = make(chan error, 1)
-	w.running.Go(func() {
-		// A panic here would end the process before the runner has collected state.
-		defer func() {
-			if value := recover(); value != nil {
-				s.log.Warn(fmt.Sprint("the bootstrap machine is no longer watched: internal error: ", value))
-			}
-		}()
-		sources, err := s.evidenceSources(ctx, w.job.Cloud)
-		if err != nil {
-			s.log.Warn("the bootstrap machine cannot be watched: " + err.Error())
-			return
-		}
-		defer sources.Dialer.Close()
-		sources.Watch(ctx, gather.WatchInterval, func(report *diagnosis.Report) {
-			s.logDiagnosis(report, "")
-			if s.cli.Bool("fail-fast") {
-				w.failure <- errors.New(report.Finding.Headline())
-				w.cancel()
-			} else {
-				s.log.Info("still waiting, since machines retry and may recover; --fail-fast would stop at this")
-			}
-		})
-	})
-}
-
-// await runs beside the wait until ctx ends. An error ends the wait.
-func (w *bootstrapWatch) await(ctx context.Context) error {
-	w.start(ctx)
-	defer w.stop()
-	select {
-	case err := <-w.failure:
-		return err
-	case <-ctx.Done():
-		return nil
-	}
-}
-
-func (w *bootstrapWatch) stop() {
-	if w.cancel != nil {
-		w.cancel()
-		w.running.Wait()
-	}
 }
 
 // diagnoseBootstrap gathers and analyses after a failed wait, and logs what it found.

@@ -29,8 +29,8 @@ func main() {
 func allCommands() []command {
 	return slices.Concat([]command{
 		applyCommand(), destroyCommand(), statusCommand(), listCommand(), validateCommand(), planCommand(),
-	}, diagnoseCommands(), []command{exportCommand(), toolsCommand()}, managementCommands(),
-		[]command{openStackProviderCommand(), completionCommand(), versionCommand()})
+		gatherCommand(), analyzeCommand(), exportCommand(), toolsCommand(),
+	}, managementCommands(), []command{openStackProviderCommand(), completionCommand(), versionCommand()})
 }
 
 // run is the whole program, and returns its exit code.

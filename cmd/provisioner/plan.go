@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,6 +54,7 @@ type planResult struct {
 
 	description *cluster.Description
 	passed      bool
+	next        string
 }
 
 func plan(ctx context.Context, s *session) (result, error) {
@@ -65,8 +67,10 @@ func plan(ctx context.Context, s *session) (result, error) {
 		return nil, configError(err)
 	}
 	if outcome.Provisioned {
+		outcome.next = s.suggest("provisioner", "status")
 		return outcome, nil
 	}
+	outcome.next = s.applyAfterPlan(outcome.Backend)
 	if outcome.Preflight, err = s.checkJob(ctx, job); err != nil {
 		return outcome, err
 	}
@@ -83,6 +87,14 @@ func plan(ctx context.Context, s *session) (result, error) {
 	}
 	outcome.Resources, outcome.passed = planResources(job.Description.Resources(), inventory.Resources), true
 	return outcome, ctx.Err()
+}
+
+// applyAfterPlan does not repeat flags, since one may hold a secret.
+func (s *session) applyAfterPlan(backend string) string {
+	if slices.ContainsFunc(s.cli.LocalFlagNames(), func(name string) bool { return name != "backend" && !isGlobalFlag(name) }) {
+		return "the same command with apply in place of plan"
+	}
+	return s.suggest("provisioner", "apply", "--backend="+backend)
 }
 
 // survey finds how far the cluster has come, and refuses what apply would.
@@ -154,7 +166,7 @@ func planResources(needed []cluster.Resource, existing []backends.Resource) []pl
 
 func (r *planResult) writeText(w io.Writer) {
 	if r.Provisioned {
-		fmt.Fprintf(w, "Cluster %s is built in %s, and apply would create nothing.\nNext: provisioner status\n", r.InfraID, r.Account)
+		fmt.Fprintf(w, "Cluster %s is built in %s, and apply would create nothing.\nNext: %s\n", r.InfraID, r.Account, r.next)
 	}
 	if !r.passed {
 		return
@@ -170,12 +182,12 @@ func (r *planResult) writeText(w io.Writer) {
 			temporary++
 		}
 		total[resource.Action]++
-		rows = append(rows, []string{action, resource.Kind, displayName(resource.Resource), resource.Detail})
+		rows = append(rows, []string{action, resource.Kind, cmp.Or(resource.Name, "-"), resource.Detail})
 	}
 	writeTable(w, rows)
 	fmt.Fprintf(w, "* %s removed once bootstrap is complete\n", count(temporary, "resource"))
 	writeWorkers(w, r.description)
 	fmt.Fprintf(w, "\n%s passed in %s. Nothing was changed.\n", count(len(r.Preflight.Ran), "check"), r.Account)
 	fmt.Fprintf(w, "%d to create, %d to keep from an earlier run, %d of yours to use.\n", total[planCreate], total[planKeep], total[planUse])
-	fmt.Fprintf(w, "Next: provisioner apply --backend=%s\n", r.Backend)
+	fmt.Fprintln(w, "Next:", r.next)
 }

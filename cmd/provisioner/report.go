@@ -2,58 +2,17 @@ package main
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
-	"text/tabwriter"
 
-	"provisioner/backends"
 	"provisioner/internal/progress"
 	"provisioner/internal/redact"
 	"provisioner/stages"
 )
-
-// The exit codes are openshift-install's.
-const (
-	exitOK             = 0
-	exitOther          = 1
-	exitConfig         = 3
-	exitInfrastructure = 4
-	exitBootstrap      = 5
-	exitInterrupted    = 8
-)
-
-func exitCode(ctx context.Context, err error) int {
-	switch {
-	case err == nil:
-		return exitOK
-	case errors.Is(context.Cause(ctx), errInterrupted):
-		return exitInterrupted
-	}
-	// The first failure decides; what followed from it does not.
-	failure, inStage := errors.AsType[*stages.Error](err)
-	if inStage {
-		err = failure
-	}
-	if _, ok := errors.AsType[*backends.ConfigError](err); ok {
-		return exitConfig
-	}
-	if inStage {
-		switch failure.Stage {
-		case stages.StagePreflight:
-			return exitConfig
-		case stages.StageProvision:
-			return exitInfrastructure
-		case stages.StageWait:
-			return exitBootstrap
-		}
-	}
-	return exitOther
-}
 
 // envelope is the one line that every command ends with under --output json.
 type envelope struct {
@@ -137,25 +96,4 @@ func redactValue(value any, secrets *redact.Set) (any, error) {
 		return node
 	}
 	return clean(tree), nil
-}
-
-// writeTable aligns rows in columns.
-func writeTable(w io.Writer, rows [][]string) {
-	var aligned strings.Builder
-	table := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
-	for _, row := range rows {
-		fmt.Fprintln(table, strings.Join(row, "\t"))
-	}
-	_ = table.Flush() // a strings.Builder cannot fail
-	for line := range strings.Lines(aligned.String()) {
-		fmt.Fprintln(w, strings.TrimRight(line, " \n"))
-	}
-}
-
-// count is a number with its noun.
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
 }

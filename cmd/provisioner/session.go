@@ -1,19 +1,17 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"log/slog"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 
-	"provisioner/backends"
+	"provisioner/internal/panics"
 	"provisioner/internal/progress"
 	"provisioner/internal/redact"
 	"provisioner/internal/workdir"
@@ -47,22 +45,16 @@ func (p *program) execute(c *cli.Context, cmd command, fullName string) error {
 	ctx, stop := cancelOnSignal(c.Context, s.log)
 	defer stop()
 
-	outcome, err := s.guard(ctx, cmd)
+	var outcome result
+	err = panics.Catch(func() (err error) {
+		outcome, err = cmd.run(ctx, s)
+		return err
+	})
 	p.exitCode = exitCode(ctx, err)
 	if reportErr := s.report(outcome, err, p.exitCode); reportErr != nil && p.exitCode == exitOK {
 		return fmt.Errorf("write the result: %w", reportErr)
 	}
 	return nil
-}
-
-// guard sends a panic through the report, which removes secrets.
-func (s *session) guard(ctx context.Context, cmd command) (outcome result, err error) {
-	defer func() {
-		if value := recover(); value != nil {
-			err = fmt.Errorf("internal error: %v\n%s", value, debug.Stack())
-		}
-	}()
-	return cmd.run(ctx, s)
 }
 
 func (p *program) newSession(c *cli.Context, command string) (*session, error) {
@@ -116,14 +108,6 @@ func (s *session) close() {
 	for _, closer := range slices.Backward(s.closers) {
 		_ = closer.Close() // the result is out, and nothing here holds unsaved state
 	}
-}
-
-// configError makes err exit with the code for bad configuration.
-func configError(err error) error {
-	if err == nil {
-		return nil
-	}
-	return &backends.ConfigError{Err: err}
 }
 
 func isTerminal(stream any) bool {

@@ -59,7 +59,7 @@ func status(_ context.Context, s *session) (result, error) {
 func (r statusResult) writeText(w io.Writer) {
 	r.writeCluster(w)
 	if r.Backend != "" {
-		fmt.Fprintf(w, "\nBackend %s, in %s.\n", r.Backend, r.Account)
+		fmt.Fprintf(w, "\nBackend: %s\nAccount: %s\n", r.Backend, r.Account)
 	}
 	for rest := r.Timeline; len(rest) > 0; {
 		length := 1

@@ -6,8 +6,6 @@ import (
 	"io"
 	"time"
 
-	"github.com/kballard/go-shellquote"
-
 	"provisioner/backends"
 	"provisioner/stages"
 )
@@ -80,27 +78,21 @@ func (s *session) newSummary(j *stages.Journal, state *backends.State) summary {
 }
 
 func (s *session) nextCommand(sum summary) string {
-	var words []string
 	switch {
 	case s.cli.IsSet("infra-id"), sum.Phase == phaseDestroyed:
 		return ""
 	case sum.Phase == phaseDestroying && sum.Preserved:
-		words = []string{"provisioner", "destroy", "--include-bootstrap"}
+		return s.suggest("provisioner", "destroy", "--include-bootstrap")
 	case sum.Phase == phaseDestroying:
-		words = []string{"provisioner", "destroy"}
+		return s.suggest("provisioner", "destroy")
 	case sum.Phase == phaseUp:
-		words = []string{"openshift-install", "wait-for", "install-complete"}
+		return s.suggest("openshift-install", "wait-for", "install-complete")
 	case sum.Phase == phaseBootstrapped:
-		words = []string{"provisioner", "destroy", "bootstrap"}
+		return s.suggest("provisioner", "destroy", "bootstrap")
 	case sum.Phase == phaseNotApplied && s.command != "status":
 		return "" // the journal has no backend to resume with, so the flags matter
-	default:
-		words = []string{"provisioner", "apply"}
 	}
-	if dir, given := global(s.cli, "dir"); given {
-		words = append(words, "--dir", dir)
-	}
-	return shellquote.Join(words...)
+	return s.suggest("provisioner", "apply")
 }
 
 func (sum summary) writeText(w io.Writer) {

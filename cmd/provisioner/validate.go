@@ -1,13 +1,16 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"path/filepath"
 	"strconv"
 	"time"
 
+	"github.com/kballard/go-shellquote"
 	"github.com/urfave/cli/v2"
 
 	"provisioner/internal/assets"
@@ -41,6 +44,7 @@ type validateResult struct {
 	// Preview marks the description of a bare install-config.
 	Preview bool `json:"preview"`
 	valid   bool
+	next    string
 }
 
 func validate(ctx context.Context, s *session) (result, error) {
@@ -54,6 +58,7 @@ func validate(ctx context.Context, s *session) (result, error) {
 			return outcome, err
 		}
 		outcome.Description, describeErr = cluster.Preview(config)
+		outcome.next = shellquote.Join("openshift-install", "create", "ignition-configs", "--dir", filepath.Dir(s.cli.String("install-config")))
 	} else {
 		loaded, err := assets.Load(s.dir)
 		if err != nil {
@@ -61,6 +66,7 @@ func validate(ctx context.Context, s *session) (result, error) {
 		}
 		s.secrets.Add(loaded.Secrets()...)
 		outcome.Description, describeErr = cluster.Describe(loaded)
+		outcome.next = s.suggest("provisioner", "plan")
 		checks = offline.AssetChecks(loaded, time.Now(), s.cli.Duration("bootstrap-timeout"))
 	}
 	outcome.Problems = append(outcome.Problems, document.ProblemsOf(describeErr)...)
@@ -103,7 +109,7 @@ func (r *validateResult) writeText(w io.Writer) {
 		if resource.Existing {
 			detail = joinDetail("existing", detail)
 		}
-		rows = append(rows, []string{resource.Kind, displayName(resource), detail})
+		rows = append(rows, []string{resource.Kind, cmp.Or(resource.Name, "-"), detail})
 	}
 	writeTable(w, rows)
 	writeWorkers(w, d)
@@ -111,12 +117,14 @@ func (r *validateResult) writeText(w io.Writer) {
 		fmt.Fprintln(w, "\nA pool names no zones, so each zone of the region gets two subnets, a NAT\ngateway and an elastic IP. To use fewer, set zones for every pool.")
 	}
 	switch {
-	case r.valid && r.Preview:
+	case !r.valid:
+		return
+	case r.Preview:
 		fmt.Fprintln(w, "\nThe install-config is valid. openshift-install will choose the ID's last five\ncharacters, the image, and any instance type that is not given.")
-		fmt.Fprintln(w, "Next: openshift-install create ignition-configs")
-	case r.valid:
-		fmt.Fprintln(w, "\nThe assets are valid.\nNext: provisioner plan")
+	default:
+		fmt.Fprintln(w, "\nThe assets are valid.")
 	}
+	fmt.Fprintln(w, "Next:", r.next)
 }
 
 func writeCluster(w io.Writer, d *cluster.Description) {
@@ -149,13 +157,6 @@ func writeWorkers(w io.Writer, d *cluster.Description) {
 		fmt.Fprintln(w, "\nThe cluster itself makes its workers:")
 		writeTable(w, rows)
 	}
-}
-
-func displayName(resource cluster.Resource) string {
-	if resource.Name == "" {
-		return "-"
-	}
-	return resource.Name
 }
 
 func joinDetail(first, second string) string {

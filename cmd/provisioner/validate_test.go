@@ -12,6 +12,7 @@ import (
 	"provisioner/internal/cluster"
 	"provisioner/internal/document"
 	"provisioner/internal/sandbox/sample"
+	"provisioner/internal/workdir"
 )
 
 func TestValidatePrintsTheClusterAndWritesNothing(t *testing.T) {
@@ -89,5 +90,25 @@ func TestPlanPairsEachExistingResourceOnce(t *testing.T) {
 	}
 	if want := []planAction{planKeep, planCreate, planKeep, planCreate, planUse}; !slices.Equal(actions, want) {
 		t.Errorf("got %v, want %v", actions, want)
+	}
+}
+
+func TestTheNextCommandActsOnTheSameDirectory(t *testing.T) {
+	t.Chdir(t.TempDir())
+	if _, err := sample.Write("my cluster", sample.Options{Platform: sample.AWS}); err != nil {
+		t.Fatal(err)
+	}
+	const config = "apiVersion: v1\nmetadata: {name: demo}\nbaseDomain: example.test\nplatform: {aws: {region: us-east-2}}\n"
+	if err := workdir.WriteFile("my config/install-config.yaml", []byte(config)); err != nil {
+		t.Fatal(err)
+	}
+	for want, args := range map[string][]string{
+		"provisioner plan --dir 'my cluster'":                         {"validate", "--dir", "my cluster"},
+		"provisioner apply --dir 'my cluster'":                        {"--dir", "my cluster", "status"},
+		"openshift-install create ignition-configs --dir 'my config'": {"validate", "--install-config", "my config/install-config.yaml"},
+	} {
+		if _, stdout, stderr := invoke(t, args...); !strings.HasSuffix(stdout, "Next: "+want+"\n") {
+			t.Errorf("%v:\n%s%s", args, stdout, stderr)
+		}
 	}
 }
