@@ -20,9 +20,8 @@ var shared = sync.OnceValues(func() (*lab.Lab, error) {
 	return lab.Start(context.Background())
 })
 
-// NewCloud returns a project of the test's own, which the caller closes. Where
-// OpenStack is not installed it skips the test, or in CI fails it.
-func NewCloud(t testing.TB, options oscloud.Options) *oscloud.Cloud {
+// open skips the test where OpenStack is not installed, or in CI fails it.
+func open(t testing.TB) *lab.Lab {
 	t.Helper()
 	l, err := shared()
 	if errors.Is(err, lab.ErrNotInstalled) && os.Getenv("CI") == "" {
@@ -31,7 +30,19 @@ func NewCloud(t testing.TB, options oscloud.Options) *oscloud.Cloud {
 	if err != nil {
 		t.Fatal(err)
 	}
-	cloud, err := oscloud.New(t.Context(), l, options)
+	return l
+}
+
+// Env returns the variable, as KEY=VALUE, with which provisioner-sandbox uses the lab too.
+func Env(t testing.TB) string {
+	t.Helper()
+	return lab.Variable + "=" + open(t).Dir()
+}
+
+// NewCloud returns a project of the test's own, which the caller closes.
+func NewCloud(t testing.TB, options oscloud.Options) *oscloud.Cloud {
+	t.Helper()
+	cloud, err := oscloud.New(t.Context(), open(t), options)
 	if err != nil {
 		t.Fatal(err)
 	}
