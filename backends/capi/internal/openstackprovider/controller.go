@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/util/retry"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -84,8 +85,9 @@ func (c *controller) advance(ctx context.Context, o object, cluster *clusterv1.C
 
 	before := o.DeepCopyObject().(object)
 	setPaused(o, paused)
-	// Stored before the work, so that whoever pauses can wait for it to end.
-	if err := c.saveStatus(ctx, before, o); err != nil || paused {
+	// Stored before the work, so that whoever pauses can wait for it to end. The
+	// reply shows a pause that came too early to find the condition.
+	if err := c.saveStatus(ctx, before, o); err != nil || paused || isPaused(cluster, o) {
 		return reconcile.Result{}, err
 	}
 	before = o.DeepCopyObject().(object)
@@ -101,10 +103,22 @@ func (c *controller) advance(ctx context.Context, o object, cluster *clusterv1.C
 	case ctx.Err() != nil: // being shut down says nothing about the object
 		return reconcile.Result{}, nil
 	case deleting && err == nil:
-		return reconcile.Result{}, client.IgnoreNotFound(c.editFinalizer(ctx, o, controllerutil.RemoveFinalizer))
+		return reconcile.Result{}, c.release(ctx, o)
 	}
 	result := c.setReady(ctx, o, err)
 	return result, c.saveStatus(ctx, before, o)
+}
+
+// release reads the object afresh, since a removal is long. Were a change in the
+// meantime to start it over, an object that is annotated often would never go.
+func (c *controller) release(ctx context.Context, o object) error {
+	removed := o.GetUID()
+	return client.IgnoreNotFound(retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		if err := c.Get(ctx, client.ObjectKeyFromObject(o), o); err != nil || o.GetUID() != removed {
+			return err
+		}
+		return c.editFinalizer(ctx, o, controllerutil.RemoveFinalizer)
+	}))
 }
 
 // editFinalizer fails on a conflict, since the patch replaces the whole list.
