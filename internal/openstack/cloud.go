@@ -31,6 +31,8 @@ const (
 	KindNetwork       = "network"
 	KindRouter        = "router"
 	KindImage         = "image"
+	// KindRouterInterface is a router's port. It is named as the router.
+	KindRouterInterface = "router-interface"
 
 	kindTrunk         = "trunk"
 	kindSnapshot      = "volume-snapshot"

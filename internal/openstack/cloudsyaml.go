@@ -78,6 +78,15 @@ type configFile struct {
 	Profiles map[string]yaml.Node `yaml:"public-clouds"`
 }
 
+func (f *configFile) parse(data []byte) error {
+	err := yaml.Unmarshal(data, f)
+	// The parser would quote the anchor, which is likely a password.
+	if err != nil && strings.Contains(err.Error(), "unknown anchor") {
+		return errors.New("a value starts with * and names no anchor: put it in quotes")
+	}
+	return err
+}
+
 func findConfigFile(explicit, base string, dirs []string) (configFile, error) {
 	file := configFile{path: explicit}
 	for _, dir := range dirs {
@@ -95,7 +104,7 @@ func findConfigFile(explicit, base string, dirs []string) (configFile, error) {
 	if err != nil {
 		return file, err
 	}
-	if err := yaml.Unmarshal(data, &file); err != nil {
+	if err := file.parse(data); err != nil {
 		return file, fmt.Errorf("%s: %w", file.path, err)
 	}
 	return file, nil
@@ -240,7 +249,7 @@ func CredentialsFromSecret(name string, data map[string][]byte) (*Credentials, e
 	name = cmp.Or(name, defaultCloud)
 	c := &Credentials{Source: fmt.Sprintf("cloud %q of the Secret", name), caCert: data["cacert"], cert: data["cert"], key: data["key"]}
 	var file configFile
-	err := yaml.Unmarshal(data["clouds.yaml"], &file)
+	err := file.parse(data["clouds.yaml"])
 	if _, listed := file.Clouds[name]; err == nil && !listed {
 		err = errors.New("the key clouds.yaml has no such cloud")
 	}

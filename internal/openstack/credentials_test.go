@@ -137,6 +137,7 @@ func TestUnusableCredentialsNameTheCause(t *testing.T) {
 		"there is no clouds.yaml":                     nil,
 		`has no cloud "c", only ["other"]`:            {userFile: "clouds: {other: {}}"},
 		"clouds.yaml: yaml: line 2":                   {userFile: "clouds:\n\tc: {}"},
+		"names no anchor: put it in quotes":           entryFile("auth: {password: *secret}"),
 		"larger than 4 MiB":                           {userFile: strings.Repeat("#", maxConfigFileSize+1)},
 		"auth_url is missing":                         entryFile("region_name: one"),
 		"auth_url is not an http or https URL":        entryFile("auth: {auth_url: keystone.example.com}"),

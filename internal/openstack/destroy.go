@@ -18,12 +18,14 @@ type holdings struct {
 	projectServerGroups []serverGroup
 	zones               []string
 	images              []images.Image
+	// seenServers are the IDs of the cluster's in any listing of the same sweep.
+	seenServers map[string]bool
 
 	projectVolumes   []volume
 	projectSnapshots []snapshot
 
-	networks, subnets, routers, ports, securityGroups []object
-	projectFloatingIPs, projectTrunks                 []object
+	networks, subnets, routers, ports, securityGroups     []object
+	projectFloatingIPs, projectTrunks, projectEgressPorts []object
 	// neighbours are all ports on the cluster's networks and routers.
 	neighbours []object
 	// borrowed are the user's networks that carry the cluster's marker.
@@ -85,6 +87,7 @@ func (c *Cloud) listAll(ctx context.Context, hasTrunks bool) (*holdings, error) 
 	h := &holdings{}
 	lookups := slices.Concat(c.machineLookups(h), c.foundationLookups(h), []lookup{
 		into(&h.borrowed, c.borrowedNetworks),
+		into(&h.projectEgressPorts, c.projectEgressPorts),
 		into(&h.projectSnapshots, c.projectSnapshots),
 		into(&h.projectLoadBalancers, c.projectLoadBalancers),
 		into(&h.containers, c.ownedContainers),
@@ -100,13 +103,14 @@ func (c *Cloud) listAll(ctx context.Context, hasTrunks bool) (*holdings, error) 
 		func(ctx context.Context) error { return c.listNeighbours(ctx, h) },
 		func(ctx context.Context) error { return c.listServiceGroups(ctx, h) },
 		func(ctx context.Context) error { return c.listGroupZones(ctx, h) },
+		func(ctx context.Context) error { return c.addUnlistedServers(ctx, h) },
 	)
 }
 
 func (c *Cloud) items(h *holdings) []sweep.Item {
 	return slices.Concat(
 		c.serverItems(h), c.serverGroupItems(h), c.imageItems(h), c.volumeItems(h),
-		c.networkItems(h), c.loadBalancerItems(h), c.containerItems(h), c.shareItems(h),
+		c.networkItems(h), c.egressItems(h), c.loadBalancerItems(h), c.containerItems(h), c.shareItems(h),
 	)
 }
 
@@ -157,11 +161,16 @@ func (c *Cloud) Destroy(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	servers := map[string]bool{}
 	return c.sweep(ctx, func(ctx context.Context) ([]sweep.Item, error) {
 		h, err := c.listAll(ctx, hasTrunks)
 		if err != nil {
 			return nil, err
 		}
+		for _, v := range filter(h.projectServers, c.ownsServer) {
+			servers[v.ID] = true
+		}
+		h.seenServers = servers
 		return c.items(h), nil
 	})
 }
@@ -183,6 +192,9 @@ func (c *Cloud) removeMachineParts(ctx context.Context, chosen func(backends.Res
 	return c.sweep(ctx, func(ctx context.Context) ([]sweep.Item, error) {
 		h := &holdings{}
 		if err := together(ctx, c.machineLookups(h)...); err != nil {
+			return nil, err
+		}
+		if err := c.addUnlistedServers(ctx, h); err != nil {
 			return nil, err
 		}
 		items := filter(c.items(h), func(item sweep.Item) bool { return !item.Foreign && chosen(item.Resource) })

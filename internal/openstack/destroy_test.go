@@ -49,6 +49,9 @@ func populate(f *fake) {
 		`{"id": "port", "tags": ["$TAG"], "network_id": "net", "security_groups": ["group", "service-group", "keep-extra"]}`,
 		`{"id": "stray", "network_id": "net"}`, `{"id": "keep-dhcp", "network_id": "net", "device_owner": "network:dhcp"}`,
 		`{"id": "egress", "network_id": "net", "device_id": "OpenShiftEgressIP_worker", "device_owner": "OpenShiftEgressIP"}`,
+		`{"id": "guest-egress", "network_id": "keep-net", "device_id": "OpenShiftEgressIP_worker", "device_owner": "OpenShiftEgressIP"}`,
+		`{"id": "keep-neighbours-egress", "network_id": "keep-net", "device_id": "OpenShiftEgressIP_keep-neighbour", "device_owner": "OpenShiftEgressIP"}`,
+		`{"id": "keep-unproven-egress", "network_id": "keep-net", "device_id": "OpenShiftEgressIP_unknown", "device_owner": "OpenShiftEgressIP"}`,
 		`{"id": "interface", "network_id": "net", "device_id": "router", "device_owner": "network:router_interface"}`,
 		`{"id": "keep-port", "name": "$ID-api-port", "network_id": "keep-net"}`)
 	f.add("network/trunks", `{"id": "trunk", "port_id": "port"}`, `{"id": "keep-trunk", "port_id": "keep-port"}`)
@@ -110,6 +113,7 @@ func TestDestroyRemovesWhatTheInventoryListsAndNoMore(t *testing.T) {
 			"PUT network/security-groups/service-group/tags/" + testTag, "DELETE network/ports/port",
 			"PUT network/routers/router/remove_router_interface", "DELETE network/subnets/untagged-subnet", "DELETE network/networks/net"},
 		{"DELETE network/floatingips/service-address", "DELETE load-balancer/loadbalancers/on-network", "DELETE network/routers/router"},
+		{"DELETE network/ports/guest-egress", "DELETE compute/servers/worker"},
 		{"DELETE volumev3/snapshots/snapshot", "DELETE volumev3/volumes/claim"},
 		{"DELETE sharev2/snapshots/share-snapshot", "DELETE sharev2/shares/share"},
 	} {
@@ -125,6 +129,49 @@ func TestRemoveBootstrapTakesExactlyItsSet(t *testing.T) {
 	noError(t, c.RemoveBootstrap(t.Context()))
 	if diff := cmp.Diff(want, f.left()); diff != "" {
 		t.Error(diff)
+	}
+}
+
+func TestAnEgressIPThatMovesDuringDestroyIsRemoved(t *testing.T) {
+	f := newFake(t)
+	f.add("compute/servers", `{"id": "last", `+ownedServer+`}`)
+	f.intercept = func(call string, w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
+		if call == "DELETE compute/servers/last" {
+			f.add("network/ports", `{"network_id": "theirs", "device_id": "OpenShiftEgressIP_last", "device_owner": "OpenShiftEgressIP"}`)
+		}
+		serve(w, r)
+	}
+	noError(t, f.open().Destroy(t.Context()))
+	if left := f.left(); len(left) > 0 {
+		t.Errorf("left %v", left)
+	}
+}
+
+func TestAServerThatNovaDoesNotListIsStillRemoved(t *testing.T) {
+	for _, removal := range []func(*Cloud, context.Context) error{(*Cloud).Destroy, (*Cloud).RemoveBootstrap} {
+		f := newFake(t)
+		f.add("compute/servers", `{"id": "unlisted", "name": "$ID-bootstrap", `+ownedServer+`}`)
+		f.add("network/ports", `{"name": "$ID-bootstrap-port", "tags": ["$TAG"], "device_id": "unlisted", "device_owner": "compute:nova"}`)
+		f.answer("GET compute/servers/detail", http.StatusOK, fields{"servers": []fields{}})
+		noError(t, removal(f.open(), t.Context()))
+		if left := f.left(); len(left) > 0 {
+			t.Errorf("left %v", left)
+		}
+	}
+}
+
+func TestACloudMayLackRoutersAndFloatingIPs(t *testing.T) {
+	for collection, optional := range map[string]bool{"routers": true, "floatingips": true, "ports": false} {
+		f := newFake(t)
+		f.answer("GET network/"+collection, http.StatusNotFound, nil)
+		c := f.open()
+		_, listErr := c.clusters(t.Context())
+		_, existingErr := c.Existing(t.Context())
+		for i, err := range []error{listErr, existingErr, c.Destroy(t.Context())} {
+			if (err == nil) != optional {
+				t.Errorf("without %s, call %d gave %v", collection, i+1, err)
+			}
+		}
 	}
 }
 

@@ -90,21 +90,14 @@ func ipVersion(a netip.Addr) int {
 }
 
 func (c *Cloud) ensureInterface(ctx context.Context, router *object, f *Foundation) error {
-	find := func(ctx context.Context) (*object, error) {
-		found, err := c.visible(ctx, ports(), url.Values{"device_id": {router.ID}, "network_id": {f.NetworkID}})
-		return first(found, func(p object) bool { return p.NetworkID == f.NetworkID }), err
-	}
 	_, err := ensure(ctx, c.Session, creation[object]{
-		kind: kindRouterInterface, name: router.Name, find: find,
+		kind: KindRouterInterface, name: router.Name,
+		find: func(ctx context.Context) (*object, error) {
+			found, err := c.visible(ctx, ports(), url.Values{"device_id": {router.ID}, "network_id": {f.NetworkID}})
+			return first(found, func(p object) bool { return p.NetworkID == f.NetworkID }), err
+		},
 		create: func(ctx context.Context) (*object, error) {
-			err := c.send(ctx, http.MethodPut, fields{"subnet_id": f.SubnetID}, nil, "routers", router.ID, "add_router_interface")
-			if Permanent(err) {
-				// A PUT is repeated after a dropped reply, and then refused as done.
-				if port, _ := find(ctx); port != nil {
-					return port, nil
-				}
-			}
-			return &object{}, err
+			return &object{}, c.send(ctx, http.MethodPut, fields{"subnet_id": f.SubnetID}, nil, "routers", router.ID, "add_router_interface")
 		},
 	})
 	return err

@@ -5,17 +5,24 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"net/http"
 	"net/netip"
 	"net/url"
 	"regexp"
 	"slices"
+	"time"
 
+	"github.com/gophercloud/gophercloud/v2"
 	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/volumes"
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
 
 	"provisioner/backends"
 	"provisioner/internal/cluster"
 )
+
+// earlierLaunchLimit is how long Nova may take from reserving a volume to
+// listing its server.
+const earlierLaunchLimit = time.Minute
 
 // ServerRequest is a server and all that is made for it alone.
 type ServerRequest struct {
@@ -54,10 +61,7 @@ func (c *Cloud) EnsureServerParts(ctx context.Context, r ServerRequest) ([]backe
 			return nil // a volume's wait must not hide a port's failure
 		},
 	)
-	if networkErr != nil {
-		return append(network, disk...), networkErr
-	}
-	return append(network, disk...), diskErr
+	return append(network, disk...), cmp.Or(networkErr, diskErr)
 }
 
 func (c *Cloud) ensureServerPorts(ctx context.Context, r ServerRequest, made *[]backends.Resource) error {
@@ -168,10 +172,14 @@ func (c *Cloud) findServer(ctx context.Context, name string) (*server, error) {
 }
 
 // Server returns the cluster's server of this name, or nil. With it comes
-// Waiting while it is built, and a permanent error if that failed.
-func (c *Cloud) Server(ctx context.Context, name string) (*backends.Machine, error) {
+// Waiting while it is built, and a permanent error if that failed. lastID is the
+// ID that it is known to have had, if any.
+func (c *Cloud) Server(ctx context.Context, name, lastID string) (*backends.Machine, error) {
 	v, err := c.findServer(ctx, name)
-	if v == nil {
+	if v == nil && err == nil && lastID != "" {
+		v, err = c.unlistedServer(ctx, lastID)
+	}
+	if v == nil || !c.ownsServer(*v) {
 		return nil, err
 	}
 	switch v.Status {
@@ -218,7 +226,34 @@ func (c *Cloud) LaunchServer(ctx context.Context, v cluster.Server, parts []back
 			return &server{}, servers.Create(ctx, c.compute, c.serverOptions(v, size.ID, parts, userData), hints).Err
 		},
 	})
+	root := first(parts, func(r backends.Resource) bool { return r.Kind == KindVolume })
+	if root != nil && gophercloud.ResponseCodeIs(err, http.StatusBadRequest) {
+		return c.awaitEarlierLaunch(ctx, v.Name, root.ID, err)
+	}
 	return err
+}
+
+// awaitEarlierLaunch returns the refusal unless an earlier request caused it.
+// Nova reserves the root volume some time before it lists the server.
+func (c *Cloud) awaitEarlierLaunch(ctx context.Context, name, volumeID string, refusal error) error {
+	var launched *server
+	err := c.await(ctx, "an earlier request for server "+name, earlierLaunchLimit, func(ctx context.Context) (string, error) {
+		root, err := volumes.Get(ctx, c.volume, volumeID).Extract()
+		if err != nil || root.Status == "available" {
+			return "", ignoreNotFound(err)
+		}
+		if launched, err = c.findServer(ctx, name); launched != nil || err != nil {
+			return "", err
+		}
+		return "its root volume is " + root.Status + ", and there is no such server", nil
+	})
+	switch {
+	case launched != nil:
+		return nil
+	case err != nil:
+		return fmt.Errorf("%w; %w", err, refusal)
+	}
+	return refusal
 }
 
 // takeTurn returns the group's ID once none of its members is being built.

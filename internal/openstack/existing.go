@@ -4,16 +4,12 @@ import (
 	"context"
 	"fmt"
 	"net/url"
-	"slices"
 	"strings"
 	"sync"
 
 	"github.com/gophercloud/gophercloud/v2"
 	"golang.org/x/sync/errgroup"
 )
-
-// KindRouterInterface is a router's port. It is named as the router.
-const KindRouterInterface = kindRouterInterface
 
 // Existing is something that a backend may have made, with what it takes to
 // carry on from there. Unlike Inventory, it tells states and twins apart.
@@ -86,7 +82,7 @@ func (c *Cloud) existingInNeutron(ctx context.Context, in collection, add func(E
 		query.Set("description", floatingIPDescription(c.bootstrapName()))
 	}
 	found, err := c.inProject(ctx, in, query)
-	if err != nil && !isNotFound(err) { // a cloud of provider networks has no routers or floating IPs
+	if err != nil {
 		return err
 	}
 	for _, o := range filter(found, c.owns) {
@@ -127,10 +123,9 @@ func (c *Cloud) existingRules(ctx context.Context, groupID string) ([]ExistingRu
 }
 
 func (c *Cloud) existingInterfaces(ctx context.Context, router object, add func(Existing, ...string)) error {
-	owners := []string{"network:router_interface", "network:router_interface_distributed", "network:ha_router_replicated_interface"}
 	found, err := c.visible(ctx, ports(), url.Values{"device_id": {router.ID}})
 	for _, port := range found {
-		if port.DeviceID == router.ID && slices.Contains(owners, port.DeviceOwner) {
+		if port.DeviceID == router.ID && port.isRouterInterface() {
 			add(Existing{Kind: KindRouterInterface, ID: port.ID, Name: router.Name, Parent: port.NetworkID}, router.ID)
 		}
 	}

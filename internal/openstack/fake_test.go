@@ -76,7 +76,7 @@ func wantError(t *testing.T, err error, phrases ...string) {
 }
 
 func (f *fake) login(c *Credentials) (*Session, error) {
-	s := &Session{credentials: c, log: slog.New(slog.DiscardHandler), secrets: &redact.Set{}, pace: time.Millisecond}
+	s := &Session{credentials: c, log: slog.New(slog.DiscardHandler), secrets: &redact.Set{}, pace: time.Millisecond, stallLimit: responseTimeout}
 	return s, s.login(f.t.Context())
 }
 
@@ -136,6 +136,17 @@ func (f *fake) wantOnlyReads() {
 	for _, call := range f.callsLike("") {
 		if !strings.HasPrefix(call, "GET") && !strings.HasPrefix(call, "HEAD") && call != "POST identity/auth/tokens" {
 			f.t.Errorf("%s is not a read", call)
+		}
+	}
+}
+
+// answer gives every such call the same reply.
+func (f *fake) answer(call string, status int, body any) {
+	f.intercept = func(made string, w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
+		if made == call {
+			reply(w, status, body)
+		} else {
+			serve(w, r)
 		}
 	}
 }

@@ -162,7 +162,12 @@ func (c *Cloud) keepWholeImage(ctx context.Context, u upload) (id string, err er
 }
 
 func (c *Cloud) uploadImage(ctx context.Context, u upload) (string, error) {
-	data, err := u.open(ctx)
+	// Either end may stall: the source, or Glance with its connection still open.
+	moving, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	watchdog := time.AfterFunc(c.stallLimit, func() { abort(fmt.Errorf("nothing moved for %s", c.stallLimit)) })
+	defer watchdog.Stop()
+	data, err := u.open(moving)
 	if err != nil {
 		return "", err
 	}
@@ -175,18 +180,19 @@ func (c *Cloud) uploadImage(ctx context.Context, u upload) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if err := c.fillImage(ctx, image.ID, u, data); err != nil {
+	sent := &countingReader{from: data, onRead: func() { watchdog.Reset(c.stallLimit) }}
+	if err = imagedata.Upload(moving, c.image, image.ID, sent).ExtractErr(); err == nil {
+		err = c.finishImage(ctx, image.ID, u, sent)
+	}
+	if err != nil {
 		return "", errors.Join(err, remove(ctx, c.image, "images", image.ID))
 	}
 	progress.Resource(c.log, KindImage, u.name, progress.Created)
 	return image.ID, nil
 }
 
-func (c *Cloud) fillImage(ctx context.Context, id string, u upload, data io.Reader) error {
-	sent := &countingReader{from: data}
-	if err := imagedata.Upload(ctx, c.image, id, sent).ExtractErr(); err != nil {
-		return err
-	}
+// finishImage marks an image as whole once Glance holds all that was sent.
+func (c *Cloud) finishImage(ctx context.Context, id string, u upload, sent *countingReader) error {
 	err := c.await(ctx, "the image "+u.name, imageLimit, func(ctx context.Context) (string, error) {
 		image, err := images.Get(ctx, c.image, id).Extract()
 		switch {
@@ -207,13 +213,15 @@ func (c *Cloud) fillImage(ctx context.Context, id string, u upload, data io.Read
 
 // countingReader is read by the HTTP client's own goroutine.
 type countingReader struct {
-	from  io.Reader
-	count atomic.Int64
-	ended atomic.Bool
+	from   io.Reader
+	onRead func()
+	count  atomic.Int64
+	ended  atomic.Bool
 }
 
 func (r *countingReader) Read(p []byte) (int, error) {
 	n, err := r.from.Read(p)
+	r.onRead()
 	r.count.Add(int64(n))
 	r.ended.Store(err == io.EOF)
 	return n, err

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/ulikunitz/xz"
 
@@ -136,6 +137,31 @@ func TestAnUnfinishedUploadIsRedone(t *testing.T) {
 	}
 	noError(t, c.Prepare(t.Context(), withSource(mirror(t, serving([]byte(testImage))))))
 	f.wantOneImage(testImage, "qcow2")
+}
+
+func TestAStalledUploadIsGivenUp(t *testing.T) {
+	for name, source := range map[string]http.HandlerFunc{
+		"by the source": func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() },
+		"by Glance":     serving([]byte(testImage)),
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := newFake(t)
+			f.intercept = func(call string, w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
+				if strings.HasSuffix(call, "/file") {
+					<-t.Context().Done()
+					return
+				}
+				serve(w, r)
+			}
+			c := f.open()
+			c.stallLimit = 100 * time.Millisecond
+			wantError(t, c.Prepare(t.Context(), withSource(mirror(t, source))), "nothing moved for 100ms")
+			if left := f.left(); len(left) > 0 {
+				t.Errorf("left %v", left)
+			}
+		})
+	}
 }
 
 func TestTheBaseImageIsStreamed(t *testing.T) {

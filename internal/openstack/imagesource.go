@@ -17,7 +17,6 @@ import (
 	"net/url"
 	"os"
 	"strings"
-	"time"
 
 	"github.com/ulikunitz/xz"
 
@@ -30,7 +29,6 @@ const (
 	xzMagic    = "\xfd7zXZ\x00"
 	qcow2Magic = "QFI\xfb"
 
-	stallLimit = 5 * time.Minute
 	bufferSize = 1 << 20
 )
 
@@ -69,7 +67,6 @@ func (c *Cloud) openImageSource(ctx context.Context, d *cluster.Description) (*i
 	}
 	stream := &imageStream{source: source, body: body, hash: sha256.New()}
 	stream.transfer = progress.StartTransfer(c.log, "uploading "+source.String(), "bytes", size)
-	stream.watchdog = time.AfterFunc(stallLimit, func() { _ = body.Close() })
 
 	unpacked, err := decompress(bufio.NewReaderSize(io.TeeReader(body, stream.transfer), bufferSize))
 	if err != nil {
@@ -156,19 +153,14 @@ type imageStream struct {
 	unpacked *bufio.Reader
 	hash     hash.Hash
 	transfer *progress.Transfer
-	// watchdog closes a body that has stalled, which fails the read.
-	watchdog *time.Timer
 }
 
 func (s *imageStream) Read(p []byte) (int, error) {
 	n, err := s.unpacked.Read(p)
 	s.hash.Write(p[:n])
-	stalled := !s.watchdog.Reset(stallLimit)
 	switch {
 	case err == nil:
 		return n, nil
-	case err != io.EOF && stalled:
-		return n, fmt.Errorf("read %s: nothing moved for %s", s.source, stallLimit)
 	case err != io.EOF:
 		return n, fmt.Errorf("read %s: %w", s.source, err)
 	}
@@ -179,7 +171,6 @@ func (s *imageStream) Read(p []byte) (int, error) {
 }
 
 func (s *imageStream) Close() error {
-	s.watchdog.Stop()
 	s.transfer.End()
 	return s.body.Close()
 }

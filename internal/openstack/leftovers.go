@@ -49,9 +49,10 @@ func (c *Cloud) RemoveTwins(ctx context.Context, kept []backends.Resource) error
 			continue
 		}
 		c.log.Info(fmt.Sprintf("removing a second %s %s, %s, which a repeated request made", e.Kind, e.Name, e.ID))
-		if err := e.Remove(ctx); err != nil {
-			return fmt.Errorf("remove the second %s %s (%s): %w", e.Kind, e.Name, e.ID, err)
+		// The cluster is whole without this, and Cinder refuses while it fills a volume.
+		if err := e.Remove(ctx); err != nil && ctx.Err() == nil {
+			c.log.Warn(fmt.Sprintf("the second %s %s, %s, was not removed: %v; delete it, or destroy will", e.Kind, e.Name, e.ID, err))
 		}
 	}
-	return nil
+	return ctx.Err()
 }

@@ -1,6 +1,9 @@
 package openstack
 
 import (
+	"log/slog"
+	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -39,12 +42,25 @@ func TestOnlyUnusedTwinsAreRemoved(t *testing.T) {
 		`{"id": "keep-bound", "name": "p", "description": "$TAG", "device_id": "d"}`, `{"id": "keep-foreign", "name": "p"}`,
 		`{"id": "keep-single", "name": "q", "description": "$TAG"}`)
 	c, want := f.open(), startingWith("keep", true, f.left())
-	found, err := c.Server(t.Context(), "s")
+	found, err := c.Server(t.Context(), "s", "")
 	if noError(t, err); found.ID != "keep-server" {
 		t.Errorf("of the twins, %s was taken", found.ID)
 	}
 	noError(t, c.RemoveTwins(t.Context(), []backends.Resource{{Kind: KindServer, ID: found.ID, Name: "s"}, {Kind: KindPort, ID: "keep-port", Name: "p"}}))
 	if diff := cmp.Diff(want, f.left()); diff != "" {
 		t.Error(diff)
+	}
+}
+
+func TestATwinThatWillNotGoIsOnlyAWarning(t *testing.T) {
+	f := newFake(t, "volumev3")
+	f.add("volumev3/volumes", `{"id": "twin", "name": "v", "status": "downloading", `+ownedServer+`}`)
+	f.answer("DELETE volumev3/volumes/twin", http.StatusBadRequest, nil)
+	var log strings.Builder
+	c := f.open()
+	c.log = slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	noError(t, c.RemoveTwins(t.Context(), []backends.Resource{{Kind: KindVolume, ID: "kept", Name: "v"}}))
+	if !strings.Contains(log.String(), "twin, was not removed: HTTP 400") {
+		t.Errorf("the log is %q", log.String())
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -18,8 +19,10 @@ import (
 
 // The states of a server that we act on.
 const (
-	serverBuilding = "BUILD"
-	serverFailed   = "ERROR"
+	serverBuilding    = "BUILD"
+	serverFailed      = "ERROR"
+	serverDeleted     = "DELETED"
+	serverSoftDeleted = "SOFT_DELETED"
 )
 
 // server is what we read of a Nova server. gophercloud's type cannot tell which
@@ -76,7 +79,26 @@ func (v server) takes(volumeID string) bool {
 
 func (s *Session) projectServers(ctx context.Context, query url.Values) ([]server, error) {
 	found, err := list[server](ctx, s.compute, "servers/detail", "servers", query)
-	return filter(found, func(v server) bool { return v.ProjectID == s.project.ID && v.Status != "DELETED" }), err
+	return filter(found, func(v server) bool { return v.ProjectID == s.project.ID && v.Status != serverDeleted }), err
+}
+
+func (s *Session) getServer(ctx context.Context, id string) (server, error) {
+	var reply struct{ Server server }
+	err := request(ctx, s.compute, http.MethodGet, s.compute.ServiceURL("servers", id), nil, &reply)
+	return reply.Server, err
+}
+
+// unlistedServer returns the project's server with this ID, or nil. A listing is
+// no proof that one is gone: Nova silently leaves out a cell that does not answer.
+func (s *Session) unlistedServer(ctx context.Context, id string) (*server, error) {
+	v, err := s.getServer(ctx, id)
+	switch {
+	case ignoreNotFound(err) != nil:
+		return nil, fmt.Errorf("look for server %s: %w", id, err)
+	case err != nil, v.ProjectID != s.project.ID, v.Status == serverDeleted, v.Status == serverSoftDeleted:
+		return nil, nil
+	}
+	return &v, nil
 }
 
 // ownsServer goes by metadata, which the cluster also gives its workers.

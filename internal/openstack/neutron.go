@@ -30,6 +30,15 @@ func securityGroups() collection { return collection{KindSecurityGroup, "securit
 func (c collection) plural() string   { return strings.ReplaceAll(c.path, "-", "_") }
 func (c collection) singular() string { return strings.TrimSuffix(c.plural(), "s") }
 
+// ignoreAbsence allows for a cloud of provider networks, which has no routers or
+// floating IPs to list.
+func (c collection) ignoreAbsence(err error) error {
+	if c == routers() || c == floatingIPs() {
+		return ignoreNotFound(err)
+	}
+	return err
+}
+
 // fields is the body of a request to Neutron.
 type fields = map[string]any
 
@@ -77,6 +86,11 @@ func (o object) label() string {
 // refuse security groups.
 func (o object) lacksPortSecurity() bool { return o.PortSecurity != nil && !*o.PortSecurity }
 
+// isRouterInterface includes the interfaces of distributed and of HA routers.
+func (o object) isRouterInterface() bool {
+	return strings.HasPrefix(o.DeviceOwner, "network:router_interface") || o.DeviceOwner == "network:ha_router_replicated_interface"
+}
+
 func (o object) created() time.Time {
 	t, _ := time.Parse(gophercloud.RFC3339NoZ, strings.TrimSuffix(o.CreatedAt, "Z")) // unknown is zero
 	return t
@@ -92,7 +106,7 @@ func (s *Session) visible(ctx context.Context, in collection, query url.Values) 
 func (s *Session) inProject(ctx context.Context, in collection, query url.Values) ([]object, error) {
 	query.Set("project_id", s.project.ID)
 	found, err := s.visible(ctx, in, query)
-	return filter(found, func(o object) bool { return o.ProjectID == s.project.ID }), err
+	return filter(found, func(o object) bool { return o.ProjectID == s.project.ID }), in.ignoreAbsence(err)
 }
 
 // evidence says why an object is the cluster's, or nothing if it is not.
@@ -123,9 +137,6 @@ func (c *Cloud) owned(ctx context.Context, in collection) ([]object, error) {
 		return err
 	})
 	if err := group.Wait(); err != nil {
-		if in == routers() && isNotFound(err) { // a cloud of provider networks has none
-			return nil, nil
-		}
 		return nil, err
 	}
 	if stranger := first(tagged, func(o object) bool { return !slices.Contains(o.Tags, c.tag()) }); stranger != nil {

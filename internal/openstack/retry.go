@@ -102,32 +102,42 @@ type creation[T any] struct {
 // ensure returns the resource, and makes it only if it is not there.
 func ensure[T any](ctx context.Context, s *Session, c creation[T]) (*T, error) {
 	found, err := c.find(ctx)
-	for try := 1; found == nil && err == nil; try++ {
+	if err != nil {
+		return nil, fmt.Errorf("look for %s %s: %w", c.kind, c.name, err)
+	}
+	for try := 1; found == nil; try++ {
 		progress.Resource(s.log, c.kind, c.name, progress.Creating)
 		made, createErr := c.create(ctx)
 		if createErr == nil {
 			progress.Resource(s.log, c.kind, c.name, progress.Created)
 			return made, nil
 		}
-		// A conflict on a repeat is the first request arriving late.
-		if !outcomeUnknown(createErr) && (try == 1 || !isConflict(createErr)) {
-			return nil, fmt.Errorf("create %s %s: %w", c.kind, c.name, createErr)
+		// A refusal may be the work of an earlier request that arrived late, ours or
+		// a killed run's: it has taken the address, the volume or the last of a quota.
+		refused := !outcomeUnknown(createErr)
+		if refused && try == 1 {
+			found, err = c.find(ctx)
+		} else {
+			found, err = c.findOnceSettled(ctx, s)
 		}
-		for look := 0; look < settlingLooks && found == nil && err == nil; look++ {
-			if err = sleep(ctx, s.backoff(look+2)); err == nil {
-				found, err = c.find(ctx)
-			}
-		}
+		worthRepeating := !refused || (try > 1 && isConflict(createErr))
 		if found != nil {
 			progress.Resource(s.log, c.kind, c.name, progress.Adopted)
-		} else if err != nil || try == createTries {
+		} else if err != nil || !worthRepeating || try == createTries {
 			return nil, fmt.Errorf("create %s %s: %w", c.kind, c.name, errors.Join(createErr, err))
 		}
 	}
-	if err != nil {
-		return nil, fmt.Errorf("look for %s %s: %w", c.kind, c.name, err)
-	}
 	return found, nil
+}
+
+// findOnceSettled allows for a request that the cloud is still working on.
+func (c creation[T]) findOnceSettled(ctx context.Context, s *Session) (found *T, err error) {
+	for look := 0; look < settlingLooks && found == nil && err == nil; look++ {
+		if err = sleep(ctx, s.backoff(look+2)); err == nil {
+			found, err = c.find(ctx)
+		}
+	}
+	return found, err
 }
 
 // await polls until observe returns no observation.

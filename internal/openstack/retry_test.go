@@ -11,6 +11,7 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2"
 
+	"provisioner/backends"
 	"provisioner/internal/cluster"
 	"provisioner/stages"
 )
@@ -111,17 +112,60 @@ func TestASecondBuildOnlyTagsWhatACrashLeftUntagged(t *testing.T) {
 
 func TestAPermanentRefusalIsReportedAtOnce(t *testing.T) {
 	f := newFake(t)
-	f.intercept = func(call string, w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
-		if call != "POST network/networks" {
-			serve(w, r)
-			return
-		}
-		reply(w, http.StatusConflict, fields{"NeutronError": fields{"type": "OverQuota", "message": "Quota exceeded for resources: ['network'].", "detail": ""}})
-	}
+	f.answer("POST network/networks", http.StatusConflict,
+		fields{"NeutronError": fields{"type": "OverQuota", "message": "Quota exceeded for resources: ['network'].", "detail": ""}})
 	_, err := f.open().EnsureFoundation(t.Context(), testDescription().OpenStack)
 	wantError(t, err, "create network "+testID+"-openshift: HTTP 409 OverQuota: Quota exceeded")
 	if tries := f.callsLike("POST network/networks"); !Permanent(err) || len(tries) != 1 {
 		t.Errorf("permanent: %t, tries: %v", Permanent(err), tries)
+	}
+}
+
+func TestARefusalThatAnEarlierRequestCausedIsNoFailure(t *testing.T) {
+	for name, lateAt := range map[string]int32{"a killed run's": 1, "our own": 2} {
+		t.Run(name, func(t *testing.T) {
+			f := newFake(t)
+			var tries atomic.Int32
+			f.intercept = func(call string, w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
+				switch {
+				case call != "POST network/subnets":
+					serve(w, r)
+				case tries.Add(1) < lateAt:
+					w.WriteHeader(http.StatusGatewayTimeout)
+				default:
+					f.add("network/subnets", `{"id": "late", "name": "$ID-nodes", "description": "$TAG"}`)
+					reply(w, http.StatusBadRequest, fields{"NeutronError": fields{"type": "InvalidInput", "message": "overlaps with another subnet"}})
+				}
+			}
+			made, err := f.open().EnsureFoundation(t.Context(), testDescription().OpenStack)
+			if noError(t, err); made.SubnetID != "late" {
+				t.Errorf("the subnet is %q", made.SubnetID)
+			}
+		})
+	}
+}
+
+func TestALaunchIsRefusedOnlyIfNoEarlierOneHoldsItsVolume(t *testing.T) {
+	for status, refused := range map[string]bool{"reserved": false, "available": true} {
+		f := newFake(t, "volumev3")
+		f.add("compute/flavors", `{"id": "f", "name": "large"}`)
+		f.add("volumev3/volumes", `{"id": "root", "status": "`+status+`"}`)
+		var looks atomic.Int32
+		f.intercept = func(call string, w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
+			if call == "GET volumev3/volumes/root" && looks.Add(1) == 3 {
+				f.add("compute/servers", `{"name": "s", "status": "BUILD", `+ownedServer+`}`)
+			}
+			if call == "POST compute/servers" {
+				reply(w, http.StatusBadRequest, fields{"badRequest": fields{"message": "Invalid volume"}})
+				return
+			}
+			serve(w, r)
+		}
+		v := cluster.Server{Name: "s", Flavor: "large", ImageID: "i"}
+		err := f.open().LaunchServer(t.Context(), v, []backends.Resource{{Kind: KindVolume, ID: "root"}}, nil)
+		if (err != nil) != refused || Permanent(err) != refused {
+			t.Errorf("with its volume %s: %v", status, err)
+		}
 	}
 }
 

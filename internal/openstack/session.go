@@ -39,6 +39,8 @@ type Session struct {
 	secrets      *redact.Set
 	// pace is the unit of every pause between tries and polls.
 	pace time.Duration
+	// stallLimit is how long an image's upload may stand still.
+	stallLimit time.Duration
 
 	user    tokens.User
 	project tokens.Project
@@ -52,7 +54,7 @@ type Session struct {
 
 // Login authenticates. Credentials that cannot work give a ConfigError.
 func Login(ctx context.Context, c *Credentials, log *slog.Logger, secrets *redact.Set) (*Session, error) {
-	s := &Session{credentials: c, log: log, secrets: secrets, pace: 250 * time.Millisecond}
+	s := &Session{credentials: c, log: log, secrets: secrets, pace: 250 * time.Millisecond, stallLimit: responseTimeout}
 	if err := s.login(ctx); err != nil {
 		return nil, err
 	}

@@ -51,6 +51,24 @@ func (c *Cloud) listGroupZones(ctx context.Context, h *holdings) (err error) {
 	return err
 }
 
+// addUnlistedServers asks about each server that has a port of the cluster's and
+// is not in the listing. Otherwise its ports would go, and it would run on.
+func (c *Cloud) addUnlistedServers(ctx context.Context, h *holdings) error {
+	for _, port := range h.ports {
+		if !strings.HasPrefix(port.DeviceOwner, "compute:") || port.DeviceID == "" || h.server(port.DeviceID) != nil {
+			continue
+		}
+		v, err := c.unlistedServer(ctx, port.DeviceID)
+		if err != nil {
+			return err
+		}
+		if v != nil {
+			h.projectServers = append(h.projectServers, *v)
+		}
+	}
+	return nil
+}
+
 // server returns the project's server with this ID, or nil.
 func (h *holdings) server(id string) *server {
 	return first(h.projectServers, func(v server) bool { return v.ID == id })
@@ -87,18 +105,12 @@ func (c *Cloud) serverItems(h *holdings) []sweep.Item {
 	return items
 }
 
-func (s *Session) getServer(ctx context.Context, id string) (server, error) {
-	var reply struct{ Server server }
-	err := request(ctx, s.compute, http.MethodGet, s.compute.ServiceURL("servers", id), nil, &reply)
-	return reply.Server, err
-}
-
 func (s *Session) removeServer(ctx context.Context, id string) error {
 	v, err := s.getServer(ctx, id)
 	switch {
-	case err != nil || v.Status == "DELETED":
+	case err != nil || v.Status == serverDeleted:
 		return ignoreNotFound(err)
-	case v.Status == "SOFT_DELETED": // the cloud would keep it, with its ports, for days
+	case v.Status == serverSoftDeleted: // the cloud would keep it, with its ports, for days
 		err = request(ctx, s.compute, http.MethodPost, s.compute.ServiceURL("servers", id, "action"), fields{"forceDelete": nil}, nil)
 	case !strings.HasSuffix(v.TaskState, "deleting"):
 		err = remove(ctx, s.compute, "servers", id)

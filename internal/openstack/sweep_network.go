@@ -12,15 +12,8 @@ import (
 	"provisioner/internal/sweep"
 )
 
-const kindRouterInterface = "router-interface"
-
-// egressOwner is the device owner of a port that reserves an egress IP. Its
-// device is this, an underscore and the ID of the server that has the address.
-const egressOwner = "OpenShiftEgressIP"
-
 func (s *Session) projectFloatingIPs(ctx context.Context) ([]object, error) {
-	found, err := s.inProject(ctx, floatingIPs(), url.Values{})
-	return found, ignoreNotFound(err) // a cloud of provider networks has none
+	return s.inProject(ctx, floatingIPs(), url.Values{})
 }
 
 func (s *Session) projectTrunks(ctx context.Context) ([]object, error) {
@@ -97,9 +90,9 @@ func (c *Cloud) networkItems(h *holdings) []sweep.Item {
 	}
 	add(floatingIPs(), h.projectFloatingIPs)
 	add(securityGroups(), h.securityGroups, KindServer)
-	add(subnets(), h.subnets, kindRouterInterface, kindLoadBalancer)
-	add(networks(), h.networks, kindRouterInterface, kindLoadBalancer, KindSubnet)
-	add(routers(), h.routers, kindRouterInterface, KindFloatingIP)
+	add(subnets(), h.subnets, KindRouterInterface, kindLoadBalancer)
+	add(networks(), h.networks, KindRouterInterface, kindLoadBalancer, KindSubnet)
+	add(routers(), h.routers, KindRouterInterface, KindFloatingIP)
 
 	for _, g := range h.serviceGroups {
 		items = append(items, c.objectItem(securityGroups(), g, "a load balancer's group on the cluster's ports", KindServer, kindLoadBalancer))
@@ -126,11 +119,10 @@ func (c *Cloud) networkItems(h *holdings) []sweep.Item {
 // portItems returns nothing for a port that goes with its router, network or
 // load balancer.
 func (c *Cloud) portItems(h *holdings, port object) []sweep.Item {
-	isInterface := strings.HasPrefix(port.DeviceOwner, "network:router_interface") || port.DeviceOwner == "network:ha_router_replicated_interface"
 	switch {
-	case isInterface && h.hosts(port):
+	case port.isRouterInterface() && h.hosts(port):
 		return []sweep.Item{c.interfaceItem(port)}
-	case isInterface:
+	case port.isRouterInterface():
 		return []sweep.Item{obstacle(KindPort, port.ID, port.Name, "it joins someone else's subnet to the cluster's router; remove that interface",
 			sweep.Key{Kind: KindRouter, ID: port.DeviceID})}
 	case strings.HasPrefix(port.DeviceOwner, "network:"), c.isBalancerPort(h, port):
@@ -139,7 +131,7 @@ func (c *Cloud) portItems(h *holdings, port object) []sweep.Item {
 
 	var holds []sweep.Key
 	if h.hosts(port) {
-		holds = every(kindRouterInterface, KindSubnet, KindNetwork)
+		holds = every(KindRouterInterface, KindSubnet, KindNetwork)
 	}
 	evidence := cmp.Or(c.evidence(port), c.strayEvidence(h, port))
 	if evidence == "" {
@@ -177,7 +169,7 @@ func (c *Cloud) strayEvidence(h *holdings, port object) string {
 		return "unused on the cluster's network"
 	case c.isOwnServer(h, port.DeviceID):
 		return "joins the cluster's server to its network"
-	case port.DeviceOwner == egressOwner && !c.isForeignServer(h, strings.TrimPrefix(port.DeviceID, egressOwner+"_")):
+	case port.DeviceOwner == egressOwner && !c.isForeignServer(h, egressServerID(port)):
 		return "reserves an egress IP on the cluster's network"
 	}
 	return ""
@@ -196,7 +188,7 @@ func (c *Cloud) portHolder(h *holdings, port object) string {
 // interfaceItem detaches the cluster's subnet from a router, whoever's that is.
 func (c *Cloud) interfaceItem(port object) sweep.Item {
 	return sweep.Item{
-		Resource: c.resource(kindRouterInterface, port.ID, "", "joins the cluster's subnet to router "+port.DeviceID),
+		Resource: c.resource(KindRouterInterface, port.ID, "", "joins the cluster's subnet to router "+port.DeviceID),
 		After:    every(kindLoadBalancer),
 		Remove: func(ctx context.Context) error {
 			return ignoreNotFound(c.send(ctx, http.MethodPut, fields{"port_id": port.ID}, nil, "routers", port.DeviceID, "remove_router_interface"))

@@ -16,7 +16,6 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	api "provisioner/backends/capi/internal/openstackprovider/v1alpha1"
 	"provisioner/internal/openstack"
@@ -126,8 +125,43 @@ func TestTheFinalizerOutlastsAFailedRemoval(t *testing.T) {
 	}
 }
 
-// emptyCloud logs anyone in to project p, lists nothing, and takes no change.
-func emptyCloud(t *testing.T, logins *atomic.Int32) *corev1.Secret {
+func TestAChangeDuringARemovalDoesNotStartItOver(t *testing.T) {
+	m := &api.OpenStackMachine{ObjectMeta: named("m")}
+	m.Finalizers = []string{api.Finalizer}
+	c := newController(t, m)
+	noError(t, c.Delete(t.Context(), m))
+	_, err := c.advance(t.Context(), c.stored(t), nil, steps{remove: func(context.Context) error {
+		c.annotate(t, "look-now")
+		return nil
+	}})
+	if noError(t, err); c.stored(t) != nil {
+		t.Error("the machine is still there")
+	}
+}
+
+func TestAPauseBeforeTheFirstConditionStopsTheWork(t *testing.T) {
+	m := &api.OpenStackMachine{ObjectMeta: named("m")}
+	m.Finalizers = []string{api.Finalizer}
+	c := newController(t, m)
+	read := c.stored(t)
+	c.annotate(t, clusterv1.PausedAnnotation)
+	_, err := c.advance(t.Context(), read, nil, steps{ensure: func(context.Context) error {
+		t.Error("a step ran")
+		return nil
+	}})
+	noError(t, err)
+}
+
+func (c *controller) annotate(t *testing.T, key string) {
+	t.Helper()
+	m := c.stored(t)
+	m.Annotations = map[string]string{key: ""}
+	noError(t, c.Update(t.Context(), m))
+}
+
+// cannedCloud logs anyone in to project p. It has the replies by method and
+// path, and otherwise lists no servers, finds nothing and takes no change.
+func cannedCloud(t *testing.T, logins *atomic.Int32, replies map[string]http.HandlerFunc) *corev1.Secret {
 	t.Helper()
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {
@@ -138,8 +172,12 @@ func emptyCloud(t *testing.T, logins *atomic.Int32) *corev1.Secret {
 			w.WriteHeader(http.StatusCreated)
 			_, _ = w.Write([]byte(`{"token": {"expires_at": "2999-01-01T00:00:00Z", "project": {"id": "p"}, "catalog": [
 				{"type": "compute", ` + endpoints + `}, {"type": "network", ` + endpoints + `}, {"type": "image", ` + endpoints + `}]}}`))
-		case r.Method == http.MethodGet:
+		case replies[r.Method+" "+r.URL.Path] != nil:
+			replies[r.Method+" "+r.URL.Path](w, r)
+		case r.URL.Path == "/servers/detail":
 			_, _ = w.Write([]byte(`{"servers": []}`))
+		case r.Method == http.MethodGet:
+			w.WriteHeader(http.StatusNotFound)
 		default:
 			t.Errorf("%s %s", r.Method, r.URL)
 			w.WriteHeader(http.StatusForbidden)
@@ -158,7 +196,7 @@ func readyCluster() *api.OpenStackCluster {
 
 func TestALoginLastsUntilItsSecretChangesAndOnlyInItsProject(t *testing.T) {
 	var count atomic.Int32
-	secret, cluster := emptyCloud(t, &count), readyCluster()
+	secret, cluster := cannedCloud(t, &count, nil), readyCluster()
 	c := newController(t, secret)
 	for i, want := range []int32{1, 1, 2} {
 		if i == 2 {
@@ -173,20 +211,5 @@ func TestALoginLastsUntilItsSecretChangesAndOnlyInItsProject(t *testing.T) {
 	cluster.Spec.Account = "OpenStack project other in region r"
 	if _, err := c.logins.cloud(t.Context(), cluster); !openstack.Permanent(err) {
 		t.Errorf("in another project: %v", err)
-	}
-}
-
-func TestAServerThatWasDeletedIsNotMadeAgain(t *testing.T) {
-	m := &api.OpenStackMachine{ObjectMeta: named("m"), Spec: api.MachineSpec{ProviderID: "openstack:///gone"}}
-	m.Labels = map[string]string{clusterv1.ClusterNameLabel: "c"}
-	m.OwnerReferences = []metav1.OwnerReference{{APIVersion: clusterv1.GroupVersion.String(), Kind: coreMachineKind, Name: "m"}}
-	cluster := &clusterv1.Cluster{ObjectMeta: named("c")}
-	cluster.Spec.InfrastructureRef.Name = "c"
-	c := newController(t, m, cluster, readyCluster(), &clusterv1.Machine{ObjectMeta: named("m")}, emptyCloud(t, &atomic.Int32{}))
-
-	_, err := (&machineController{controller: c}).Reconcile(t.Context(), reconcile.Request{NamespacedName: client.ObjectKeyFromObject(m)})
-	noError(t, err)
-	if ready := meta.FindStatusCondition(c.stored(t).Status.Conditions, clusterv1.ReadyCondition); !strings.Contains(ready.Message, "never replaced") {
-		t.Errorf("Ready is %+v", ready)
 	}
 }

@@ -1,8 +1,10 @@
 package openstackprovider
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,6 +25,8 @@ import (
 
 // partsReady spares a machine that is waiting the lookups of its parts.
 const partsReady = "PartsReady"
+
+const providerIDPrefix = "openstack:///"
 
 type machineController struct {
 	*controller
@@ -113,7 +117,7 @@ func (c *machineController) ensure(ctx context.Context, f *family) error {
 	if err != nil {
 		return err
 	}
-	server, serverErr := cloud.Server(ctx, f.Name)
+	server, serverErr := cloud.Server(ctx, f.Name, cmp.Or(f.Status.ServerID, strings.TrimPrefix(f.Spec.ProviderID, providerIDPrefix)))
 	if server == nil && serverErr != nil {
 		return serverErr
 	}
@@ -128,7 +132,8 @@ func (c *machineController) ensure(ctx context.Context, f *family) error {
 		return serverErr
 	}
 
-	if !meta.IsStatusConditionTrue(f.Status.Conditions, partsReady) {
+	partsRemembered := meta.IsStatusConditionTrue(f.Status.Conditions, partsReady)
+	if !partsRemembered {
 		parts, err := cloud.EnsureServerParts(ctx, wanted)
 		if f.Status.Resources = recorded(f.Status.Resources, parts, err); err != nil {
 			return err
@@ -137,7 +142,12 @@ func (c *machineController) ensure(ctx context.Context, f *family) error {
 	}
 	switch {
 	case server == nil:
-		return c.launch(ctx, cloud, f, wanted)
+		err := c.launch(ctx, cloud, f, wanted)
+		if partsRemembered && openstack.Permanent(err) { // they may have gone with a server that was never recorded
+			meta.RemoveStatusCondition(&f.Status.Conditions, partsReady)
+			return c.ensure(ctx, f)
+		}
+		return err
 	case serverErr != nil:
 		return serverErr
 	}
@@ -187,6 +197,6 @@ func (c *machineController) launch(ctx context.Context, cloud *openstack.Cloud, 
 // setProviderID patches a copy, since the reply would overwrite the new status.
 func (c *machineController) setProviderID(ctx context.Context, m *api.OpenStackMachine, serverID string) error {
 	changed := m.DeepCopy()
-	changed.Spec.ProviderID = "openstack:///" + serverID
+	changed.Spec.ProviderID = providerIDPrefix + serverID
 	return c.Patch(ctx, changed, client.MergeFrom(m))
 }
