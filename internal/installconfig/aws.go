@@ -55,15 +55,10 @@ var (
 	zoneIDPattern  = regexp.MustCompile(`^[A-Za-z0-9]{1,32}$`)
 )
 
-// ValidRegion reports whether a name has the form of an AWS region's.
-func ValidRegion(name string) bool { return regionPattern.MatchString(name) }
-
 func (c *Config) settleAWS() {
 	aws := c.Platform.AWS
 	c.required(awsPath+".region", aws.Region)
-	if !ValidRegion(aws.Region) {
-		c.Source.Errorf(awsPath+".region", "%.60q is not a region such as us-east-2", aws.Region)
-	}
+	c.matches(awsPath+".region", aws.Region, regionPattern, "a region such as us-east-2")
 	c.oneOf("credentialsMode", c.CredentialsMode, "Mint", "Passthrough", CredentialsManual)
 	c.settleSubnets()
 	c.settleHostedZone()
@@ -88,13 +83,6 @@ func (c *Config) settleHostedZone() {
 		c.Source.Errorf(path, "it needs credentialsMode Manual or Passthrough")
 	default:
 		c.matches(path, aws.HostedZoneRole, roleARNPattern, "a role's ARN")
-	}
-}
-
-// matches lets an absent value pass.
-func (c *Config) matches(path, value string, pattern *regexp.Regexp, what string) {
-	if value != "" && !pattern.MatchString(value) {
-		c.Source.Errorf(path, "%.80q is not %s", value, what)
 	}
 }
 

@@ -82,12 +82,6 @@ func (c *Config) settleAWSPools() {
 	})
 }
 
-func (c *Config) otherPlatform(path string) {
-	if c.Source.Has(path) {
-		c.Source.Errorf(path, "it is for another platform than the cluster's")
-	}
-}
-
 func (c *Config) checkAWSPool(path string, pool AWSPool) {
 	aws := c.Platform.AWS
 	c.matches(path+".type", pool.Type, instanceTypePattern, "an instance type such as m6i.xlarge")
@@ -101,7 +95,7 @@ func (c *Config) checkAWSPool(path string, pool AWSPool) {
 	}
 	c.distinct(path+".zones", pool.Zones)
 	for i, zone := range pool.Zones {
-		if ValidRegion(aws.Region) && (!strings.HasPrefix(zone, aws.Region) || zone == aws.Region) {
+		if regionPattern.MatchString(aws.Region) && (!strings.HasPrefix(zone, aws.Region) || zone == aws.Region) {
 			c.Source.Errorf(document.Index(path+".zones", i), "%.60q is not a zone of %s", zone, aws.Region)
 		}
 	}

@@ -22,6 +22,7 @@ type Difference struct {
 // and deprecated spellings are settled.
 func Differences(first, second *Config) []Difference {
 	x, y := first.infrastructure(), second.infrastructure()
+	hidden := []string{"proxy.httpProxy", "proxy.httpsProxy", "additionalTrustBundle", openStackPath + ".clusterOSImage"}
 	// openshift-install takes an absent one from the environment.
 	const cloud = openStackPath + ".cloud"
 	if x[cloud] == "" || y[cloud] == "" {
@@ -39,7 +40,7 @@ func Differences(first, second *Config) []Difference {
 	for _, path := range slices.Compact(paths) {
 		switch {
 		case x[path] == y[path]:
-		case slices.Contains([]string{"proxy.httpProxy", "proxy.httpsProxy", "additionalTrustBundle", openStackPath + ".clusterOSImage"}, path):
+		case slices.Contains(hidden, path):
 			differences = append(differences, Difference{Path: path, Secret: true})
 		default:
 			differences = append(differences, Difference{Path: path, First: show(x[path]), Second: show(y[path])})

@@ -72,7 +72,7 @@ func placesFor(schema []document.SchemaField, found document.Field) []string {
 // likeness prefers a path in the same top-level section, then a shorter one.
 func likeness(known, found string) int {
 	score := -strings.Count(known, ".")
-	if section(known) == section(found) {
+	if topLevel(known) == topLevel(found) {
 		score += 10
 		if strings.Contains(known, "platform.") {
 			score += 5
@@ -81,7 +81,7 @@ func likeness(known, found string) int {
 	return score
 }
 
-func section(path string) string {
+func topLevel(path string) string {
 	if end := strings.IndexAny(path, ".["); end >= 0 {
 		return path[:end]
 	}

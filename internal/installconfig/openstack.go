@@ -59,6 +59,13 @@ const (
 	userManaged   = "UserManaged"
 )
 
+// Host numbers in the machine network.
+const (
+	gatewayHost        = 1
+	defaultAPIHost     = 5
+	defaultIngressHost = 7
+)
+
 var uuidPattern = regexp.MustCompile(`^(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 
 // UserManagedLoadBalancer reports whether the nodes hold no VIPs.
@@ -80,8 +87,8 @@ func (c *Config) settleOpenStack() {
 	c.oneOf(openStackPath+".loadBalancer.type", o.LoadBalancer.Type, "OpenShiftManagedDefault", userManaged)
 
 	c.settleExistingSubnet()
-	o.APIVIPs = c.settleVIPs("apiVIP", o.APIVIPs, o.OldAPIVIP, 5)
-	o.IngressVIPs = c.settleVIPs("ingressVIP", o.IngressVIPs, o.OldIngressVIP, 7)
+	o.APIVIPs = c.settleVIPs("apiVIP", o.APIVIPs, o.OldAPIVIP, defaultAPIHost)
+	o.IngressVIPs = c.settleVIPs("ingressVIP", o.IngressVIPs, o.OldIngressVIP, defaultIngressHost)
 	o.OldAPIVIP, o.OldIngressVIP = netip.Addr{}, netip.Addr{}
 	if !o.UserManagedLoadBalancer() && o.APIVIPs[0].IsValid() && o.APIVIPs[0] == o.IngressVIPs[0] {
 		c.Source.Errorf(openStackPath+".ingressVIPs", "%s is also the API's address", o.APIVIPs[0])
@@ -145,7 +152,7 @@ func (c *Config) settleVIPs(oldName string, vips []netip.Addr, old netip.Addr, d
 	case len(vips) == 0 && old.IsValid():
 		vips, pathOf = []netip.Addr{old}, func(int) string { return oldPath }
 	case len(vips) == 0 && managed:
-		return []netip.Addr{Host(first, defaultHost)}
+		return []netip.Addr{nthAddress(first, defaultHost)}
 	}
 	for i, vip := range vips {
 		switch {
@@ -157,15 +164,15 @@ func (c *Config) settleVIPs(oldName string, vips []netip.Addr, old netip.Addr, d
 			c.Source.Errorf(pathOf(i), "there can be only one address for each IP family")
 		case managed && first.Addr().Is4() && (!first.Contains(vip.Prev()) || !first.Contains(vip.Next())):
 			c.Source.Errorf(pathOf(i), "%s is not a host address of the machine network %s", vip, first)
-		case managed && len(c.Platform.OpenStack.ControlPlanePort.FixedIPs) == 0 && vip == Host(first, 1):
+		case managed && len(c.Platform.OpenStack.ControlPlanePort.FixedIPs) == 0 && vip == nthAddress(first, gatewayHost):
 			c.Source.Errorf(pathOf(i), "%s will be the subnet's gateway", vip)
 		}
 	}
 	return vips
 }
 
-// Host returns a network's address with a small host number.
-func Host(network netip.Prefix, number int) netip.Addr {
+// nthAddress counts up, so it is for small host numbers.
+func nthAddress(network netip.Prefix, number int) netip.Addr {
 	address := network.Masked().Addr()
 	for range number {
 		address = address.Next()

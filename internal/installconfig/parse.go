@@ -2,7 +2,6 @@ package installconfig
 
 import (
 	"cmp"
-	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -117,45 +116,6 @@ func (c *Config) eachPool(visit func(path string, pool *Pool)) {
 	visit("controlPlane", &c.ControlPlane)
 	for i := range c.Compute {
 		visit(document.Index("compute", i), &c.Compute[i])
-	}
-}
-
-func (c *Config) required(path, value string) {
-	if value == "" {
-		c.Source.Errorf(path, "it is required")
-	}
-}
-
-// oneOf lets an absent value pass.
-func (c *Config) oneOf(path, value string, allowed ...string) {
-	if value != "" && !slices.Contains(allowed, value) {
-		c.Source.Errorf(path, "it must be %s, not %.60q", alternatives(allowed), value)
-	}
-}
-
-func alternatives(values []string) string {
-	last := len(values) - 1
-	if last == 0 {
-		return values[0]
-	}
-	return strings.Join(values[:last], ", ") + " or " + values[last]
-}
-
-func (c *Config) dnsName(path, value string) {
-	c.required(path, value)
-	tooLong := func(label string) bool { return len(label) > validation.DNS1123LabelMaxLength }
-	if len(validation.IsDNS1123Subdomain(value)) > 0 || slices.ContainsFunc(strings.Split(value, "."), tooLong) {
-		c.Source.Errorf(path, "%.60q is not a DNS name: use lower-case letters, digits and inner hyphens, at most 63 between dots", value)
-	}
-}
-
-// distinct reports the entries of a list that are blank or repeated.
-func (c *Config) distinct(path string, values []string) {
-	for i, value := range values {
-		c.required(document.Index(path, i), value)
-		if slices.Index(values, value) < i {
-			c.Source.Errorf(document.Index(path, i), "%.60q is listed twice", value)
-		}
 	}
 }
 
