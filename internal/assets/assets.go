@@ -34,9 +34,12 @@ type Assets struct {
 	State *State
 	// Pointers holds master.ign, and worker.ign if it is there, by file name.
 	Pointers map[string]Pointer
-	Admin    Admin
+	// KubeconfigCAs is the PEM that the current context trusts, if it is inline.
+	KubeconfigCAs []byte
 
 	pullSecret, password []byte
+	// logins holds the keys, tokens and passwords of the kubeconfig's users.
+	logins []string
 }
 
 const clusterConfigFile = "manifests/cluster-config.yaml"

@@ -16,6 +16,7 @@ import (
 
 	"provisioner/backends"
 	"provisioner/internal/assets"
+	"provisioner/internal/document"
 	"provisioner/internal/sandbox/sample"
 )
 
@@ -93,6 +94,9 @@ func TestEitherCopyOfTheInstallConfigIsEnough(t *testing.T) {
 
 func TestBadFilesAreNamedWithTheCause(t *testing.T) {
 	c := write(t, sample.Options{})
+	editKubeconfig := func(from, to string) []byte {
+		return bytes.Replace(c.Inputs[assets.KubeconfigFile], []byte(from), []byte(to), 1)
+	}
 	for _, tc := range []struct {
 		name    string
 		content []byte
@@ -113,6 +117,10 @@ func TestBadFilesAreNamedWithTheCause(t *testing.T) {
 		{assets.WorkerFile, []byte("{}"), "not an Ignition config"},
 		{assets.KubeconfigFile, nil, "no such file"},
 		{assets.KubeconfigFile, []byte("clusters: []"), "names no server"},
+		{assets.KubeconfigFile, editKubeconfig("current-context: admin", ""), "names no server"},
+		{assets.KubeconfigFile, editKubeconfig("current-context: admin", "current-context: gone"), "gone"},
+		{assets.KubeconfigFile, editKubeconfig("client-key-data", "client-key-date"), "client-key-data"},
+		{assets.KubeconfigFile, editKubeconfig("client-key-data: ", "client-key-data: x-"), "base64"},
 		{assets.StateFile, []byte("{"), "not valid JSON"},
 	} {
 		replace(t, c.Dir, tc.name, tc.content)
@@ -160,6 +168,36 @@ func TestCompressedFilesOfALaterIgnition(t *testing.T) {
 	must(t, err)
 	if string(a.Files["x"]) != "text" {
 		t.Errorf("got %q", a.Files)
+	}
+}
+
+func TestAKubeconfigWithOtherClustersAndLogins(t *testing.T) {
+	c := write(t, sample.Options{})
+	clean, err := assets.Load(c.Dir)
+	must(t, err)
+	replace(t, c.Dir, assets.KubeconfigFile, []byte(strings.NewReplacer(
+		"clusters:\n", "clusters:\n- {name: another, cluster: {server: 'https://other.test', certificate-authority-data: b3RoZXI=}}\n",
+		"users:\n", "users:\n- {name: another, user: {token: canary-token}}\n",
+	).Replace(string(c.Inputs[assets.KubeconfigFile]))))
+	a, err := assets.Load(c.Dir)
+	must(t, err)
+	if len(a.KubeconfigCAs) == 0 || !bytes.Equal(a.KubeconfigCAs, clean.KubeconfigCAs) {
+		t.Errorf("it trusts %q", a.KubeconfigCAs)
+	}
+	if !slices.Contains(a.Secrets(), "canary-token") {
+		t.Error("the token is not among the secrets")
+	}
+}
+
+func TestOnlyManifestsThatStateAKindAreHeldToTheLimits(t *testing.T) {
+	a := &assets.Assets{Files: map[string][]byte{
+		"manifests/crds.yaml":   []byte("kind: CustomResourceDefinition\n" + strings.Repeat("# a DNS name\n", document.MaxSize/10)),
+		"manifests/quoted.yaml": []byte("Kind: 'DNS'\r\n"),
+		"manifests/anchor.yaml": []byte("kind: &k DNS"),
+		"manifests/list.json":   []byte(`{"kind":"List","items":[{"kind":"DNS"}]}`),
+	}}
+	if objects, problems := a.Objects("DNS"); len(objects) != 3 || len(problems) > 0 {
+		t.Errorf("%d objects, and %v", len(objects), problems)
 	}
 }
 

@@ -103,16 +103,16 @@ func (a *Assets) readPointer(name string) error {
 		return err
 	}
 	var pointer Pointer
+	wanted := "/config/" + strings.TrimSuffix(name, ".ign")
 	for _, reference := range append(config.Ignition.Config.Merge, config.Ignition.Config.Replace) {
-		role := strings.TrimSuffix(name, ".ign")
-		if source, err := url.Parse(reference.Source); err == nil && source.Path == "/config/"+role {
+		if source, err := url.Parse(reference.Source); err == nil && source.Path == wanted {
 			pointer.Host = source.Hostname()
 		}
 	}
 	if pointer.Host == "" {
-		return fileError(a.Dir, name, "it does not point at the machine config server's /config/%s", strings.TrimSuffix(name, ".ign"))
+		return fileError(a.Dir, name, "it does not point at the machine config server's %s", wanted)
 	}
-	room := int64(maxOtherSize)
+	room := int64(maxUnpackedSize)
 	for _, authority := range config.Ignition.Security.TLS.CertificateAuthorities {
 		content, err := authority.inline(&room)
 		if err != nil {

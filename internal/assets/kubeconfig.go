@@ -1,69 +1,39 @@
 package assets
 
 import (
-	"encoding/base64"
 	"path/filepath"
+
+	"k8s.io/client-go/tools/clientcmd"
 
 	"provisioner/internal/document"
 )
 
-// Admin is the first cluster and user of auth/kubeconfig. The certificates are
-// PEM, and empty unless they are inline.
-type Admin struct {
-	Server           string
-	CAs, Certificate []byte
-	key              []byte
-}
-
-type kubeconfig struct {
-	Clusters []struct {
-		Cluster struct {
-			Server string `json:"server"`
-			CAs    string `json:"certificate-authority-data"`
-		} `json:"cluster"`
-	} `json:"clusters"`
-	Users []struct {
-		User struct {
-			Certificate string `json:"client-certificate-data"`
-			Key         string `json:"client-key-data"`
-		} `json:"user"`
-	} `json:"users"`
-}
-
+// readKubeconfig reads the file as the wait for bootstrap will, so that one
+// which cannot serve is refused before anything is built.
 func (a *Assets) readKubeconfig() error {
 	data, err := ReadFile(a.Dir, KubeconfigFile)
 	if err != nil {
 		return err
 	}
-	source, err := document.Parse(filepath.Join(a.Dir, KubeconfigFile), data)
-	if err != nil {
+	// This holds the file to the limits, and says more of a syntax error than client-go.
+	if _, err := document.Parse(filepath.Join(a.Dir, KubeconfigFile), data); err != nil {
 		return err
 	}
-	var config kubeconfig
-	source.Decode(&config)
-	decode := func(path, text string) []byte {
-		decoded, err := base64.StdEncoding.DecodeString(text)
-		if err != nil {
-			source.Errorf(path, "it is not base64")
-		}
-		return decoded
+	config, err := clientcmd.Load(data)
+	if err != nil {
+		return fileError(a.Dir, KubeconfigFile, "it is not a kubeconfig: %w", err)
 	}
-	if len(config.Clusters) == 0 || config.Clusters[0].Cluster.Server == "" {
-		source.Errorf("clusters", "it names no server")
-	} else {
-		a.Admin.Server = config.Clusters[0].Cluster.Server
-		a.Admin.CAs = decode("clusters[0].cluster.certificate-authority-data", config.Clusters[0].Cluster.CAs)
+	// oc login adds users of its own.
+	for _, user := range config.AuthInfos {
+		a.logins = append(a.logins, string(user.ClientKeyData), user.Token, user.Password)
 	}
-	if len(config.Users) == 0 {
-		source.Errorf("users", "it names no user")
+	current, err := clientcmd.NewDefaultClientConfig(*config, &clientcmd.ConfigOverrides{}).ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return fileError(a.Dir, KubeconfigFile, "its current-context names no server")
 	}
-	// oc login adds users with tokens, ahead of the administrator too.
-	for i, entry := range config.Users {
-		if path := document.Index("users", i); entry.User.Certificate != "" && a.Admin.Certificate == nil {
-			a.Admin.Certificate = decode(path+".user.client-certificate-data", entry.User.Certificate)
-			a.Admin.key = decode(path+".user.client-key-data", entry.User.Key)
-		}
+	if err != nil {
+		return fileError(a.Dir, KubeconfigFile, "%w", err)
 	}
-	a.Kubeconfig = data
-	return source.Problems().Err()
+	a.Kubeconfig, a.KubeconfigCAs = data, current.CAData
+	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"maps"
 	"path"
+	"regexp"
 	"slices"
 
 	"provisioner/internal/document"
@@ -23,10 +24,12 @@ func IsManifest(name string) bool {
 func (a *Assets) Objects(kind string) ([]*document.Document, document.Problems) {
 	var objects []*document.Document
 	var problems document.Problems
+	// No other file is parsed: an operator's CRDs can be past the limits on YAML.
+	statesKind := regexp.MustCompile(`(?i:kind)\W+(?:&\S+\W+)?` + kind + `\b`)
 	// Shorter names go first, so that machines-10 follows machines-9.
 	names := slices.SortedFunc(maps.Keys(a.Files), func(x, y string) int { return cmp.Or(len(x)-len(y), cmp.Compare(x, y)) })
 	for _, name := range names {
-		if !IsManifest(name) || !mentionsKind(a.Files[name], kind) {
+		if !IsManifest(name) || !bytes.Contains(a.Files[name], []byte(kind)) || !statesKind.Match(a.Files[name]) {
 			continue
 		}
 		documents, err := document.ParseAll(a.Place(name), a.Files[name])
@@ -40,16 +43,6 @@ func (a *Assets) Objects(kind string) ([]*document.Document, document.Problems) 
 		}
 	}
 	return objects, problems
-}
-
-// mentionsKind spares the parser the files that cannot hold the kind.
-func mentionsKind(manifest []byte, kind string) bool {
-	for _, end := range []string{"\n", "\r", " ", "\t", `"`, "'", ",", "}"} {
-		if bytes.Contains(manifest, []byte(kind+end)) {
-			return true
-		}
-	}
-	return bytes.HasSuffix(manifest, []byte(kind))
 }
 
 // Secret is a Kubernetes Secret in bootstrap.ign.

@@ -24,9 +24,8 @@ var (
 
 // Secrets returns the passwords, tokens and keys in the assets, for redaction.
 func (a *Assets) Secrets() []string {
-	secrets := []string{string(a.password), string(a.Admin.key), string(a.BootstrapSSHKey), string(a.Files[SigningKeyFile])}
-	secrets = append(secrets, registrySecrets(string(a.pullSecret))...)
-	secrets = append(secrets, ConfigSecrets(a.Config)...)
+	secrets := []string{string(a.password), string(a.BootstrapSSHKey), string(a.Files[SigningKeyFile])}
+	secrets = slices.Concat(secrets, a.logins, registrySecrets(string(a.pullSecret)), ConfigSecrets(a.Config))
 	if a.State != nil {
 		secrets = append(secrets, urlSecrets(a.State.Image.ControlPlane)...)
 		// Only this copy has the pull secret.

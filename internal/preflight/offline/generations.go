@@ -43,7 +43,7 @@ func checkGenerations(a *assets.Assets) []preflight.Finding {
 			mismatch(severity, name, "a machine would not trust this cluster's machine config server")
 		}
 	}
-	if foreign(a.Admin.CAs) {
+	if foreign(a.KubeconfigCAs) {
 		mismatch(preflight.Failure, assets.KubeconfigFile, "it does not trust this cluster's API, so bootstrap could never be seen to complete")
 	}
 	return findings
