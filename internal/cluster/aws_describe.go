@@ -7,7 +7,6 @@ import (
 
 	"provisioner/internal/assets"
 	"provisioner/internal/document"
-	"provisioner/internal/installconfig"
 )
 
 // A target group's name, ID-aint, has at most 32 characters.
@@ -157,11 +156,4 @@ func (b *builder) describeDNS() {
 		dns.Records = append(dns.Records, Record{Name: "api." + b.Domain, Public: true, LoadBalancer: b.name("ext")})
 	}
 	b.AWS.DNS = dns
-}
-
-func (b *builder) pool(role string) installconfig.Pool {
-	if role == master {
-		return b.config.ControlPlane
-	}
-	return b.config.Workers()
 }

@@ -86,7 +86,8 @@ func (b *builder) lookUpGroups(m awsMachine) (own, extra []string) {
 			if group.Bootstrap || !reference.matches(group.Name) {
 				continue
 			}
-			if found = true; !slices.Contains(own, group.Name) {
+			found = true
+			if !slices.Contains(own, group.Name) {
 				own = append(own, group.Name)
 				if group.ClusterTagged {
 					tagged++

@@ -49,8 +49,7 @@ func Describe(a *assets.Assets) (*Description, error) {
 // Preview describes the cluster of a bare install-config as a current
 // openshift-install would name it. What only the assets can say stays empty.
 func Preview(config *installconfig.Config) (*Description, error) {
-	stem := regexp.MustCompile(`[^A-Za-z0-9]+`).ReplaceAllString(config.Metadata.Name, "-")
-	identity := Identity{InfraID: strings.TrimRight(stem[:min(len(stem), 21)], "-") + "-xxxxx"}
+	identity := Identity{InfraID: previewInfraID(config.Metadata.Name)}
 	switch {
 	case config.Platform.AWS != nil:
 		identity.Platform, identity.Region = PlatformAWS, config.Platform.AWS.Region
@@ -59,6 +58,13 @@ func Preview(config *installconfig.Config) (*Description, error) {
 	}
 	b := &builder{Description: &Description{Identity: identity}, assets: &assets.Assets{}, config: config, preview: true}
 	return b.describe()
+}
+
+// previewInfraID has x where openshift-install draws a character at random.
+func previewInfraID(name string) string {
+	const suffix = "-xxxxx"
+	stem := regexp.MustCompile(`[^A-Za-z0-9]+`).ReplaceAllString(name, "-")
+	return strings.TrimRight(stem[:min(len(stem), maxAWSInfraID-len(suffix))], "-") + suffix
 }
 
 func (b *builder) describe() (*Description, error) {
@@ -94,7 +100,10 @@ func (b *builder) finish() (*Description, error) {
 
 // report records a problem with a file of the asset directory as a whole.
 func (b *builder) report(severity document.Severity, file, format string, args ...any) {
-	problem := document.Problem{File: filepath.Join(b.assets.Dir, file), Severity: severity, Message: fmt.Sprintf(format, args...)}
+	b.addProblem(document.Problem{File: filepath.Join(b.assets.Dir, file), Severity: severity, Message: fmt.Sprintf(format, args...)})
+}
+
+func (b *builder) addProblem(problem document.Problem) {
 	if !slices.Contains(b.problems, problem) {
 		b.problems = append(b.problems, problem)
 	}
@@ -141,6 +150,13 @@ func (b *builder) compareReplicas() {
 		b.report(document.Warning, assets.BootstrapFile,
 			"it has no MachineSet, so nothing will make the %d workers of the install-config", want)
 	}
+}
+
+func (b *builder) pool(role string) installconfig.Pool {
+	if role == master {
+		return b.config.ControlPlane
+	}
+	return b.config.Workers()
 }
 
 // releaseImage returns the release's own image, which only the state file has.

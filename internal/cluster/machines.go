@@ -3,7 +3,6 @@ package cluster
 import (
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -16,6 +15,8 @@ const (
 	machineGroup = "machine.openshift.io/"
 	clusterLabel = machineGroup + "cluster-api-cluster"
 	roleLabel    = machineGroup + "cluster-api-machine-role"
+	// masterFiles is how the names of the control plane's manifests begin.
+	masterFiles = "openshift/99_openshift-cluster-api_master-machines"
 )
 
 type (
@@ -36,9 +37,7 @@ type machine struct {
 func (b *builder) objects(kind string) []*document.Document {
 	objects, problems := b.assets.Objects(kind)
 	for _, problem := range problems {
-		if !slices.Contains(b.problems, problem) {
-			b.problems = append(b.problems, problem)
-		}
+		b.addProblem(problem)
 	}
 	objects = slices.DeleteFunc(objects, func(d *document.Document) bool {
 		group, _, _ := strings.Cut(d.Text("apiVersion"), "/")
@@ -50,42 +49,51 @@ func (b *builder) objects(kind string) []*document.Document {
 
 func (b *builder) readMachines() {
 	for _, source := range b.objects("Machine") {
-		m := machine{source: source, role: worker, replicas: 1, specKeys: []string{"spec", "providerSpec", "value"}}
-		m.name = source.Text("metadata", "name")
-		role := source.Text("metadata", "labels", roleLabel)
-		if role != master && (role != "" || !strings.Contains(source.File, "_master-machines")) {
-			b.workers = append(b.workers, m)
-			continue
+		if isControlPlane(source) {
+			b.addMaster(newMachine(source, master, "spec", "providerSpec", "value"))
+		} else {
+			b.workers = append(b.workers, newMachine(source, worker, "spec", "providerSpec", "value"))
 		}
-		m.role = master
-		switch {
-		case len(validation.IsDNS1123Subdomain(m.name)) > 0:
-			source.Errorf("metadata.name", "%.60q is not a machine's name", m.name)
-		case strings.HasPrefix(m.name, b.name("bootstrap")):
-			source.Errorf("metadata.name", "whatever is named %s is deleted once bootstrap is complete", b.name("bootstrap"))
-		case slices.ContainsFunc(b.masters, func(other machine) bool { return other.name == m.name }):
-			source.Errorf("metadata.name", "there is another Machine named %s", m.name)
-		}
-		b.masters = append(b.masters, m)
 	}
 	for _, source := range b.objects("MachineSet") {
-		m := machine{source: source, role: worker, replicas: 1, specKeys: []string{"spec", "template", "spec", "providerSpec", "value"}}
-		m.name = source.Text("metadata", "name")
-		if text := source.Text("spec", "replicas"); text != "" {
-			replicas, err := strconv.ParseUint(text, 10, 16)
-			if m.replicas = int(replicas); err != nil {
-				source.Errorf("spec.replicas", "%.60q is not a number of machines", text)
-			}
+		m := newMachine(source, worker, "spec", "template", "spec", "providerSpec", "value")
+		source.Decode(&m.replicas, "spec", "replicas")
+		if m.replicas < 0 {
+			source.Errorf("spec.replicas", "it cannot be negative")
 		}
 		b.workers = append(b.workers, m)
 	}
 	b.findDamagedMachines()
 }
 
+func newMachine(source *document.Document, role string, specKeys ...string) machine {
+	return machine{source: source, name: source.Text("metadata", "name"), role: role, replicas: 1, specKeys: specKeys}
+}
+
+// isControlPlane goes by a Machine's label, or without one by its file's name.
+func isControlPlane(source *document.Document) bool {
+	if role := source.Text("metadata", "labels", roleLabel); role != "" {
+		return role == master
+	}
+	return strings.Contains(source.File, masterFiles)
+}
+
+func (b *builder) addMaster(m machine) {
+	switch {
+	case len(validation.IsDNS1123Subdomain(m.name)) > 0:
+		m.source.Errorf("metadata.name", "%.60q is not a machine's name", m.name)
+	case strings.HasPrefix(m.name, b.name("bootstrap")):
+		m.source.Errorf("metadata.name", "whatever is named %s is deleted once bootstrap is complete", b.name("bootstrap"))
+	case slices.ContainsFunc(b.masters, func(other machine) bool { return other.name == m.name }):
+		m.source.Errorf("metadata.name", "there is another Machine named %s", m.name)
+	}
+	b.masters = append(b.masters, m)
+}
+
 // findDamagedMachines keeps a file that was cut short from costing the cluster a machine.
 func (b *builder) findDamagedMachines() {
 	for _, name := range slices.Sorted(maps.Keys(b.assets.Files)) {
-		if !strings.HasPrefix(name, "openshift/99_openshift-cluster-api_master-machines") {
+		if !strings.HasPrefix(name, masterFiles) {
 			continue
 		}
 		place := b.assets.Place(name)

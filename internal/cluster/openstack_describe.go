@@ -3,7 +3,6 @@ package cluster
 import (
 	"net/netip"
 	"slices"
-	"strings"
 
 	"provisioner/internal/installconfig"
 )
@@ -112,7 +111,9 @@ func hostNumber(address netip.Addr, hostMask int) int {
 // mastersSchedulable reports whether the router may run on the control plane.
 func (b *builder) mastersSchedulable() bool {
 	if schedulers := b.objects("Scheduler"); len(schedulers) > 0 {
-		return strings.EqualFold(schedulers[0].Text("spec", "mastersSchedulable"), "true")
+		var schedulable bool
+		schedulers[0].Decode(&schedulable, "spec", "mastersSchedulable")
+		return schedulable
 	}
 	return *b.pool(worker).Replicas == 0
 }

@@ -70,6 +70,9 @@ func TestTheSchedulerManifestOpensTheRouterOnMasters(t *testing.T) {
 	assertEqual(t, true, open())
 	edit(t, a, "manifests/cluster-scheduler-02-config.yml", "mastersSchedulable: true", "mastersSchedulable: false")
 	assertEqual(t, false, open())
+	// Kubernetes reads YAML 1.1.
+	edit(t, a, "manifests/cluster-scheduler-02-config.yml", "mastersSchedulable: false", "mastersSchedulable: yes")
+	assertEqual(t, true, open())
 }
 
 func TestAWorkersOwnServerGroupIsLeftToTheCluster(t *testing.T) {

@@ -71,6 +71,8 @@ func TestManifestsThatCannotWorkAreRefused(t *testing.T) {
 		{aws, master1, "spec:", "spec: [", "it is not valid YAML"},
 		{aws, master1, "subnet-private", "subnet-public", "in a public subnet"},
 		{aws, master1, "availabilityZone: us-east-1b", "availabilityZone: us-east-1c", "but the one that is built in us-east-1c is"},
+		{aws, workerSet, "replicas: 1", "replicas: one", `spec.replicas: "one" is not a whole number`},
+		{aws, workerSet, "replicas: 1", "replicas: -1", "spec.replicas: it cannot be negative"},
 		{aws, workerSet, "us-east-1a", "us-east-1-nyc-1a", "Local or Wavelength Zone"},
 		{aws, workerSet, id + "-lb", id + "-node", `it lacks ["` + id + `-lb"]`},
 		{aws, workerSet, id + "-node", "mine", `it looks up the group ["mine"]`},

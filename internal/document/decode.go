@@ -19,9 +19,9 @@ type Passed struct{}
 // tag empty:"counts" makes any value but null count.
 type Refused bool
 
-// Decode fills a struct, whose json tags name the fields, from the mapping
-// below a chain of keys. It reports each value of the wrong form, leaves that
-// field zero, and goes on.
+// Decode fills a value from what is below a chain of keys; a struct's json tags
+// name its fields. It reports each value of the wrong form, leaves its target
+// as it was, and goes on.
 func (d *Document) Decode(target any, keys ...string) {
 	if node := d.find(keys...); node != nil {
 		path := strings.Join(keys, ".")
