@@ -105,6 +105,14 @@ func (b *bundle) addText(name, text string) error {
 	return b.add(diagnosis.Member{Name: name, Modified: time.Now(), Content: strings.NewReader(text)})
 }
 
+func (b *bundle) addLines(name string, lines []string) error {
+	var text strings.Builder
+	for _, line := range lines {
+		fmt.Fprintln(&text, line)
+	}
+	return b.addText(name, text.String())
+}
+
 // note records that something could not be had, if err says so.
 func (b *bundle) note(what string, err error) {
 	if err == nil {
@@ -115,19 +123,21 @@ func (b *bundle) note(what string, err error) {
 	b.gaps = append(b.gaps, Gap{diagnosis.Printable(what, b.secrets), diagnosis.Printable(err.Error(), b.secrets)})
 }
 
+// missing returns a line for each gap, once every source has ended.
+func (b *bundle) missing() []string {
+	var lines []string
+	for _, gap := range b.gaps {
+		lines = append(lines, gap.What+": "+gap.Reason)
+	}
+	return lines
+}
+
 // close adds the lists of what is not there, once every source has ended.
 func (b *bundle) close() error {
 	slices.SortFunc(b.gaps, func(x, y Gap) int { return strings.Compare(x.What, y.What) })
 	slices.Sort(b.withheld)
-	var missing, withheld strings.Builder
-	for _, gap := range b.gaps {
-		fmt.Fprintf(&missing, "%s: %s\n", gap.What, gap.Reason)
-	}
-	for _, line := range b.withheld {
-		fmt.Fprintln(&withheld, line)
-	}
-	if err := b.addText(diagnosis.MissingFile, missing.String()); err != nil {
+	if err := b.addLines(diagnosis.MissingFile, b.missing()); err != nil {
 		return err
 	}
-	return errors.Join(b.addText(withheldFile, withheld.String()), b.archive.Close(), b.zipped.Close())
+	return errors.Join(b.addLines(withheldFile, b.withheld), b.archive.Close(), b.zipped.Close())
 }

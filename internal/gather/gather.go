@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 
 	"provisioner/backends"
 	"provisioner/internal/cloud"
+	"provisioner/internal/panics"
 	"provisioner/internal/redact"
 	"provisioner/internal/remote"
 	"provisioner/internal/workdir"
@@ -94,11 +96,7 @@ func (s Sources) Gather(ctx context.Context, timeout time.Duration) (*Result, er
 		return nil, fmt.Errorf("write %s: %w", path, err)
 	}
 	if files == 0 {
-		err = errors.New("nothing could be gathered")
-		for _, gap := range g.bundle.gaps {
-			err = fmt.Errorf("%w\n  %s: %s", err, gap.What, gap.Reason)
-		}
-		return nil, err
+		return nil, fmt.Errorf("nothing could be gathered\n  %s", strings.Join(g.bundle.missing(), "\n  "))
 	}
 	if err := file.CloseAtomicallyReplace(); err != nil {
 		return nil, fmt.Errorf("write %s: %w", path, err)
@@ -122,8 +120,11 @@ func (g *gathering) collect(ctx context.Context, timeout time.Duration) {
 	defer cancel()
 	var sources sync.WaitGroup
 	defer sources.Wait()
-	sources.Go(g.fromDirectory)
-	sources.Go(func() { g.bundle.note("target health", g.fromLoadBalancers(ctx)) })
+	start := func(what string, source func() error) {
+		sources.Go(func() { g.bundle.note(what, panics.Catch(source)) })
+	}
+	start("the directory's files", func() error { g.fromDirectory(); return nil })
+	start("target health", func() error { return g.fromLoadBalancers(ctx) })
 
 	// Half of the time at most, so that SSH has its turn when the cloud hangs.
 	listing, stop := withTimeout(ctx, timeout/2)
@@ -137,13 +138,13 @@ func (g *gathering) collect(ctx context.Context, timeout time.Duration) {
 	}
 	for _, m := range machines {
 		if m.Role != backends.RoleWorker {
-			sources.Go(func() { g.bundle.note("the console of "+m.Name, g.fromConsole(ctx, m)) })
+			start("the console of "+m.Name, func() error { return g.fromConsole(ctx, m) })
 		}
 	}
 	others := slices.DeleteFunc(slices.Clone(machines), func(m backends.Machine) bool {
 		return slices.ContainsFunc(g.Given, func(given backends.Machine) bool { return given.Role == m.Role })
 	})
-	g.fromBootstrap(ctx, slices.Concat(g.Given, others))
+	start("the bootstrap machine's logs", func() error { return g.fromBootstrap(ctx, slices.Concat(g.Given, others)) })
 }
 
 func (g *gathering) fromConsole(ctx context.Context, m backends.Machine) error {
@@ -182,11 +183,15 @@ func consoleName(m backends.Machine) string {
 	return "serial/" + filepath.Base(cmp.Or(m.Name, m.ID)) + "-serial.log"
 }
 
-// ask bounds a call to the cloud.
+// ask bounds a call to the cloud. A panic in it costs only the answer.
 func ask[T any](ctx context.Context, call func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := withTimeout(ctx, cloudTimeout)
 	defer cancel()
-	answer, err := call(ctx)
+	var answer T
+	err := panics.Catch(func() (err error) {
+		answer, err = call(ctx)
+		return err
+	})
 	if err != nil {
 		err = cmp.Or(context.Cause(ctx), err)
 	}

@@ -153,6 +153,20 @@ func TestAHungCloudDoesNotHoldUpSSH(t *testing.T) {
 	}
 }
 
+// brokenCloud panics when it is asked for a console.
+type brokenCloud struct{ Cloud }
+
+func (brokenCloud) Console(context.Context, backends.Machine) (string, error) { panic("nil reply") }
+
+func TestAPanicInASourceCostsOnlyItsFiles(t *testing.T) {
+	s, _ := play(t, "registry-dns")
+	s.Cloud = brokenCloud{s.Cloud}
+	files, report := gatherAndRead(t, s, time.Minute)
+	if report.Finding == nil || report.Finding.Cause != "dns" || !strings.Contains(files[diagnosis.MissingFile], "-master-0: internal error: nil reply") {
+		t.Errorf("the report is:\n%s", report)
+	}
+}
+
 func TestOnlyLogsAndObjectsAreTakenFromTheDirectory(t *testing.T) {
 	s := Sources{Dir: t.TempDir(), Cloud: Unavailable(errors.New("no credentials")), Log: slog.New(slog.DiscardHandler)}
 	if _, err := s.Gather(t.Context(), time.Minute); err == nil || !strings.Contains(err.Error(), "no credentials") {
@@ -194,6 +208,9 @@ func TestScrubbingNeedsNoListOfSecrets(t *testing.T) {
 		`"source": "data:,%7B%22auths%22canary",`:              `"source": "data:,[redacted]",`,
 		`"HTTPS_PROXY=http://me:canary@proxy.test:3128"`:       `"HTTPS_PROXY=http://me:[redacted]@proxy.test:3128"`,
 		"    password: canary-1\n":                             "    password: [redacted]\n",
+		"aws_session_token = canary-2":                         "aws_session_token = [redacted]",
+		"token: eyJhbGciOiJub25lIn0.eyJzdWIiOiJtZSJ9.canary":   "token: [redacted]",
+		"--token=sha256~" + strings.Repeat("c", 43):            "--token=[redacted]",
 		"invalid username/password: unauthorized: try again":   "invalid username/password: unauthorized: try again",
 		strings.Repeat("canary", maxLine) + "\nnext\n":         "[a line of over 4 MiB was left out]\nnext\n",
 	} {
@@ -201,6 +218,22 @@ func TestScrubbingNeedsNoListOfSecrets(t *testing.T) {
 		must(t, scrub(&got, strings.NewReader(text), "any.log", nil))
 		if got.String() != want {
 			t.Errorf("%.100q gives %.100q, want %q", text, got.String(), want)
+		}
+	}
+}
+
+func TestASecretIsWithheldHoweverItIsWritten(t *testing.T) {
+	for text, withheld := range map[string]bool{
+		"kind: Secret # mine\r\nstringData:\r\n  a: canary\r\n":                  true,
+		"kind: List\nitems:\n  - data:\n      a: canary\n    kind: 'Secret'\n":   true,
+		"{kind: Secret, data: {a: canary}}":                                      true,
+		`{"data":{"a":"canary"},"kind":"Secret"}`:                                true,
+		`"applied": "{\"data\":{\"a\":\"canary\"},\"kind\":\"Secret\"}"`:         true,
+		"kind: Cluster\nmetadata:\n  name: a\nspec:\n  ref:\n    kind: Secret\n": false,
+		"kind: ConfigMap\ndata:\n  a: Secret\n":                                  false,
+	} {
+		if err := scrub(io.Discard, strings.NewReader(text), "mine.yaml", nil); errors.Is(err, errSecret) != withheld {
+			t.Errorf("%q gives %v", text, err)
 		}
 	}
 }

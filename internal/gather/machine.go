@@ -15,6 +15,7 @@ import (
 
 	"provisioner/backends"
 	"provisioner/internal/diagnosis"
+	"provisioner/internal/panics"
 	"provisioner/internal/remote"
 )
 
@@ -36,17 +37,14 @@ var (
 
 // fromBootstrap reads records and journals itself before it runs the gather
 // script, which takes minutes and fails on a machine that is badly broken.
-func (g *gathering) fromBootstrap(ctx context.Context, machines []backends.Machine) {
-	const what = "the bootstrap machine's logs"
+func (g *gathering) fromBootstrap(ctx context.Context, machines []backends.Machine) error {
 	m, found := (&backends.State{Machines: machines}).BootstrapMachine()
 	if !found {
-		g.bundle.note(what, errNoBootstrap)
-		return
+		return errNoBootstrap
 	}
 	conn, err := g.Dialer.Dial(ctx, m)
 	if err != nil {
-		g.bundle.note(what, err)
-		return
+		return err
 	}
 	defer conn.Close()
 	units, err := readRecords(ctx, conn, g.bundle.add)
@@ -57,6 +55,7 @@ func (g *gathering) fromBootstrap(ctx context.Context, machines []backends.Machi
 
 	g.Log.Info("running the gather script on " + m.Name + ", which can take some minutes")
 	g.bundle.note("the gather script's bundle", g.runScript(ctx, conn, machines))
+	return nil
 }
 
 func (g *gathering) runScript(ctx context.Context, conn *remote.Conn, machines []backends.Machine) error {
@@ -149,7 +148,7 @@ func stream(produce func(io.Writer) error, consume func(io.Reader) error) error 
 	r, w := io.Pipe()
 	produced := make(chan error, 1)
 	go func() {
-		err := produce(w)
+		err := panics.Catch(func() error { return produce(w) })
 		_ = w.CloseWithError(err)
 		produced <- err
 	}()

@@ -28,16 +28,20 @@ var (
 	logName     = regexp.MustCompile(`\.log(?:\.gz)?$`)
 	archiveName = regexp.MustCompile(`\.(?:tar|tar\.gz|tgz|zip|xz|zst|bz2)$`)
 	objectName  = regexp.MustCompile(`\.(?:ya?ml|json)$`)
-	// Deeper in YAML, the kind is that of a reference to a Secret.
-	secretKind = regexp.MustCompile(`^(?:- |  )?kind: *["']?Secret(?:List)?["']?\s*$|"kind": *"Secret(?:List)?"`)
+	// A file with both of these, in any order and at any depth, holds a Secret.
+	// The kind alone is that of a reference to one.
+	secretKind = regexp.MustCompile(`\bkind[\\"']*:[ \t\\"']*Secret(?:List)?\b`)
+	secretData = regexp.MustCompile(`\b(?:data|stringData)[\\"']*:(?:[\s{]|$)`)
 
 	// Ignition configs and MachineConfigs carry keys and the pull secret so.
 	dataURL = regexp.MustCompile(`(\bdata:[\w/+.=;-]*,)[^\s"\\]+`)
 	// Settings that the assets may not tell of. "username/password: " is part of
 	// an error that analysis needs whole.
-	passwordField = regexp.MustCompile(`(?i)((?:(?:^|[^/])password|secret_?access_?key|client-key-data|credential_secret)\\?"?[ \t]*[:=][ \t]*\\?"?)[^\s"\\,{\[]{6,}`)
-	base64Run     = regexp.MustCompile(`[A-Za-z0-9+/]{40,}={0,2}`)
-	encodedHints  = base64Forms("PRIVATE KEY", `{"auths":`, "client-key-data")
+	passwordField = regexp.MustCompile(`(?i)((?:(?:^|[^/])password|secret_?access_?key|session_?token|client-key-data|credential_secret)\\?"?[ \t]*[:=][ \t]*\\?"?)[^\s"\\,{\[]{6,}`)
+	// A service account's token, and one that oc login was given.
+	clusterToken = regexp.MustCompile(`eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]+|sha256~[\w-]{43}`)
+	base64Run    = regexp.MustCompile(`[A-Za-z0-9+/]{40,}={0,2}`)
+	encodedHints = base64Forms("PRIVATE KEY", `{"auths":`, "client-key-data")
 
 	errSecret  = errors.New("it holds secrets")
 	errArchive = errors.New("it is an archive, which cannot be searched for secrets")
@@ -69,32 +73,42 @@ func scrub(to io.Writer, from io.Reader, name string, secrets *redact.Set) error
 
 func scrubText(to io.Writer, from io.Reader, isObject bool, secrets *redact.Set) error {
 	lines, out := bufio.NewReader(&cappedReader{from: from}), bufio.NewWriter(to)
-	for keyLines := 0; ; {
-		line, err := readLine(lines)
-		if err != nil && !errors.Is(err, io.EOF) {
-			return err
+	var hasKind, hasData bool
+	keyLines := 0
+	for {
+		line, readErr := readLine(lines)
+		if readErr != nil && !errors.Is(readErr, io.EOF) {
+			return readErr
 		}
-		if isObject && strings.Contains(line, "Secret") && secretKind.MatchString(line) {
+		if isObject {
+			hasKind = hasKind || strings.Contains(line, "Secret") && secretKind.MatchString(line)
+			hasData = hasData || containsAny(line, "data", "stringData") && secretData.MatchString(line)
+		}
+		if hasKind && hasData {
 			return errSecret
 		}
-		inKey := keyLines > 0
-		switch marker := strings.LastIndex(line, "PRIVATE KEY-----"); {
-		case marker < 0:
-			keyLines = max(keyLines-1, 0)
-		case strings.LastIndex(line[:marker], "-----BEGIN") > strings.LastIndex(line[:marker], "-----END"):
-			keyLines = maxKeyLines
-		default:
-			keyLines = 0
-		}
-		if !inKey {
+		if keyLines == 0 {
 			if _, err := out.WriteString(scrubLine(line, secrets)); err != nil {
 				return err
 			}
 		}
-		if err != nil {
+		keyLines = keyLinesAfter(line, keyLines)
+		if readErr != nil {
 			return out.Flush()
 		}
 	}
+}
+
+// keyLinesAfter returns how many of the next lines may belong to a private key,
+// given how many might before this line.
+func keyLinesAfter(line string, before int) int {
+	switch marker := strings.LastIndex(line, "PRIVATE KEY-----"); {
+	case marker < 0:
+		return max(before-1, 0)
+	case strings.LastIndex(line[:marker], "-----BEGIN") > strings.LastIndex(line[:marker], "-----END"):
+		return maxKeyLines
+	}
+	return 0
 }
 
 func readLine(from *bufio.Reader) (string, error) {
@@ -129,8 +143,11 @@ func scrubLine(line string, secrets *redact.Set) string {
 			return run
 		})
 	}
+	if containsAny(text, ".eyJ", "sha256~") {
+		text = clusterToken.ReplaceAllString(text, redact.Placeholder)
+	}
 	text = secrets.String(redact.SignedURLs(text))
-	if containsAny(strings.ToLower(text), "password", "secret", "key-data") {
+	if containsAny(strings.ToLower(text), "password", "secret", "session", "key-data") {
 		text = passwordField.ReplaceAllString(text, "${1}"+redact.Placeholder)
 	}
 	return text + ending

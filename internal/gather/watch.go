@@ -74,7 +74,8 @@ func (w *watcher) look(ctx context.Context) *diagnosis.Report {
 		if !w.sshFailed {
 			w.Log.Info("the bootstrap machine's service records are out of reach for now: " + diagnosis.Printable(err.Error(), w.Secrets))
 		}
-		if w.sshFailed = true; w.reached {
+		w.sshFailed = true
+		if w.reached {
 			return nil
 		}
 		logs = new(diagnosis.Logs)
@@ -141,7 +142,7 @@ func (w *watcher) readMachine(ctx context.Context, logs *diagnosis.Logs) (err er
 	if err := readJournals(ctx, w.conn, units, watchedLines, logs.Add); err != nil {
 		w.Log.Debug("read the bootstrap machine's journals: " + diagnosis.Printable(err.Error(), w.Secrets))
 	}
-	return ctx.Err()
+	return context.Cause(ctx)
 }
 
 func (w *watcher) disconnect() {
@@ -162,7 +163,8 @@ func (w *watcher) isNews(report *diagnosis.Report) bool {
 		w.Log.Info("bootstrap machine: " + w.progress)
 	}
 	before := w.suspected
-	if w.suspected = ""; report.Finding == nil {
+	if report.Finding == nil {
+		w.suspected = ""
 		return false
 	}
 	w.suspected = report.Finding.Headline()
