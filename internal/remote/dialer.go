@@ -211,7 +211,7 @@ func (d *Dialer) connect(ctx context.Context, dial dialFunc, to login) (*ssh.Cli
 	if err != nil {
 		_ = transport.Close()
 		if strings.Contains(err.Error(), "unable to authenticate") {
-			return nil, fmt.Errorf("none of %d keys lets %s in: give the right one with --key", len(to.keys), to.user)
+			return nil, fmt.Errorf("no key lets %s in (%d tried): give the right one with --key", to.user, len(to.keys))
 		}
 		return nil, err
 	}

@@ -8,27 +8,20 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"os"
 	"slices"
 	"time"
 
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/agent"
+
+	"provisioner/internal/assets"
 )
 
-const (
-	maxKeySize   = 1 << 20
-	agentTimeout = 5 * time.Second
-)
+const agentTimeout = 5 * time.Second
 
 // readKey takes a key that is under a passphrase from the agent.
 func readKey(path string, inAgent []ssh.Signer) (ssh.Signer, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, fmt.Errorf("read the SSH key: %w", err)
-	}
-	defer file.Close()
-	content, err := io.ReadAll(io.LimitReader(file, maxKeySize))
+	content, err := assets.ReadFile("", path)
 	if err != nil {
 		return nil, fmt.Errorf("read the SSH key: %w", err)
 	}
@@ -40,7 +33,8 @@ func readKey(path string, inAgent []ssh.Signer) (ssh.Signer, error) {
 		if locked.PublicKey != nil && find(inAgent, locked.PublicKey) != nil {
 			return find(inAgent, locked.PublicKey), nil
 		}
-		return nil, fmt.Errorf("the SSH key %s has a passphrase: load it into the agent with ssh-add", path)
+		// A locked key in PEM format hides its public half, so the agent's copy cannot be told.
+		return nil, fmt.Errorf("the SSH key %s has a passphrase: load it into the agent with ssh-add, and leave out --key", path)
 	}
 	if _, _, _, _, publicErr := ssh.ParseAuthorizedKey(content); publicErr == nil {
 		return nil, fmt.Errorf("%s is a public key: give the private one", path)

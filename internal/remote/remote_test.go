@@ -134,6 +134,7 @@ func TestEachSourceOfKeysIsEnough(t *testing.T) {
 		"a file beside an empty agent": {KeyFiles: []string{save(t, key.pem)}, AgentSocket: startAgent(t)},
 		"a file beside a dead agent":   {KeyFiles: []string{save(t, key.pem)}, AgentSocket: filepath.Join(t.TempDir(), "gone")},
 		"a file with CRLF":             {KeyFiles: []string{save(t, bytes.ReplaceAll(key.pem, []byte("\n"), []byte("\r\n")))}},
+		"a file with a BOM":            {KeyFiles: []string{save(t, append([]byte("\ufeff"), key.pem...))}},
 		"the agent after a wrong file": {KeyFiles: []string{save(t, wrong.pem)}, AgentSocket: startAgent(t, key)},
 		"a locked file in the agent":   {KeyFiles: []string{save(t, pem.EncodeToMemory(locked))}, AgentSocket: startAgent(t, key)},
 		"the bootstrap key":            {BootstrapKey: key.pem, AgentSocket: startAgent(t, wrong)},
@@ -144,7 +145,7 @@ func TestEachSourceOfKeysIsEnough(t *testing.T) {
 		}
 	}
 	_, err = dial(t, Options{Jump: jump, BootstrapKey: wrong.pem}, machine)
-	wantError(t, err, "none of 1 keys lets core in")
+	wantError(t, err, "no key lets core in (1 tried)")
 	_, err = dial(t, Options{Jump: jump}, machine)
 	wantError(t, err, "there is no SSH key")
 
