@@ -18,12 +18,12 @@ import (
 // The limits of a bundle. Real ones unpack to tens of megabytes in a few
 // thousand members.
 const (
-	MaxUnpacked = 8 << 30
+	maxUnpacked = 8 << 30
 	maxMembers  = 200_000
 	maxName     = 1024
 )
 
-var errTooLarge = fmt.Errorf("it unpacks to more than the limit of %d GiB", MaxUnpacked>>30)
+var errTooLarge = fmt.Errorf("it unpacks to more than the limit of %d GiB", maxUnpacked>>30)
 
 // Member is a file of a log bundle.
 type Member struct {
@@ -74,7 +74,7 @@ func walkTar(archive *tar.Reader, visit func(Member) error) error {
 		if err != nil {
 			return err
 		}
-		if header.Size > MaxUnpacked-declared {
+		if header.Size > maxUnpacked-declared {
 			return errTooLarge
 		}
 		declared += max(header.Size, 0)
@@ -101,7 +101,7 @@ func describeDamage(err error) error {
 	return err
 }
 
-// meteredReader ends at MaxUnpacked, or with its context.
+// meteredReader ends at maxUnpacked, or with its context.
 type meteredReader struct {
 	ctx  context.Context
 	from io.Reader
@@ -112,7 +112,7 @@ func (m *meteredReader) Read(p []byte) (int, error) {
 	if err := m.ctx.Err(); err != nil {
 		return 0, err
 	}
-	if m.read > MaxUnpacked {
+	if m.read > maxUnpacked {
 		return 0, errTooLarge
 	}
 	n, err := m.from.Read(p)

@@ -49,7 +49,8 @@ func (l *Logs) sortOut(report *Report, root *failure, failures []*failure) {
 	add := func(summary, source, line string) {
 		at := slices.IndexFunc(report.Consequences, func(c Consequence) bool { return c.Summary == summary })
 		if at < 0 {
-			at, report.Consequences = len(report.Consequences), append(report.Consequences, Consequence{Summary: summary})
+			at = len(report.Consequences)
+			report.Consequences = append(report.Consequences, Consequence{Summary: summary})
 		}
 		const enough = 4
 		if c, q := &report.Consequences[at], (Quote{source, line}); len(c.Evidence) < enough && !slices.Contains(c.Evidence, q) {

@@ -72,7 +72,7 @@ func readConsole(machine string, console excerpt) ignition {
 
 func (i ignition) failure(where place) *failure {
 	f := &failure{place: where, Finding: Finding{
-		Machines: []string{i.machine}, Source: i.source, Attempts: i.attempts, Evidence: i.errors,
+		Machines: []string{i.machine}, Source: i.source, Attempts: i.attempts,
 		Failure: "Ignition cannot fetch the config of " + i.machine,
 	}}
 	if i.fatal {
@@ -124,12 +124,14 @@ func (l *Logs) bootstrapIgnitionFailure() *failure {
 // one failure. Unless overdue, they are only waiting.
 func (l *Logs) mastersFailure() (f *failure, overdue bool) {
 	var due time.Time
-	if bootkube := l.units["bootkube"]; bootkube != nil && !bootkube.configServerSince.IsZero() {
-		due = bootkube.configServerSince.Add(configServerPatience)
-		overdue = bootkube.seen.After(due)
-	}
-	if bootkube := l.units["bootkube"]; bootkube != nil && !bootkube.running() && bootkube.failure() == nil {
-		return nil, false // It cannot finish without the control plane, so the consoles lag.
+	if bootkube := l.units["bootkube"]; bootkube != nil {
+		if !bootkube.running() && bootkube.failure() == nil {
+			return nil, false // It cannot finish without the control plane, so the consoles lag.
+		}
+		if !bootkube.configServerSince.IsZero() {
+			due = bootkube.configServerSince.Add(configServerPatience)
+			overdue = bootkube.seen.After(due)
+		}
 	}
 	_, masters := l.ignitions()
 	waiting := slices.DeleteFunc(slices.Clone(masters), func(i ignition) bool { return len(i.errors) == 0 })

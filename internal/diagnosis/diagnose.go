@@ -45,7 +45,10 @@ func (l *Logs) Diagnose(secrets *redact.Set) *Report {
 		}
 	}
 	if len(suspects) > 0 {
-		root := suspects[max(slices.IndexFunc(suspects, func(f *failure) bool { return f.Cause != "" }), 0)]
+		root := suspects[0]
+		if explained := slices.IndexFunc(suspects, func(f *failure) bool { return f.Cause != "" }); explained >= 0 {
+			root = suspects[explained]
+		}
 		finding := root.finding()
 		report.Finding = &finding
 		l.sortOut(report, root, failures)

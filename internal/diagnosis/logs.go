@@ -81,14 +81,6 @@ func (l *Logs) Add(m Member) error {
 	return err
 }
 
-// capture returns the text of whichever group of a pattern matched.
-func capture(pattern *regexp.Regexp, text string) string {
-	if groups := pattern.FindStringSubmatch(text); groups != nil {
-		return strings.Join(groups[1:], "")
-	}
-	return ""
-}
-
 func (l *Logs) count() error {
 	if l.kept++; l.kept > maxKept {
 		return fmt.Errorf("it has more than the limit of %d service records, journals and consoles", maxKept)

@@ -2,11 +2,9 @@ package diagnosis
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
-	"unicode"
 
 	"provisioner/internal/redact"
 )
@@ -151,24 +149,4 @@ func (r *Report) sanitize(secrets *redact.Set) {
 			clean(&c.Evidence[j].Source, &c.Evidence[j].Line)
 		}
 	}
-}
-
-var terminalEscape = regexp.MustCompile(`\x1b\[[0-?]*[ -/]*[@-~]`)
-
-// Printable makes text from a machine one short line, without secrets and
-// without anything that a terminal would obey.
-func Printable(text string, secrets *redact.Set) string {
-	const longest = 1000
-	text = secrets.String(redact.SignedURLs(terminalEscape.ReplaceAllString(text, "")))
-	runes := []rune(strings.TrimSpace(strings.Map(func(r rune) rune {
-		if !unicode.IsPrint(r) {
-			return ' '
-		}
-		return r
-	}, text)))
-	if len(runes) > longest {
-		// A chain of wrapped errors ends with its reason.
-		return string(runes[:longest/2]) + " ... " + string(runes[len(runes)-longest/2:])
-	}
-	return string(runes)
 }

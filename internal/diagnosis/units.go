@@ -6,7 +6,6 @@ import (
 	"maps"
 	"regexp"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -152,20 +151,4 @@ func (e excerpt) between(from, to time.Time) []string {
 		}
 	}
 	return lastLines(found, journalWindow)
-}
-
-func lines(text string) []string {
-	return strings.FieldsFunc(text, func(r rune) bool { return r == '\n' || r == '\r' })
-}
-
-// lastLines copies, so that a few lines do not keep a long list alive.
-func lastLines(all []string, n int) []string { return slices.Clone(all[max(len(all)-n, 0):]) }
-
-func lastIndex(all []string, pattern *regexp.Regexp) int {
-	for i, line := range slices.Backward(all) {
-		if pattern.MatchString(line) {
-			return i
-		}
-	}
-	return -1
 }

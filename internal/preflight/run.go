@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"provisioner/backends"
+	"provisioner/internal/panics"
 )
 
 // DefaultTimeout leaves room for a throttled cloud's retries.
@@ -82,12 +83,11 @@ func runWithin(ctx context.Context, check Check, timeout time.Duration) []Findin
 	defer cancel()
 	done := make(chan []Finding, 1)
 	go func() {
-		defer func() {
-			if cause := recover(); cause != nil {
-				done <- []Finding{unchecked(fmt.Errorf("internal error: %v", cause))}
-			}
-		}()
-		findings, err := check.Run(ctx)
+		var findings []Finding
+		err := panics.Catch(func() (err error) {
+			findings, err = check.Run(ctx)
+			return err
+		})
 		if err != nil {
 			findings = append(findings, unchecked(err))
 		}

@@ -30,6 +30,14 @@ func (l Limit) Size(data []byte) int {
 	return len(data)
 }
 
+// Unit names what Size counts.
+func (l Limit) Unit() string {
+	if l == Nova {
+		return "bytes in base64"
+	}
+	return "bytes"
+}
+
 // TooLargeError is a shim that the cloud would refuse.
 type TooLargeError struct {
 	Size  int
@@ -40,12 +48,8 @@ type TooLargeError struct {
 }
 
 func (e *TooLargeError) Error() string {
-	unit := "bytes"
-	if e.Limit == Nova {
-		unit = "bytes in base64"
-	}
 	return fmt.Sprintf("the bootstrap machine's user data is %d %s and the cloud's limit is %d; %d%% of it comes from %s",
-		e.Size, unit, e.Limit, e.Percent, e.Origin)
+		e.Size, e.Limit.Unit(), e.Limit, e.Percent, e.Origin)
 }
 
 // check takes the bytes that each input added to the data.

@@ -3,6 +3,7 @@
 package shim
 
 import (
+	"cmp"
 	"crypto/sha512"
 	"encoding/base64"
 	"encoding/hex"
@@ -95,7 +96,7 @@ func build(spec Spec) ([]byte, error) {
 	}}
 	for _, file := range spec.Files {
 		contents := inline(file.Content)
-		shares[file.origin()] += len(*contents.Source)
+		shares[cmp.Or(file.Origin, file.Path)] += len(*contents.Source)
 		config.Storage.Files = append(config.Storage.Files, types.File{
 			Node:          types.Node{Path: file.Path, Overwrite: new(true)},
 			FileEmbedded1: types.FileEmbedded1{Mode: new(0o644), Contents: contents},
@@ -111,13 +112,6 @@ func build(spec Spec) ([]byte, error) {
 	shares["the address of bootstrap.ign"] = len(spec.Source)
 	shares["proxy in install-config.yaml"] = proxySize(config.Ignition.Proxy)
 	return data, spec.Limit.check(data, shares)
-}
-
-func (f File) origin() string {
-	if f.Origin != "" {
-		return f.Origin
-	}
-	return f.Path
 }
 
 func reference(spec Spec) types.Resource {

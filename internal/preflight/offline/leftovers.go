@@ -82,12 +82,12 @@ func checkInstallConfig(a *assets.Assets) ([]preflight.Finding, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	lying, err := installconfig.Parse(assets.InstallConfigFile, content)
+	leftover, err := installconfig.Parse(assets.InstallConfigFile, content)
 	if err != nil {
 		return nil, err
 	}
 	const hazard = "Move it out of the directory: while it is there, another `openshift-install create` discards the manifests."
-	differences := installconfig.Differences(lying, a.Config)
+	differences := installconfig.Differences(leftover, a.Config)
 	if len(differences) == 0 {
 		return []preflight.Finding{finding(preflight.Note, hazard,
 			"%s agrees with the assets in every field that shapes the infrastructure", assets.InstallConfigFile)}, nil

@@ -66,14 +66,14 @@ func finding(severity preflight.Severity, remedy, format string, args ...any) pr
 }
 
 func checkUserData(a *assets.Assets) []preflight.Finding {
-	limit, unit := shim.EC2, "bytes"
+	limit := shim.EC2
 	if a.Metadata.OpenStack != nil {
-		limit, unit = shim.Nova, "bytes in base64"
+		limit = shim.Nova
 	}
 	if size := limit.Size(a.MasterIgnition); size > int(limit) {
 		return []preflight.Finding{finding(preflight.Failure,
 			"Move what was added to it into a MachineConfig manifest, and generate the assets again.",
-			"%s is %d %s, and the cloud's limit on user data is %d", assets.MasterFile, size, unit, limit)}
+			"%s is %d %s, and the cloud's limit on user data is %d", assets.MasterFile, size, limit.Unit(), limit)}
 	}
 	return nil
 }
