@@ -87,6 +87,7 @@ func TestAWaitEndsWithTheProvidersOwnWords(t *testing.T) {
 		"permanent": {failing("CreateVpc: Denied"), "the test provider cannot go on: TestCluster demo-x7k2p: CreateVpc: Denied"},
 		"given up":  {kube.Fields{"failureMessage": "it vanished"}, "the test provider cannot go on: TestCluster demo-x7k2p: it vanished"},
 		"passing":   {failing("busy"), "wait for it: not done in 2s; last seen: not yet; the provider's last error: TestCluster demo-x7k2p: busy"},
+		"no error":  {failing(balancerStarting), "wait for it: not done in 2s; last seen: not yet"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -145,7 +145,7 @@ func (f *follower) failure(p problem) error {
 }
 
 func (f *follower) show(p problem) {
-	if !f.shown[p.key()] {
+	if p.message != balancerStarting && !f.shown[p.key()] {
 		f.shown[p.key()] = true
 		text := f.job.Secrets.String(p.String())
 		f.lastProblem = "; the provider's last error: " + text

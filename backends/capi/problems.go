@@ -2,6 +2,7 @@ package capi
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 
 	"provisioner/internal/kube"
@@ -13,6 +14,10 @@ var (
 	// These differ between tries of the same failing request.
 	requestID = regexp.MustCompile(`RequestID: [^,]*, |\breq-[0-9a-f-]{36}`)
 )
+
+// balancerStarting is no error: it is how each of the AWS provider's waits for a
+// load balancer ends, which management.AWS keeps short, before the next begins.
+const balancerStarting = "exceeded max wait time for LoadBalancerAvailable waiter"
 
 // problem is something that a provider says about one of its objects.
 type problem struct {
@@ -49,6 +54,9 @@ func isProblem(condition kube.Fields) bool {
 func describeWait(o *Object) string {
 	if o == nil || len(kube.Items(o.Object, "status", "conditions")) == 0 {
 		return "the provider has not taken it up"
+	}
+	if slices.ContainsFunc(problemsOf(o), func(p problem) bool { return p.message == balancerStarting }) {
+		return "a load balancer is starting"
 	}
 	for _, condition := range kube.Items(o.Object, "status", "conditions") {
 		if kube.String(condition, "status") == "False" && kube.String(condition, "type") != "Paused" {

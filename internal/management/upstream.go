@@ -57,6 +57,9 @@ func AWS() Upstream {
 			"--feature-gates=BootstrapFormatIgnition=true,EKS=false,MachinePool=false,ExternalResourceGC=false,TagUnmanagedNetworkResources=false",
 			// A worker is held for the minutes that gateways and load balancers take.
 			"--awscluster-concurrency=32", "--awsmachine-concurrency=32",
+			// The SDK's pauses between looks at a new load balancer grow to two minutes.
+			// In so short a wait they stay at 15 seconds, and the controller then waits anew.
+			"--max-wait-managed-resources=45s",
 		},
 		crds: []string{
 			group + "awsclusters", group + "awsmachines", group + "awsmachinetemplates",
