@@ -149,14 +149,14 @@ func (m *manager) configure(provider *Provider) error {
 		}
 	}
 	moved := strings.NewReplacer(moves...)
+	variables, err := m.variables(provider)
+	if err != nil {
+		return err
+	}
 	var references []string
-	for _, variable := range m.Env {
-		value, err := m.value(variable, provider)
-		if err != nil {
-			return err
-		}
-		provider.Env = append(provider.Env, variable.Name+"="+moved.Replace(value))
-		references = append(references, "$("+variable.Name+")", value)
+	for _, name := range slices.Sorted(maps.Keys(variables)) {
+		provider.Env = append(provider.Env, name+"="+moved.Replace(variables[name]))
+		references = append(references, "$("+name+")", variables[name])
 	}
 	for _, arg := range slices.Concat(m.Command[min(1, len(m.Command)):], m.Args) {
 		provider.Args = append(provider.Args, moved.Replace(strings.NewReplacer(references...).Replace(arg)))
@@ -177,20 +177,41 @@ func (m *manager) volume(name string, provider *Provider) map[string]string {
 	return nil
 }
 
-func (m *manager) value(variable corev1.EnvVar, provider *Provider) (string, error) {
-	switch from := variable.ValueFrom; {
-	case from == nil:
-		return variable.Value, nil
-	case from.SecretKeyRef != nil:
-		return m.data("Secret", from.SecretKeyRef.Name, provider)[from.SecretKeyRef.Key], nil
-	case from.ConfigMapKeyRef != nil:
-		return m.data("ConfigMap", from.ConfigMapKeyRef.Name, provider)[from.ConfigMapKeyRef.Key], nil
-	case from.FieldRef != nil && from.FieldRef.FieldPath == "metadata.namespace":
-		return m.deployment.Namespace, nil
-	case from.FieldRef != nil:
-		return m.deployment.Name, nil // there is no Pod, and any name will do for its name or UID
+// variables returns the container's environment. One whose Secret or ConfigMap
+// is not in the file stays unset, so that the plane's environment can supply it.
+func (m *manager) variables(provider *Provider) (map[string]string, error) {
+	variables := map[string]string{}
+	for _, from := range m.EnvFrom {
+		var data map[string]string
+		if from.SecretRef != nil {
+			data = m.data("Secret", from.SecretRef.Name, provider)
+		} else if from.ConfigMapRef != nil {
+			data = m.data("ConfigMap", from.ConfigMapRef.Name, provider)
+		}
+		for key, value := range data {
+			variables[from.Prefix+key] = value
+		}
 	}
-	return "", fmt.Errorf("the variable %s comes from a Pod's resources, and there is no Pod", variable.Name)
+	for _, variable := range m.Env {
+		value, found := variable.Value, true
+		switch from := variable.ValueFrom; {
+		case from == nil:
+		case from.SecretKeyRef != nil:
+			value, found = m.data("Secret", from.SecretKeyRef.Name, provider)[from.SecretKeyRef.Key]
+		case from.ConfigMapKeyRef != nil:
+			value, found = m.data("ConfigMap", from.ConfigMapKeyRef.Name, provider)[from.ConfigMapKeyRef.Key]
+		case from.FieldRef != nil && from.FieldRef.FieldPath == "metadata.namespace":
+			value = m.deployment.Namespace
+		case from.FieldRef != nil:
+			value = m.deployment.Name // there is no Pod, and any name will do for its name or UID
+		default:
+			return nil, fmt.Errorf("the variable %s comes from a Pod's resources, and there is no Pod", variable.Name)
+		}
+		if found {
+			variables[variable.Name] = value
+		}
+	}
+	return variables, nil
 }
 
 // data returns the content of a Secret or ConfigMap of the file, or nil. The
@@ -211,7 +232,9 @@ func (m *manager) data(kind, name string, provider *Provider) map[string]string 
 				decoded, _ := base64.StdEncoding.DecodeString(data[key]) // the API server refuses what is not base64
 				data[key] = string(decoded)
 			}
-			provider.Secrets = append(provider.Secrets, data[key])
+			if !slices.Contains(provider.Secrets, data[key]) {
+				provider.Secrets = append(provider.Secrets, data[key])
+			}
 		}
 	}
 	return data

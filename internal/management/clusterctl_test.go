@@ -39,7 +39,10 @@ spec:
         image: example.com:5000/things:v1.2.3
         command: [/manager]
         args: [--leader-elect, --metrics-bind-address, ":8080", "--v=${LEVEL:=2}", --namespace=$(POD_NAMESPACE), --health-probe-bind-address=:8081]
+        envFrom:
+        - {prefix: LOGIN_, secretRef: {name: login}}
         env:
+        - {name: INHERITED, valueFrom: {secretKeyRef: {name: absent, key: token}}}
         - {name: TOKEN_FILE, value: /etc/login/token}
         - {name: TOKEN, valueFrom: {secretKeyRef: {name: login, key: token}}}
         - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
@@ -69,9 +72,9 @@ func TestComponentsBecomeAProgramsSettings(t *testing.T) {
 	want := Provider{
 		Name: "things", Version: "v1.2.3",
 		Args:    []string{"--v=2", "--namespace=things", "--leader-elect=false", "--metrics-bind-address=0"},
-		Env:     []string{"TOKEN_FILE=$(PROVIDER_FILES)/etc/login/token", "TOKEN=s3cr3t-t0ken", "POD_NAMESPACE=things"},
+		Env:     []string{"LOGIN_token=s3cr3t-t0ken", "POD_NAMESPACE=things", "TOKEN=s3cr3t-t0ken", "TOKEN_FILE=$(PROVIDER_FILES)/etc/login/token"},
 		Files:   map[string][]byte{"etc/login/token": []byte("s3cr3t-t0ken")},
-		Secrets: []string{"s3cr3t-t0ken", "s3cr3t-t0ken"},
+		Secrets: []string{"s3cr3t-t0ken"},
 		Flags:   &Flags{Health: "health-probe-bind-address", ReadyPath: "/readyz", WebhookCertDir: "webhook-cert-path", FixedWebhookPort: 9444},
 	}
 	for name, text := range map[string]string{

@@ -161,8 +161,11 @@ func (p *Plane) probe(ctx context.Context, c *controller) error {
 
 func (p *Plane) supervise(life context.Context, c *controller, child *process.Process) {
 	defer close(c.stopped)
-	for crashes, err := 0, error(nil); ; {
-		if started := time.Now(); err == nil {
+	var err error // why there is no child
+	crashes := 0
+	for {
+		if err == nil {
+			started := time.Now()
 			select {
 			case <-life.Done():
 				child.Stop()

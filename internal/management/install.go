@@ -34,6 +34,18 @@ const (
 // Install brings providers into service, and returns once objects of their kinds
 // can be made. It is safe to repeat, to interrupt and to run twice at once.
 func (p *Plane) Install(ctx context.Context, providers ...Provider) error {
+	var names []string
+	for _, provider := range providers {
+		if err := ValidateName(provider.Name); err != nil {
+			return err
+		}
+		names = append(names, provider.Name)
+	}
+	// In one order, or two installs could each wait for a provider of the other.
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		defer p.takeTurn(name)()
+	}
 	// One provider's controller may watch another's kinds.
 	var served sync.WaitGroup
 	served.Add(len(providers))
@@ -48,10 +60,6 @@ func (p *Plane) Install(ctx context.Context, providers ...Provider) error {
 }
 
 func (p *Plane) installOne(ctx context.Context, provider Provider, awaitOthers func()) error {
-	if err := ValidateName(provider.Name); err != nil {
-		return err
-	}
-	defer p.takeTurn(provider.Name)()
 	p.config.Secrets.Add(provider.Secrets...)
 	ctx, unbind := p.Bind(ctx)
 	defer unbind()
