@@ -45,7 +45,7 @@ func (p *Platform) ensureGroup(ctx context.Context, vpc string, group cluster.Se
 	}
 	if found != nil {
 		if ec2Tag(found.Tags, ownerTag) != account.Owned {
-			return fmt.Errorf("%s has that name and is not this cluster's", sdk.ToString(found.GroupId))
+			return fmt.Errorf("%s has that name and is not this cluster's; if nothing uses it, delete it and run again", sdk.ToString(found.GroupId))
 		}
 		p.setGroupID(group.Name, found.GroupId)
 		return nil

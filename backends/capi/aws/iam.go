@@ -16,7 +16,7 @@ import (
 	"provisioner/internal/progress"
 )
 
-var errNotOurs = errors.New("one of that name exists and is not this cluster's")
+var errNotOurs = errors.New("one of that name exists and is not this cluster's; if nothing uses it, delete it and run again")
 
 func (p *Platform) ensureProfile(ctx context.Context, profile cluster.Profile) error {
 	if profile.Existing {

@@ -35,17 +35,18 @@ var apiVersion = schema.GroupVersion{Group: "infrastructure.cluster.x-k8s.io", V
 type Platform struct {
 	job      cloud.Job
 	identity Identity
+	// dnsChanges are the private records' changes that may still be spreading.
+	dnsChanges []string
 
 	mu sync.Mutex
 	// groupIDs holds the groups that are made through the SDK, by name.
 	groupIDs map[string]string
-	// dnsChanges are the private records' changes that may still be spreading.
-	dnsChanges []string
 }
 
 var (
 	_ capi.Completer        = (*Platform)(nil)
 	_ capi.ControlPlaneGate = (*Platform)(nil)
+	_ capi.DescriptionJudge = (*Platform)(nil)
 	_ capi.MachineJudge     = (*Platform)(nil)
 	_ capi.OwnerJudge       = (*Platform)(nil)
 )
@@ -118,7 +119,7 @@ func (p *Platform) CheckOwner(ctx context.Context, infraCluster *capi.Object) er
 	}
 	theirs, err := arn.Parse(balancer)
 	if err != nil {
-		return err
+		return fmt.Errorf("read the account from the provider's load balancer %q: %w", balancer, err)
 	}
 	ours, err := p.job.Cloud.Account(ctx)
 	if err == nil && !strings.Contains(ours, theirs.AccountID) {
