@@ -46,6 +46,7 @@ type Backend struct {
 
 	mu     sync.Mutex
 	plane  *management.Plane // nil on an existing management cluster
+	lease  *kube.Lease       // nil on a plane of our own
 	closed bool
 }
 
@@ -82,8 +83,9 @@ func (b *Backend) Preflight(ctx context.Context) error {
 	return err
 }
 
-// Close stops our own plane. An existing management cluster is never stopped.
+// Close stops our own plane. An existing management cluster is only unlocked.
 func (b *Backend) Close() error {
+	b.unlock()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.closed = true; b.plane != nil {

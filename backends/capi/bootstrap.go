@@ -33,6 +33,11 @@ func (b *Backend) DestroyBootstrap(ctx context.Context) error {
 	if err := r.checkNotSuspended(); err != nil {
 		return err
 	}
+	ctx, unbind, err := b.lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer unbind()
 	if named(r.machines, b.bootstrapName()) != nil || named(r.infraMachines, b.bootstrapName()) != nil {
 		// After a Provision that failed, the controllers would go on building.
 		if err := b.handOver(ctx, r); err != nil {

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"provisioner/backends"
@@ -74,21 +75,25 @@ func (b *Backend) connectExternal() error {
 	if b.client != nil {
 		return nil
 	}
-	rules := &clientcmd.ClientConfigLoadingRules{ExplicitPath: b.options.Kubeconfig}
-	file, err := rules.Load()
+	config, err := readKubeconfig(b.options.Kubeconfig)
 	if err == nil {
-		// Not the deferred loader: for an empty file it falls back to the cluster
-		// that we happen to run in.
-		config, configErr := clientcmd.NewDefaultClientConfig(*file, nil).ClientConfig()
-		if err = configErr; err == nil {
-			b.job.Secrets.Add(config.BearerToken, config.Password)
-			b.client, err = kube.NewClient(config)
-		}
+		b.job.Secrets.Add(config.BearerToken, config.Password)
+		b.client, err = kube.NewClient(config)
 	}
 	if err != nil {
 		return &backends.ConfigError{Err: fmt.Errorf("read the management kubeconfig %s: %w; name another with --management-kubeconfig", b.options.Kubeconfig, err)}
 	}
 	return nil
+}
+
+// readKubeconfig avoids the deferred loader, which for an empty file falls back
+// to the cluster that we happen to run in.
+func readKubeconfig(path string) (*rest.Config, error) {
+	file, err := (&clientcmd.ClientConfigLoadingRules{ExplicitPath: path}).Load()
+	if err != nil {
+		return nil, err
+	}
+	return clientcmd.NewDefaultClientConfig(*file, nil).ClientConfig()
 }
 
 // checkManagementCluster lets the providers' own schemas and webhooks judge a
@@ -161,6 +166,7 @@ func (b *Backend) checkIdentity(ctx context.Context, manifests *Manifests) error
 	if identity == nil || named(manifests.Shared, identity.GetName()) != nil {
 		return nil
 	}
+	// We may lack the right to read an identity that we may use.
 	if found, err := b.client.Get(ctx, identity); err == nil && found == nil {
 		return &backends.ConfigError{Err: fmt.Errorf("the management cluster has no %s; create it, or choose another with --identity", kube.Name(identity))}
 	}

@@ -67,8 +67,8 @@ type MachineManifest struct {
 // Completer is a Platform that makes part of the cluster without its provider.
 // Each step is safe to repeat.
 type Completer interface {
-	// BeforeCluster runs while no controller acts on the cluster. recorded is
-	// the provider's cluster object from an earlier run, or nil.
+	// BeforeCluster runs before a plane of our own acts on the cluster. recorded
+	// is the provider's cluster object from an earlier run, or nil.
 	BeforeCluster(ctx context.Context, recorded *Object) error
 	// BeforeMachines runs once the provider's cluster object is ready.
 	BeforeMachines(ctx context.Context, cluster *Object) error

@@ -18,6 +18,20 @@ func (b *Backend) Provision(ctx context.Context) error {
 	if err := b.remember(); err != nil {
 		return err
 	}
+	if b.external() {
+		if err := b.connectExternal(); err != nil {
+			return err
+		}
+		// The lock lives in it.
+		if err := b.client.Ensure(ctx, b.namespaceObject()); err != nil {
+			return err
+		}
+	}
+	ctx, unbind, err := b.lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer unbind()
 	b.reported = map[string]bool{}
 	defer func() { b.reported = nil }()
 	ctx, prepared, stop := b.prepareCloud(ctx)
@@ -47,7 +61,8 @@ func (b *Backend) prepareCloud(ctx context.Context) (_ context.Context, wait fun
 	}
 }
 
-// explain puts the plane's death in place of the errors that it causes.
+// explain puts the plane's death, or the lock's loss, in place of the errors
+// that it causes.
 func explain(ctx context.Context, err error) error {
 	if cause := context.Cause(ctx); errors.Is(err, context.Canceled) && cause != nil && !errors.Is(err, cause) {
 		return cause

@@ -7,6 +7,9 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"provisioner/backends"
 	"provisioner/internal/kube"
 	"provisioner/internal/management"
@@ -26,6 +29,13 @@ func (b *Backend) Suspend(ctx context.Context) error {
 	if err := b.checkOwner(ctx, r.infraCluster); err != nil {
 		return err
 	}
+	ctx, unbind, err := b.lock(ctx)
+	if len(r.all()) == 0 && (apierrors.IsNotFound(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)) {
+		return nil // with no namespace, there is nothing to lock or to pause
+	} else if err != nil {
+		return err
+	}
+	defer unbind()
 	if r.cluster != nil {
 		if err := b.client.Patch(ctx, r.cluster, kube.Fields{"spec": kube.Fields{"paused": true}}); err != nil {
 			return err
@@ -89,6 +99,7 @@ func (b *Backend) Forget(ctx context.Context) error {
 			return err
 		}
 	}
+	b.unlock()
 	if err := management.DeleteNamespace(ctx, b.client, b.namespace); err != nil {
 		return fmt.Errorf("the cluster is gone, but its namespace in the management cluster is not: %w", err)
 	}

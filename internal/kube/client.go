@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/dynamic"
+	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
 )
 
@@ -31,17 +32,22 @@ const (
 type Client struct {
 	dynamic dynamic.Interface
 	raw     rest.Interface
+	leases  coordination.LeasesGetter
 }
 
 // NewClient returns a client. It sends no request.
 func NewClient(config *rest.Config) (*Client, error) {
-	config = dynamic.ConfigFor(config)
+	config = rest.CopyConfig(config)
 	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
-	raw, err := rest.UnversionedRESTClientFor(config)
+	leases, err := coordination.NewForConfig(config)
 	if err != nil {
 		return nil, err
 	}
-	return &Client{dynamic: dynamic.New(raw), raw: raw}, nil
+	raw, err := rest.UnversionedRESTClientFor(dynamic.ConfigFor(config))
+	if err != nil {
+		return nil, err
+	}
+	return &Client{dynamic: dynamic.New(raw), raw: raw, leases: leases}, nil
 }
 
 // Raw makes one GET request for a path.
@@ -151,8 +157,8 @@ func (c *Client) Patch(ctx context.Context, o *Object, fields Fields, subresourc
 	return ignoreNotFound(err)
 }
 
-// Annotate sets an annotation of an object, or removes it for a nil value.
-func (c *Client) Annotate(ctx context.Context, o *Object, key string, value any) error {
+// Annotate sets an annotation of an object, if it exists.
+func (c *Client) Annotate(ctx context.Context, o *Object, key, value string) error {
 	return c.Patch(ctx, o, Fields{"metadata": Fields{"annotations": Fields{key: value}}})
 }
 

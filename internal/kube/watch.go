@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"maps"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -24,12 +25,8 @@ type Snapshot struct {
 // ends. An informer would do the same, but prints its errors.
 func (c *Client) Watch(ctx context.Context, kind schema.GroupVersionKind, namespace string, to chan<- Snapshot) {
 	send := func(objects map[string]*Object, err error) {
-		snapshot := Snapshot{Kind: kind, Objects: make(map[string]*Object, len(objects)), Err: err}
-		for name, o := range objects {
-			snapshot.Objects[name] = o
-		}
 		select {
-		case to <- snapshot:
+		case to <- Snapshot{Kind: kind, Objects: maps.Clone(objects), Err: err}:
 		case <-ctx.Done():
 		}
 	}
