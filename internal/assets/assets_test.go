@@ -120,7 +120,7 @@ func TestBadFilesAreNamedWithTheCause(t *testing.T) {
 		{assets.KubeconfigFile, editKubeconfig("current-context: admin", ""), "names no server"},
 		{assets.KubeconfigFile, editKubeconfig("current-context: admin", "current-context: gone"), "gone"},
 		{assets.KubeconfigFile, editKubeconfig("client-key-data", "client-key-date"), "client-key-data"},
-		{assets.KubeconfigFile, editKubeconfig("client-key-data: ", "client-key-data: x-"), "base64"},
+		{assets.KubeconfigFile, editKubeconfig("client-key-data: ", "client-key-data: x-"), "client-key-data is not base64"},
 		{assets.StateFile, []byte("{"), "not valid JSON"},
 	} {
 		replace(t, c.Dir, tc.name, tc.content)

@@ -1,6 +1,8 @@
 package assets
 
 import (
+	"encoding/base64"
+	"errors"
 	"path/filepath"
 
 	"k8s.io/client-go/tools/clientcmd"
@@ -20,6 +22,9 @@ func (a *Assets) readKubeconfig() error {
 		return err
 	}
 	config, err := clientcmd.Load(data)
+	if _, damaged := errors.AsType[base64.CorruptInputError](err); damaged {
+		return fileError(a.Dir, KubeconfigFile, "its certificate-authority-data, client-certificate-data or client-key-data is not base64")
+	}
 	if err != nil {
 		return fileError(a.Dir, KubeconfigFile, "it is not a kubeconfig: %w", err)
 	}
@@ -29,7 +34,7 @@ func (a *Assets) readKubeconfig() error {
 	}
 	current, err := clientcmd.NewDefaultClientConfig(*config, &clientcmd.ConfigOverrides{}).ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
-		return fileError(a.Dir, KubeconfigFile, "its current-context names no server")
+		return fileError(a.Dir, KubeconfigFile, "its current-context %q names no server among its clusters", config.CurrentContext)
 	}
 	if err != nil {
 		return fileError(a.Dir, KubeconfigFile, "%w", err)
