@@ -2,12 +2,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"os/signal"
 	"syscall"
 
@@ -22,24 +21,18 @@ func main() {
 }
 
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	commandStatus := 0
 	app := &cli.App{
 		Name:           "provisioner-sandbox",
 		Usage:          "a cloud on loopback, for trying and testing provisioner",
 		Writer:         stdout,
 		ErrWriter:      stderr,
 		ExitErrHandler: func(*cli.Context, error) {},
-		Commands:       []*cli.Command{runCommand(), assetsCommand()},
+		Commands:       []*cli.Command{runCommand(&commandStatus), assetsCommand()},
 	}
-	err := app.RunContext(ctx, args)
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
-		if status, ok := exit.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-			return 128 + int(status.Signal())
-		}
-		return exit.ExitCode()
-	}
-	if err != nil {
+	if err := app.RunContext(ctx, args); err != nil {
 		fmt.Fprintln(stderr, "provisioner-sandbox:", err)
-		return 1
+		return cmp.Or(commandStatus, 1)
 	}
-	return 0
+	return commandStatus
 }

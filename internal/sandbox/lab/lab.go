@@ -5,6 +5,7 @@ package lab
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -88,7 +89,9 @@ func Open(dir string) (*Lab, error) {
 		return nil, fmt.Errorf("read the port of the lab in %s: %w", dir, err)
 	}
 	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(ca)
+	if !roots.AppendCertsFromPEM(ca) {
+		return nil, fmt.Errorf("ca.pem of the lab in %s holds no certificate", dir)
+	}
 	return &Lab{
 		dir:       dir,
 		firstPort: firstPort,
@@ -168,7 +171,7 @@ func hold(ctx context.Context, root string, port int) (stop func() error, err er
 		return nil, errors.Join(ctx.Err(), os.RemoveAll(root))
 	}
 	if err != nil {
-		return nil, errors.Join(stop(), err)
+		return nil, cmp.Or(stop(), err)
 	}
 	return stop, nil
 }

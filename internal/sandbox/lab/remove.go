@@ -26,6 +26,9 @@ const removalTimeout = 3 * time.Minute
 // Remove deletes the project with all that is in it. The lab's hosts and
 // floating addresses are shared, and would otherwise run out.
 func (p *Project) Remove(ctx context.Context) error {
+	// The retries end first, with what is left. This ends a call that hangs.
+	ctx, cancel := context.WithTimeout(ctx, 2*removalTimeout)
+	defer cancel()
 	_, err := backoff.Retry(ctx, func() (struct{}, error) { return struct{}{}, p.empty(ctx) },
 		backoff.WithBackOff(backoff.NewConstantBackOff(2*time.Second)), backoff.WithMaxElapsedTime(removalTimeout))
 	if err != nil {
