@@ -108,7 +108,8 @@ func (s *site) withApplicationCredential(cloud *oscloud.Cloud) *site {
 	} {
 		noError(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
 	}
-	return s.with("OS_CLIENT_CONFIG_FILE="+filepath.Join(dir, "clouds.yaml"), "OS_PROJECT_NAME=left-by-an-openrc", "OS_USERNAME=someone-else")
+	return s.with("OS_CLIENT_CONFIG_FILE="+filepath.Join(dir, "clouds.yaml"), "OS_CLIENT_SECURE_FILE=",
+		"OS_PROJECT_NAME=left-by-an-openrc", "OS_USERNAME=someone-else")
 }
 
 func (s *site) wantEachOnceAndTagged(made []sandbox.Resource) {
@@ -129,7 +130,7 @@ func (s *site) wantEachOnceAndTagged(made []sandbox.Resource) {
 }
 
 // asAdministrator logs in to the same project as a user of its own. The
-// project's member must stay one: the sandbox deletes all that the member sees.
+// project's member must stay one: a snapshot holds all that the member sees.
 func (s *site) asAdministrator(cloud *oscloud.Cloud) *site {
 	t, project := s.t, cloud.Project
 	keystone, password := project.Admin.Identity, rand.Text()

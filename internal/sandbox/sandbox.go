@@ -75,10 +75,11 @@ func Start(cloud Cloud, config Config) (*Sandbox, error) {
 func (s *Sandbox) Env() []string {
 	absent := filepath.Join(s.dir, "absent")
 	return lastWins(slices.Concat(
-		process.EnvWithout("AWS_", "OS_", "SSH_AUTH_SOCK=", "KUBECONFIG="),
+		process.EnvWithout("AWS_", "OS_", "SSH_AUTH_SOCK="),
 		[]string{
 			// Without these, clients would read the user's own files.
-			"AWS_CONFIG_FILE=" + absent, "AWS_SHARED_CREDENTIALS_FILE=" + absent, "OS_CLIENT_CONFIG_FILE=" + absent,
+			"AWS_CONFIG_FILE=" + absent, "AWS_SHARED_CREDENTIALS_FILE=" + absent,
+			"OS_CLIENT_CONFIG_FILE=" + absent, "KUBECONFIG=" + absent,
 			"AWS_EC2_METADATA_DISABLED=true", "CHECKPOINT_DISABLE=1",
 			"XDG_STATE_HOME=" + filepath.Join(s.dir, "state"),
 		},

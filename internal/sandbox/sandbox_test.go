@@ -58,6 +58,11 @@ func TestEnvHidesTheUsersCredentials(t *testing.T) {
 			t.Errorf("the command would lack %s", want)
 		}
 	}
+	for _, name := range []string{"AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "OS_CLIENT_CONFIG_FILE", "KUBECONFIG"} {
+		if !slices.ContainsFunc(env, func(variable string) bool { return strings.HasPrefix(variable, name+"=/") }) {
+			t.Errorf("without %s, the command would read the file in the user's home", name)
+		}
+	}
 }
 
 func TestAPIClientsHearWhyTheClusterIsNotUp(t *testing.T) {

@@ -94,7 +94,10 @@ func (c *Cloud) setUp(ctx context.Context, options Options) (err error) {
 			"project_name": c.Project.Name, "user_domain_id": lab.Domain, "project_domain_id": lab.Domain,
 		},
 	}}})
-	return errors.Join(err, os.WriteFile(c.CAFile(), c.front.ca.Cert, 0o600), os.WriteFile(c.CloudsFile(), clouds, 0o600))
+	return errors.Join(err,
+		os.WriteFile(c.CAFile(), c.front.ca.Cert, 0o600),
+		os.WriteFile(c.CloudsFile(), clouds, 0o600),
+		os.WriteFile(c.secureFile(), []byte("clouds: {}\n"), 0o600))
 }
 
 // URL is where a service is reached through the fault proxy.
@@ -106,8 +109,14 @@ func (c *Cloud) CloudsFile() string { return filepath.Join(c.dir, "clouds.yaml")
 // CAFile is the path of that file's cacert.
 func (c *Cloud) CAFile() string { return filepath.Join(c.dir, "ca.pem") }
 
+// secureFile hides the user's own secure.yaml. A client would lay its entry of
+// the same name, with a real password or address, over ours.
+func (c *Cloud) secureFile() string { return filepath.Join(c.dir, "secure.yaml") }
+
 // Env implements sandbox.Cloud.
-func (c *Cloud) Env() []string { return []string{"OS_CLIENT_CONFIG_FILE=" + c.CloudsFile()} }
+func (c *Cloud) Env() []string {
+	return []string{"OS_CLIENT_CONFIG_FILE=" + c.CloudsFile(), "OS_CLIENT_SECURE_FILE=" + c.secureFile()}
+}
 
 // Faults implements sandbox.Cloud. A call's Service is a lab.Service's name.
 // Its Action is the method and the path, less versions and with ID for each
