@@ -19,7 +19,8 @@ func TestFollowShimRefusesWrongShims(t *testing.T) {
 		t.Fatal(err)
 	}
 	c, err := sample.Write(t.TempDir(), sample.Options{
-		Proxy: &sample.Proxy{HTTPS: "http://proxy.example.test", NoProxy: "direct.example.test"}, TrustBundle: string(ca.Cert),
+		// As `provisioner-sandbox --install-config` gives them.
+		InstallConfig: fmt.Sprintf("proxy: {httpsProxy: 'http://proxy.example.test', noProxy: direct.example.test}\nadditionalTrustBundle: %q", ca.Cert),
 	})
 	if err != nil {
 		t.Fatal(err)

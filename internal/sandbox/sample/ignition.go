@@ -31,8 +31,8 @@ func (g *generator) bootstrapFiles(kubeconfig []byte) (map[string][]byte, error)
 			files["/opt/openshift/tls/"+name+".key"] = pair.Key
 		}
 	}
-	if g.TrustBundle != "" {
-		files["/etc/pki/ca-trust/source/anchors/ca.crt"] = []byte(g.TrustBundle)
+	if g.config.TrustBundle != "" {
+		files["/etc/pki/ca-trust/source/anchors/ca.crt"] = []byte(g.config.TrustBundle)
 	}
 	manifests, err := g.manifests()
 	if err != nil {

@@ -17,6 +17,7 @@ type config struct {
 	Publish         string
 	CredentialsMode string
 	Proxy           *Proxy
+	TrustBundle     string `json:"additionalTrustBundle"`
 	ControlPlane    pool
 	Compute         []pool
 	Platform        struct {

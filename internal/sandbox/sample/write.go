@@ -18,7 +18,8 @@ import (
 
 // Cluster tells what was written.
 type Cluster struct {
-	// Options has every default filled in.
+	// Options has every default filled in. Its Proxy and TrustBundle are those
+	// of the final install-config.
 	Options
 	Dir       string
 	ClusterID string
@@ -96,7 +97,7 @@ func (g *generator) generate() (*Cluster, error) {
 	if err = convert(g.document, &g.config); err != nil {
 		return nil, err
 	}
-	c.Domain = g.domain()
+	c.Domain, c.Proxy, c.TrustBundle = g.domain(), g.config.Proxy, g.config.TrustBundle
 	if g.certificates, err = issueCertificates(c.Domain, g.Issued); err != nil {
 		return nil, err
 	}
