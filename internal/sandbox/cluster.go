@@ -107,15 +107,6 @@ func (c *Cluster) Verdict() error {
 // MemberRemoved reports whether the bootstrap machine may be deleted.
 func (c *Cluster) MemberRemoved() bool { return c.memberRemoved.Load() }
 
-// Wait returns when the cluster is up, or with the verdict if ctx ends first.
-func (c *Cluster) Wait(ctx context.Context) error {
-	select {
-	case <-c.done:
-	case <-ctx.Done():
-	}
-	return c.Verdict()
-}
-
 // Stop ends the stand-in and its API server. The cloud stays as it is.
 func (c *Cluster) Stop() {
 	c.stop()

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 )
 
 // plain names a call by its path. Only POST mutates.
@@ -121,6 +122,15 @@ func TestHeldCallWaitsForItsRelease(t *testing.T) {
 	close(release)
 	if got := <-replied; got != "200 " || !slices.Equal(r.actions(), []string{"quick", "slow"}) {
 		t.Errorf("the client got %q and the cloud did %v", got, r.actions())
+	}
+}
+
+func TestDelayedCallArrivesLate(t *testing.T) {
+	const delay = 100 * time.Millisecond
+	r, start := newRig(t), time.Now()
+	r.Inject(Delay(delay))
+	if got := r.call(t.Context(), http.MethodPost, "make", "body"); got != "200 body" || time.Since(start) < delay {
+		t.Errorf("the client got %q after %s", got, time.Since(start))
 	}
 }
 

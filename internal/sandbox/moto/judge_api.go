@@ -112,11 +112,11 @@ func (t *trial) judgeDNS(ctx context.Context, internal, external string) {
 	require(strings.HasSuffix("."+t.Domain, "."+private.name), "the private zone is for %s, not for %s", private.name, t.Domain)
 	resolves(private, "api."+t.Domain, internal)
 	resolves(private, "api-int."+t.Domain, internal)
+	if t.external() {
+		public := only("the ingress operator", "the public zone", where(zones, func(z zone) bool { return z.id == t.dns.PublicZone.ID }))
+		resolves(public, "api."+t.Domain, external)
+	}
 	for _, z := range zones {
-		if t.external() && z.id == t.dns.PublicZone.ID {
-			resolves(z, "api."+t.Domain, external)
-			continue
-		}
 		require(z.private || !slices.ContainsFunc(z.records, func(r dnstypes.ResourceRecordSet) bool { return pointsAt(r) == internal }),
 			"the public zone %s names the internal load balancer", z.name)
 	}

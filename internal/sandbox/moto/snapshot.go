@@ -3,7 +3,10 @@ package moto
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"path"
+	"slices"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -12,7 +15,9 @@ import (
 	classic "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing"
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 	"github.com/aws/aws-sdk-go-v2/service/iam"
+	iamtypes "github.com/aws/aws-sdk-go-v2/service/iam/types"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/smithy-go"
 
 	"provisioner/internal/sandbox"
 )
@@ -169,32 +174,47 @@ func (l *listing) zones(ctx context.Context) {
 	}
 }
 
+// identities includes policies, since a user's own role must keep exactly its rights.
 func (l *listing) identities(ctx context.Context) {
-	for _, page := range pages(ctx, iam.NewListRolesPaginator(l.IAM, &iam.ListRolesInput{MaxItems: new(int32(1000))})) {
-		for _, role := range page.Roles {
-			l.add("iam-role", *role.RoleId, *role.RoleName, tagsOf(role.Tags))
+	kinds := []iamtypes.EntityType{iamtypes.EntityTypeRole, iamtypes.EntityTypeUser, iamtypes.EntityTypeLocalManagedPolicy}
+	for _, page := range pages(ctx, iam.NewGetAccountAuthorizationDetailsPaginator(l.IAM, &iam.GetAccountAuthorizationDetailsInput{Filter: kinds})) {
+		for _, role := range page.RoleDetailList {
+			l.add("iam-role", *role.RoleId, *role.RoleName, tagsOf(role.Tags),
+				aws.ToString(role.AssumeRolePolicyDocument), rights(role.RolePolicyList, role.AttachedManagedPolicies))
+		}
+		for _, user := range page.UserDetailList {
+			l.add("iam-user", *user.UserId, *user.UserName, tagsOf(user.Tags), rights(user.UserPolicyList, user.AttachedManagedPolicies))
+		}
+		for _, policy := range page.Policies {
+			l.add("iam-policy", *policy.Arn, path.Base(*policy.Arn), nil) // moto leaves the name out
 		}
 	}
 	for _, page := range pages(ctx, iam.NewListInstanceProfilesPaginator(l.IAM, nil)) {
 		for _, profile := range page.InstanceProfiles {
-			l.add("instance-profile", *profile.InstanceProfileId, *profile.InstanceProfileName, tagsOf(profile.Tags), len(profile.Roles))
-		}
-	}
-	for _, page := range pages(ctx, iam.NewListUsersPaginator(l.IAM, nil)) {
-		for _, user := range page.Users {
-			l.add("iam-user", *user.UserId, *user.UserName, tagsOf(user.Tags))
+			var roles []string
+			for _, role := range profile.Roles {
+				roles = append(roles, *role.RoleName)
+			}
+			l.add("instance-profile", *profile.InstanceProfileId, *profile.InstanceProfileName, tagsOf(profile.Tags), roles)
 		}
 	}
 }
 
+func rights(inline []iamtypes.PolicyDetail, attached []iamtypes.AttachedPolicy) []string {
+	var policies []string
+	for _, policy := range inline {
+		policies = append(policies, *policy.PolicyName+" "+aws.ToString(policy.PolicyDocument))
+	}
+	for _, policy := range attached {
+		policies = append(policies, *policy.PolicyArn)
+	}
+	slices.Sort(policies)
+	return policies
+}
+
 func (l *listing) buckets(ctx context.Context) {
 	for _, bucket := range must(l.S3.ListBuckets(ctx, nil)).Buckets {
-		var tags map[string]string
-		// S3 gives an error for a bucket without tags.
-		if tagging, err := l.S3.GetBucketTagging(ctx, &s3.GetBucketTaggingInput{Bucket: bucket.Name}); err == nil {
-			tags = tagsOf(tagging.TagSet)
-		}
-		l.add("bucket", *bucket.Name, *bucket.Name, tags)
+		l.add("bucket", *bucket.Name, *bucket.Name, l.bucketTags(ctx, bucket.Name))
 		for _, page := range pages(ctx, s3.NewListObjectVersionsPaginator(l.S3, &s3.ListObjectVersionsInput{Bucket: bucket.Name})) {
 			for _, object := range page.Versions {
 				name := *bucket.Name + "/" + *object.Key
@@ -202,4 +222,13 @@ func (l *listing) buckets(ctx context.Context) {
 			}
 		}
 	}
+}
+
+func (l *listing) bucketTags(ctx context.Context, bucket *string) map[string]string {
+	tagging, err := l.S3.GetBucketTagging(ctx, &s3.GetBucketTaggingInput{Bucket: bucket})
+	if refusal, ok := errors.AsType[smithy.APIError](err); ok && refusal.ErrorCode() == "NoSuchTagSet" {
+		return nil
+	}
+	check(err)
+	return tagsOf(tagging.TagSet)
 }
