@@ -6,9 +6,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"sync/atomic"
 	"testing"
-	"time"
 
 	"provisioner/internal/sandbox"
 	"provisioner/internal/sandbox/faults"
@@ -25,36 +23,20 @@ func smallCluster() sandbox.ClusterOptions {
 func TestClusterAPIMendsWhatItsProviderLoses(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, startAWS(t, moto.Options{}), "")
-	before, s, proxy := w.snapshot(), w.newSite(smallCluster()), w.Cloud.Faults()
+	before, s := w.snapshot(), w.newSite(smallCluster())
 	apply := []string{"apply", "--backend=capi", "--no-wait", "--controller-timeout=5m"}
 
-	for _, action := range []string{"CreateVpc", "CreateInternetGateway", "AllocateAddress", "CreateRole", "AddRoleToInstanceProfile"} {
-		proxy.Inject(faults.DropReply, faults.Action(action), faults.Nth(1))
-	}
-	for _, action := range []string{"AssociateRouteTable", "CreateListener"} {
-		proxy.Inject(faults.Fail(http.StatusBadRequest, "TryAgain"), faults.Action(action), faults.Nth(1))
-	}
-	var refusedAt atomic.Pointer[time.Time]
-	allow := proxy.Inject(func(x *faults.Exchange) {
-		refusedAt.CompareAndSwap(nil, new(time.Now()))
-		faults.Fail(http.StatusBadRequest, "VcpuLimitExceeded")(x)
-	}, faults.Action("RunInstances"))
-
-	wantText(t, s.run(4, apply...).stderr, "TryAgain", "VcpuLimitExceeded", "AWSMachine "+s.InfraID)
-	t.Logf("the run ended %s after the first refusal", time.Since(*refusedAt.Load()))
+	s.spoilFirst(faults.DropReply, "CreateVpc", "CreateInternetGateway", "AllocateAddress", "CreateRole", "AddRoleToInstanceProfile")
+	s.spoilFirst(faults.Fail(http.StatusBadRequest, "TryAgain"), "AssociateRouteTable", "CreateListener")
+	refused, took := s.runRefused("RunInstances", faults.Fail(http.StatusBadRequest, "VcpuLimitExceeded"), apply...)
+	wantText(t, refused.stderr, "TryAgain", "VcpuLimitExceeded", "AWSMachine "+s.InfraID)
+	t.Logf("the run ended %s after the first refusal", took)
 	if _, err := os.Stat(filepath.Join(s.dir, ".clusterapi_output", "AWSCluster-openshift-cluster-api-guests-"+s.InfraID+".yaml")); err != nil {
 		t.Errorf("the failed run collected nothing: %v", err)
 	}
 
 	// The old error is still on the objects, and must not end the next run.
-	allow()
-	var registering atomic.Pointer[running]
-	stopKilling := proxy.Inject(faults.After(func(faults.Call) { registering.Load().signal(os.Kill) }), faults.Action("RegisterTargets"), faults.Nth(1))
-	registering.Store(s.start(apply...))
-	if o := registering.Load().wait(); o.code != -1 {
-		t.Fatalf("the second apply ended by itself, with exit %d\n%s", o.code, o.output())
-	}
-	stopKilling()
+	s.killAfter([]faults.Match{faults.Action("RegisterTargets"), faults.Nth(1)}, apply...)
 
 	noError(t, os.RemoveAll(filepath.Join(s.dir, ".provisioner", "backend", "management", "etcd")))
 	s.run(0, apply...)

@@ -34,6 +34,9 @@ type reference struct {
 func TestChaos(t *testing.T) {
 	t.Parallel()
 	wanted, seed := numberFromEnv(t, "CHAOS_KILLS", 3), numberFromEnv(t, "CHAOS_SEED", 1)
+	if wanted < 1 {
+		t.Fatalf("CHAOS_KILLS is %d, so nothing would be tested", wanted)
+	}
 	chosen := pairs()
 	if os.Getenv("CHAOS_KILLS") == "" {
 		chosen = []pair{chosen[uint(seed)%uint(len(chosen))]}
@@ -42,14 +45,17 @@ func TestChaos(t *testing.T) {
 		t.Run(p.String(), func(t *testing.T) {
 			t.Parallel()
 			var undisturbed *reference
-			t.Run("undisturbed", func(t *testing.T) { undisturbed = runUndisturbed(t, p) })
+			if !t.Run("undisturbed", func(t *testing.T) { undisturbed = runUndisturbed(t, p) }) {
+				return
+			}
 			if undisturbed == nil {
-				t.Fatal("there is no undisturbed run to compare with")
+				t.Skip("the undisturbed run was skipped, so there is nothing to compare with")
 			}
 			// A point is missed if its call comes while an earlier kill takes effect,
 			// so each round has some to spare.
 			var passed atomic.Int64
 			for round := 1; int(passed.Load()) < wanted && !t.Failed(); round++ {
+				earlier := passed.Load()
 				t.Run(fmt.Sprint("round-", round), func(t *testing.T) {
 					for left := (wanted - int(passed.Load())) * 9 / 8; left > 0; left -= killsPerLifecycle {
 						t.Run(fmt.Sprint("lifecycle-", 1+(left-1)/killsPerLifecycle), func(t *testing.T) {
@@ -58,6 +64,9 @@ func TestChaos(t *testing.T) {
 						})
 					}
 				})
+				if passed.Load() == earlier && !t.Failed() {
+					t.Skipf("-run left out round %d", round)
+				}
 			}
 			fmt.Printf("chaos: %s passed %d kill points with CHAOS_SEED=%d\n", p, passed.Load(), seed)
 		})

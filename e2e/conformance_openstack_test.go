@@ -44,13 +44,12 @@ func startOpenStack(t *testing.T) *oscloud.Cloud {
 }
 
 func openStackWithNeighbour(t *testing.T) (sandbox.Cloud, sample.Options) {
-	const infraID = "demo-x7k2p"
 	cloud := startOpenStack(t)
-	noError(t, cloud.MakeNeighbour(t.Context(), infraID+"-b4n8q"))
+	noError(t, cloud.MakeNeighbour(t.Context(), neighbourInfraID))
 	ca, err := sample.NewCA("proxy")
 	noError(t, err)
 	return cloud, sample.Options{
-		InfraID:       infraID,
+		InfraID:       pairInfraID,
 		Proxy:         &sample.Proxy{HTTP: "http://installer:canaryproxy7Q2xK9mW4@proxy.example.test:3128", NoProxy: ".example.test"},
 		TrustBundle:   string(ca.Cert),
 		InstallConfig: "platform: {openstack: {externalDNS: [192.0.2.53]}}",

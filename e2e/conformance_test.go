@@ -31,7 +31,7 @@ type platform struct {
 	// changeByHand does what an administrator might to a running cluster.
 	// undo removes whatever of that destroy cannot know to be the cluster's.
 	changeByHand func(s *site) (undo func())
-	// whileHeld, if set, gets a built cluster whose machines have not booted.
+	// whileHeld gets a built cluster whose machines have not booted.
 	// It leaves the cluster as good as it found it.
 	whileHeld func(s *site)
 }
@@ -82,16 +82,21 @@ func (l lifecycle) applyArgs(more ...string) []string {
 func (l lifecycle) usual() {
 	l.refuseBadAssets()
 
-	var early atomic.Bool
-	stopWatching := l.Cloud.Faults().Inject(faults.Before(func(faults.Call) { early.Store(early.Load() || !l.MemberRemoved()) }), l.platform.deleteMachine)
+	var deletions, early atomic.Int64
+	stopWatching := l.Cloud.Faults().Inject(faults.Before(func(faults.Call) {
+		deletions.Add(1)
+		if !l.MemberRemoved() {
+			early.Add(1)
+		}
+	}), l.platform.deleteMachine)
 	apply := l.start(l.applyArgs()...)
 	l.watchCommandLines(apply)
 	if o := apply.wait(); o.code != 0 {
 		l.t.Fatalf("apply: exit %d\n%s\nThe stand-in machines say: %v", o.code, o.output(), l.Verdict())
 	}
 	stopWatching()
-	if early.Load() {
-		l.t.Error("a machine was deleted while the bootstrap machine was an etcd member")
+	if deletions.Load() == 0 || early.Load() > 0 {
+		l.t.Errorf("%d calls deleted a machine, %d of them while the bootstrap machine was an etcd member", deletions.Load(), early.Load())
 	}
 	l.wantUp(false)
 	wantText(l.t, l.run(0, "status").stdout, l.InfraID+"-master-0", l.backend)
@@ -142,9 +147,7 @@ func (l lifecycle) inTwoRuns() {
 			l.t.Errorf("destroy bootstrap did not refuse and name --force: exit %d\n%s", o.code, o.output())
 		}
 	})
-	if l.platform.whileHeld != nil {
-		l.platform.whileHeld(l.site)
-	}
+	l.platform.whileHeld(l.site)
 	l.Release()
 	l.run(0, "apply", "--api-timeout=4m")
 	l.wantUp(false)

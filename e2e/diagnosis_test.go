@@ -15,9 +15,7 @@ import (
 	"time"
 
 	"provisioner/internal/sandbox"
-	"provisioner/internal/sandbox/lab/labtest"
 	"provisioner/internal/sandbox/moto"
-	"provisioner/internal/sandbox/oscloud"
 	"provisioner/internal/sandbox/sample"
 )
 
@@ -152,7 +150,7 @@ func TestDiagnosisOfARegistryHostThatDoesNotResolve(t *testing.T) {
 
 func TestDiagnosisFromTheConsoleAlone(t *testing.T) {
 	t.Parallel()
-	s := failingSite(t, labtest.NewCloud(t, oscloud.Options{}), "ignition-fetch")
+	s := failingSite(t, startOpenStack(t), "ignition-fetch")
 	o := s.run(5, "apply", "--backend=terraform", "--fail-fast", "--api-timeout=3m")
 	wantText(t, o.stderr, "could not fetch bootstrap.ign", "GET result: Forbidden", "the bootstrap machine was kept")
 	bundle := s.newestBundle()
@@ -167,7 +165,7 @@ func TestDiagnosisAfterATimeoutWithSSHRefused(t *testing.T) {
 	s.run(0, "apply", "--backend=capi", "--no-wait")
 	for deadline := time.Now().Add(patience); s.Fleet.BootedAt(s.InfraID + "-bootstrap").IsZero(); time.Sleep(time.Second) {
 		if time.Now().After(deadline) {
-			t.Fatal(s.Verdict())
+			t.Fatalf("the bootstrap machine did not boot within %s: %v", patience, s.Verdict())
 		}
 	}
 	wantText(t, s.run(5, "apply", "--fail-fast", "--api-timeout=5s").stderr, "No failure found", "Connection refused")
@@ -177,9 +175,19 @@ func TestDiagnosisAfterATimeoutWithSSHRefused(t *testing.T) {
 	s.wantBootstrapKept()
 }
 
+// In a good bootstrap the member leaves too soon to show that apply waits for it.
+func TestBootstrapMachineIsKeptWhileItIsAnEtcdMember(t *testing.T) {
+	t.Parallel()
+	s := failingSite(t, startAWS(t, moto.Options{}), sandbox.EtcdMemberStays)
+	o := s.run(5, "apply", "--backend=capi", "--api-timeout=4m", "--etcd-timeout=5s")
+	wantText(t, o.stderr, "(--etcd-timeout)", "the bootstrap machine was kept")
+	s.wantNoMutation("destroy bootstrap", func() { wantText(t, s.run(3, "destroy", "bootstrap").stderr, "--force") })
+	s.wantBootstrapKept()
+}
+
 func TestDiagnosisDoesNotEndAWaitThatRecovers(t *testing.T) {
 	t.Parallel()
-	s := failingSite(t, labtest.NewCloud(t, oscloud.Options{}), "unit-recovers")
+	s := failingSite(t, startOpenStack(t), "unit-recovers")
 	o := s.run(0, "apply", "--backend=capi", "--preserve-bootstrap", "--api-timeout=4m")
 	wantText(t, o.stderr, "the host registry.example.com does not resolve", "still waiting")
 

@@ -115,6 +115,9 @@ func runOnHostileHost(t *testing.T, backend string) {
 // wantLoopbackOnly watches the namespace's listeners until a command ends. The
 // upstream controllers' webhooks have no flag for their address.
 func wantLoopbackOnly(t *testing.T, r *running) {
+	if len(listeners(t)) == 0 {
+		t.Error("/proc/net shows no listener, not even the sandbox's")
+	}
 	exposed, commandLines := map[netip.AddrPort]bool{}, map[string]bool{}
 	for deadline, ended := time.Now().Add(patience), false; !ended && time.Now().Before(deadline); {
 		for _, listener := range listeners(t) {

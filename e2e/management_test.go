@@ -124,6 +124,10 @@ func TestProvidersComeAndGo(t *testing.T) {
 	p.createIdentityOnce()
 
 	core, aws := p.status("core"), p.status("aws")
+	// Process 0 would be the group of the tests themselves.
+	if aws.PID <= 0 {
+		t.Fatalf("the controller is not running: %+v", aws)
+	}
 	noError(t, syscall.Kill(aws.PID, syscall.SIGKILL))
 	p.await("a new controller", func() bool { now := p.status("aws"); return now.Restarts == 1 && now.PID != 0 })
 

@@ -54,7 +54,8 @@ func (s *site) applyAsPlanned() {
 
 func TestPlanListsWhatApplyMakesOnOpenStack(t *testing.T) {
 	t.Parallel()
-	s, _ := pair{"capi", "openstack", smallOnOpenStack}.newSite(t, true)
+	s, before := pair{"capi", "openstack", smallOnOpenStack}.newSite(t, true)
 	s.applyAsPlanned()
 	s.run(0, "destroy")
+	s.wantCloud(before, "after destroy")
 }

@@ -9,15 +9,12 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"provisioner/internal/sandbox"
 	"provisioner/internal/sandbox/faults"
-	"provisioner/internal/sandbox/lab/labtest"
 	"provisioner/internal/sandbox/moto"
-	"provisioner/internal/sandbox/oscloud"
 	"provisioner/internal/sandbox/sample"
 )
 
@@ -54,7 +51,7 @@ func TestTerraformResumesOnAWS(t *testing.T) {
 func TestTerraformResumesOnOpenStack(t *testing.T) {
 	t.Parallel()
 	options := sample.Options{RootVolume: &sample.RootVolume{SizeGiB: 25, Type: "standard"}}
-	testTerraformResumes(t, labtest.NewCloud(t, oscloud.Options{}), options, mishaps{
+	testTerraformResumes(t, startOpenStack(t), options, mishaps{
 		prepare: offlineWithOpenTofu,
 		dropped: []string{"POST os-server-groups", "POST routers", "POST floatingips"},
 		early:   []faults.Match{faults.Action("POST subnets")},
@@ -88,25 +85,16 @@ func testTerraformResumes(t *testing.T, cloud sandbox.Cloud, options sample.Opti
 	}
 	apply := append([]string{"apply", "--backend=terraform", "--no-wait"}, flags...)
 
-	for _, action := range m.dropped {
-		proxy.Inject(faults.DropReply, faults.Action(action), faults.Nth(1))
-	}
+	s.spoilFirst(faults.DropReply, m.dropped...)
 	if m.early != nil {
 		s.killAfter(m.early, apply...)
 	}
 
-	var deniedAt atomic.Pointer[time.Time]
-	allow := proxy.Inject(func(x *faults.Exchange) {
-		deniedAt.CompareAndSwap(nil, new(time.Now()))
-		faults.Fail(http.StatusForbidden, m.deniedCode)(x)
-	}, faults.Action(m.denied))
-	refused := s.run(4, apply...)
-	allow()
+	refused, took := s.runRefused(m.denied, faults.Fail(http.StatusForbidden, m.deniedCode), apply...)
 	wantText(t, refused.stderr, m.deniedKind+" "+s.InfraID, m.deniedCode)
 	// Waiting for what else was under way would take a minute on AWS.
-	took := time.Since(*deniedAt.Load())
-	if t.Logf("apply ended %s after the denial", took); took > 30*time.Second {
-		t.Error("that is too late")
+	if took > 30*time.Second {
+		t.Errorf("apply ended only %s after the denial", took)
 	}
 
 	s.killAfter(m.late, apply...)

@@ -14,6 +14,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/iam"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
@@ -47,6 +48,8 @@ func TestTerraformStateIsShared(t *testing.T) {
 	case <-reached:
 	case <-held.done:
 		t.Fatalf("apply ended early:\n%s", held.wait().output())
+	case <-time.After(patience):
+		t.Fatalf("apply asked for no load balancer within %s:\n%s", patience, held.stderr.String())
 	}
 	if refusal := second.run(3, apply...).stderr; !regexp.MustCompile(`locked by \S+@\S+ since 2.*--state-unlock=\w`).MatchString(refusal) {
 		t.Fatalf("the refusal does not name the lock and its holder:\n%s", refusal)
@@ -99,8 +102,7 @@ func singleNodeInBorrowedParts(t *testing.T, cloud *moto.Cloud) sample.Options {
 	noError(t, err)
 	zone, err := cloud.MakePrivateZone(t.Context(), vpc, "demo."+sample.BaseDomain)
 	noError(t, err)
-	const trust = `{"Version":"2012-10-17","Statement":[{"Effect":"Allow","Action":"sts:AssumeRole","Principal":{"Service":"ec2.amazonaws.com"}}]}`
-	role, err := cloud.IAM.CreateRole(t.Context(), &iam.CreateRoleInput{RoleName: new("borrowed"), AssumeRolePolicyDocument: new(trust)})
+	role, err := cloud.IAM.CreateRole(t.Context(), &iam.CreateRoleInput{RoleName: new("borrowed"), AssumeRolePolicyDocument: new(ec2Trust)})
 	noError(t, err)
 	return sample.Options{
 		Subnets: vpc.Private, Internal: true, HostedZone: zone, ControlPlanes: 1, Workers: new(0), OldNames: true,
