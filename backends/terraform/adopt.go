@@ -122,6 +122,9 @@ func (b *Backend) removeSpares(ctx context.Context) error {
 		kind, name := b.describe(spare.Address)
 		switch {
 		case spare.Leaving():
+		case spare.Used: // Neutron would take a port or a floating IP from a running server
+			errs = append(errs, fmt.Errorf("there is a second %s %s, %s, which is in use and was left as it is; "+
+				"free it or delete it, and apply again", kind.Name, name, spare.ID))
 		case spare.Remove == nil || spare.Precious && spare.Fault == "":
 			errs = append(errs, fmt.Errorf("there is a second %s %s, %s, which the cluster does not use; delete it and apply again",
 				kind.Name, name, spare.ID))

@@ -32,8 +32,8 @@ type Options struct {
 	// UnlockID names a lock on the state that may be broken.
 	UnlockID string
 
-	// signingKey replaces the key that releases are verified against.
-	signingKey string
+	// signingKey and archiveSum replace what a download is verified against.
+	signingKey, archiveSum string
 }
 
 // Backend implements backends.Backend. It is not safe for concurrent use.
@@ -81,8 +81,14 @@ func moduleFor(platform cluster.Platform) (module.Module, error) {
 	return nil, configErrorf("there is no Terraform module for the platform %q", platform)
 }
 
-// Preflight makes sure of the program, the provider and the state's backend.
+// Preflight makes sure that the module can build the cluster, and of the
+// program, the provider and the state's backend.
 func (b *Backend) Preflight(ctx context.Context) error {
+	if b.job.Description != nil {
+		if err := b.module.Check(b.job.Description); err != nil {
+			return &backends.ConfigError{Err: err}
+		}
+	}
 	err := b.open(ctx, wholeModule)
 	if _, marked := errors.AsType[*backends.ConfigError](err); err == nil || marked || ctx.Err() != nil {
 		return err

@@ -74,6 +74,15 @@ func TestProvisionImportsTaintedMachineAndRemovesOnlyTheSpare(t *testing.T) {
 	}
 }
 
+func TestASpareThatIsInUseIsLeftForTheUser(t *testing.T) {
+	r := newRig(t, recordedCluster, Options{})
+	r.objects["aws_vpc.cluster[0]"] = []survey.Object{{ID: "vpc-1"}, {ID: "vpc-2", Used: true, Remove: func(context.Context) error {
+		t.Error("it was deleted")
+		return nil
+	}}}
+	wantError(t, r.Provision(t.Context()), "vpc-2, which is in use")
+}
+
 func TestProvisionImportsTheSuccessorOfAVanishedObject(t *testing.T) {
 	r := newRig(t, recordedCluster, Options{})
 	r.objects[master] = []survey.Object{{ID: "i-9"}}

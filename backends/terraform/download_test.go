@@ -14,7 +14,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"strconv"
-	"strings"
 	"testing"
 
 	"github.com/ProtonMail/go-crypto/openpgp"
@@ -23,6 +22,9 @@ import (
 
 	"provisioner/internal/tools"
 )
+
+// archiveName ends the archive's URL, which need not look like a file's.
+const archiveName = "download"
 
 func versionScript(version string) string {
 	return "#!/bin/sh\necho '{\"terraform_version\": \"" + version + "\"}'\n"
@@ -47,23 +49,35 @@ func release(t *testing.T, program string) (map[string][]byte, string) {
 
 	return map[string][]byte{
 		"index.json": fmt.Appendf(nil, `{"name": "terraform", "version": %q, "shasums": "t_SHA256SUMS", "shasums_signature": "t_SHA256SUMS.sig",
-			"builds": [{"os": %q, "arch": %q, "filename": "terraform.zip", "url": "https://releases.example.test/terraform.zip"}]}`,
-			pinnedVersion, runtime.GOOS, runtime.GOARCH),
-		"t_SHA256SUMS": sums, "t_SHA256SUMS.sig": signature.Bytes(), "terraform.zip": archive.Bytes(),
+			"builds": [{"os": %q, "arch": %q, "filename": "terraform.zip", "url": "https://releases.example.test/%s"}]}`,
+			pinnedVersion, runtime.GOOS, runtime.GOARCH, archiveName),
+		"t_SHA256SUMS": sums, "t_SHA256SUMS.sig": signature.Bytes(), archiveName: archive.Bytes(),
 	}, key.String()
 }
 
-func mirroredToolbox(t *testing.T, served map[string][]byte, key string) toolbox {
+// startMirror returns its URL. Of the archive it sends what part returns.
+func startMirror(t *testing.T, served map[string][]byte, part func(archive []byte) []byte) string {
 	mirror := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		content := served[path.Base(r.URL.Path)]
-		w.Header().Set("Content-Type", "application/"+strings.TrimPrefix(path.Ext(r.URL.Path), "."))
+		name := path.Base(r.URL.Path)
+		content := served[name]
+		w.Header().Set("Content-Type", "application/json")
 		w.Header().Set("Content-Length", strconv.Itoa(len(content)))
+		if name == archiveName {
+			w.Header().Set("Content-Type", "application/zip")
+			content = part(content)
+		}
 		_, _ = w.Write(content)
 	}))
 	t.Cleanup(mirror.Close)
+	return mirror.URL + "/"
+}
+
+// mirroredToolbox pins the archive that is served.
+func mirroredToolbox(t *testing.T, served map[string][]byte, key string) toolbox {
 	t.Setenv("PATH", t.TempDir())
 	log := slog.New(slog.DiscardHandler)
-	return toolbox{Options{Mirror: mirror.URL + "/", signingKey: key}, &tools.Store{Dir: filepath.Join(t.TempDir(), "my tools"), Log: log}, log}
+	options := Options{Mirror: startMirror(t, served, bytes.Clone), signingKey: key, archiveSum: fmt.Sprintf("%x", sha256.Sum256(served[archiveName]))}
+	return toolbox{options, &tools.Store{Dir: filepath.Join(t.TempDir(), "my tools"), Log: log}, log}
 }
 
 func TestDownloadIsKeptAndBeatsAnOldProgram(t *testing.T) {
@@ -72,17 +86,20 @@ func TestDownloadIsKeptAndBeatsAnOldProgram(t *testing.T) {
 	noError(t, os.WriteFile(filepath.Join(os.Getenv("PATH"), "terraform"), []byte(versionScript("1.5.7")), 0o700))
 	_, err := box.start(t.Context(), t.TempDir(), nil)
 	noError(t, err)
-	if kept, _ := filepath.Glob(filepath.Join(box.store.Dir, "*", "terraform")); len(kept) != 1 {
+	kept, _ := filepath.Glob(filepath.Join(box.store.Dir, "*", "terraform"))
+	if len(kept) != 1 {
 		t.Fatalf("the tool directory holds %v", kept)
+	}
+	if info, err := os.Stat(kept[0]); err != nil || info.Mode() != 0o755 {
+		t.Errorf("other users cannot run the program: %v, %v", info, err)
 	}
 	clear(served)
 	_, err = box.start(t.Context(), t.TempDir(), nil)
 	noError(t, err)
 
 	box.options.Program = "terraform"
-	if _, err := box.start(t.Context(), t.TempDir(), nil); err == nil || !strings.Contains(err.Error(), "1.5.7") {
-		t.Errorf("an old program that was asked for gave %v", err)
-	}
+	_, err = box.start(t.Context(), t.TempDir(), nil)
+	wantError(t, err, "1.5.7")
 }
 
 func TestOpenTofuOnPathSparesTheDownload(t *testing.T) {
@@ -95,20 +112,41 @@ func TestOpenTofuOnPathSparesTheDownload(t *testing.T) {
 func TestBadDownloadLeavesNothing(t *testing.T) {
 	other, _ := release(t, versionScript("9.9.9"))
 	for _, c := range []struct{ name, program, replaced, want string }{
-		{"another archive", versionScript(pinnedVersion), "terraform.zip", "does not match its signed checksum"},
+		{"another archive", versionScript(pinnedVersion), archiveName, "does not match its signed checksum"},
 		{"another signer", versionScript(pinnedVersion), "t_SHA256SUMS.sig", "unable to verify checksums signature"},
 		{"a program that does not run", "\x7fELF", "", "exec format error"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			served, key := release(t, c.program)
 			served[c.replaced] = other[c.replaced]
-			box := mirroredToolbox(t, served, key)
-			if _, err := box.start(t.Context(), t.TempDir(), nil); err == nil || !strings.Contains(err.Error(), c.want) {
-				t.Errorf("got %v, want %q", err, c.want)
-			}
-			if left, _ := filepath.Glob(filepath.Join(box.store.Dir, "*", "*")); len(left) > 0 {
-				t.Errorf("the tool directory holds %v", left)
-			}
+			wantNothingInstalled(t, mirroredToolbox(t, served, key), c.want)
 		})
+	}
+}
+
+func TestASignedArchiveWithAnotherChecksumIsNeverRun(t *testing.T) {
+	trace := filepath.Join(t.TempDir(), "ran")
+	served, key := release(t, versionScript(pinnedVersion)+": >'"+trace+"'\n")
+	box := mirroredToolbox(t, served, key)
+	box.options.archiveSum = ""
+	wantNothingInstalled(t, box, "not the pinned "+pinnedSums[runtime.GOOS+"_"+runtime.GOARCH])
+	if _, err := os.Stat(trace); err == nil {
+		t.Error("its program ran")
+	}
+}
+
+func TestADownloadThatBreaksOffSaysSo(t *testing.T) {
+	served, key := release(t, versionScript(pinnedVersion))
+	box := mirroredToolbox(t, served, key)
+	box.options.Mirror = startMirror(t, served, func(archive []byte) []byte { return archive[:len(archive)/2] })
+	wantNothingInstalled(t, box, "the download broke off: unexpected EOF")
+}
+
+func wantNothingInstalled(t *testing.T, box toolbox, phrase string) {
+	t.Helper()
+	_, err := box.start(t.Context(), t.TempDir(), nil)
+	wantError(t, err, phrase)
+	if left, _ := filepath.Glob(filepath.Join(box.store.Dir, "*", "*")); len(left) > 0 {
+		t.Errorf("the tool directory holds %v", left)
 	}
 }

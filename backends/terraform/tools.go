@@ -56,7 +56,11 @@ func Tools(platform cluster.Platform, options Options, log *slog.Logger) ([]tool
 		}
 		return errors.Join(copyProgram(fetched, filepath.Join(dir, provider.Name)), os.RemoveAll(work))
 	}
-	return []tools.Tool{box.terraformTool(), provider}, nil
+	program := box.terraformTool()
+	if _, err := exec.LookPath("terraform"); err != nil && program.Path == "" {
+		program.Path, _ = exec.LookPath("tofu") // which serves as well, if it is there
+	}
+	return []tools.Tool{program, provider}, nil
 }
 
 func (t toolbox) terraformTool() tools.Tool {
@@ -129,7 +133,14 @@ func (t toolbox) initialise(ctx context.Context, program *cli.CLI, dir string, p
 func (t toolbox) fetchProvider(ctx context.Context, program *cli.CLI, dir string, p module.Provider, settings string) (string, error) {
 	wait := progress.StartWait(t.log, fmt.Sprintf("Terraform to install its %s provider %s", p.Type, p.Version))
 	defer wait.End()
-	if err := program.Init(ctx, "", settings); err != nil {
+	ctx, cancel := context.WithTimeoutCause(ctx, downloadTimeout, fmt.Errorf("the %s provider was not installed within %s", p.Type, downloadTimeout))
+	defer cancel()
+	err := program.Init(ctx, "", settings)
+	if failure, ok := errors.AsType[*cli.Failure](err); ok && failure.LacksProvider() {
+		return "", fmt.Errorf("%w\nWithout a way to the registry, name a mirror in the file that TF_CLI_CONFIG_FILE points at, "+
+			"or set %s to a directory that `provisioner tools install` filled", err, tools.DirVariable)
+	}
+	if err != nil {
 		return "", err
 	}
 	// The folder's own path may look like a pattern.

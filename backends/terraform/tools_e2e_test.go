@@ -38,12 +38,22 @@ func TestAFetchedProviderServesBothProgramsOffline(t *testing.T) {
 	t.Setenv(tools.DirVariable, filepath.Join(t.TempDir(), "my [tools]"))
 
 	for _, program := range []string{"terraform", "tofu"} {
-		b, err := New(cloud.Job{
-			Identity: cluster.Identity{Platform: cluster.PlatformAWS, Region: "us-east-1"}, Cloud: fakeCloud{},
-			DataDir: filepath.Join(t.TempDir(), "my [cluster]"), Log: slog.New(slog.DiscardHandler),
-		}, Options{Program: program})
-		noError(t, err)
-		noError(t, b.Preflight(t.Context()))
-		noError(t, errors.Join(b.Close(), os.RemoveAll(filepath.Join(mirror, packed))))
+		noError(t, preflight(t, program))
+		noError(t, os.RemoveAll(filepath.Join(mirror, packed)))
 	}
+
+	// The mirror is empty by now.
+	t.Setenv(tools.DirVariable, t.TempDir())
+	for _, program := range []string{"terraform", "tofu"} {
+		wantError(t, preflight(t, program), "provisioner tools install")
+	}
+}
+
+func preflight(t *testing.T, program string) error {
+	b, err := New(cloud.Job{
+		Identity: cluster.Identity{Platform: cluster.PlatformAWS, Region: "us-east-1"}, Cloud: fakeCloud{},
+		DataDir: filepath.Join(t.TempDir(), "my [cluster]"), Log: slog.New(slog.DiscardHandler),
+	}, Options{Program: program})
+	noError(t, err)
+	return errors.Join(b.Preflight(t.Context()), b.Close())
 }

@@ -14,9 +14,11 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"provisioner/backends/terraform/internal/openstackmodule"
 	"provisioner/internal/assets"
 	"provisioner/internal/cluster"
 	"provisioner/internal/sandbox/sample"
+	modules "provisioner/terraform"
 )
 
 var update = flag.Bool("update", false, "rewrite the golden variable files")
@@ -112,6 +114,20 @@ func TestVariables(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestTooLargeAControlPlaneIsRefusedBeforeTerraformRuns(t *testing.T) {
+	r := newRig(t, "", Options{})
+	r.module = openstackmodule.Module{}
+	source, err := modules.Modules.ReadFile("openstack/servers.tf")
+	noError(t, err)
+	servers := make([]cluster.Server, strings.Count(string(source), `module "control_plane_`)+1)
+	r.job.Description.OpenStack = &cluster.OpenStack{ControlPlane: servers}
+	wantError(t, r.Preflight(t.Context()), "controlPlane.replicas")
+	r.wantCommands("")
+
+	r.job.Description.OpenStack.ControlPlane = servers[1:]
+	noError(t, r.module.Check(r.job.Description))
 }
 
 func TestGoKnowsTheModules(t *testing.T) {

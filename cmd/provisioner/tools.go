@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os/exec"
 	"slices"
 
 	"github.com/urfave/cli/v2"
@@ -87,9 +86,6 @@ func (s *session) terraformTools(platform cluster.Platform) ([]tools.Tool, error
 	options, err := terraformOptions(s)
 	if err != nil {
 		return nil, err
-	}
-	if _, err := exec.LookPath("terraform"); err != nil && options.Program == "" {
-		options.Program, _ = exec.LookPath("tofu") // which serves as well, if it is there
 	}
 	return terraform.Tools(platform, options, s.log)
 }

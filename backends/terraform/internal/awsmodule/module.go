@@ -22,6 +22,9 @@ func (Module) Needs(id cluster.Identity, file string) bool {
 	return file != "hosted_zone_role_override.tf" || id.HostedZoneRole != ""
 }
 
+// Check implements module.Module.
+func (Module) Check(*cluster.Description) error { return nil }
+
 // ProviderVariables implements module.Module.
 func (Module) ProviderVariables(id cluster.Identity) any {
 	return struct {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"golang.org/x/sync/errgroup"
 
 	"provisioner/backends/terraform/internal/state"
@@ -44,7 +45,7 @@ func (Module) Survey(ctx context.Context, c cloud.Cloud, d *cluster.Description,
 }
 
 func (s surveyor) owns(key, value *string) bool {
-	return text(value) == aws.Owned && (text(key) == aws.ClusterTag(s.infraID) || text(key) == aws.ProviderTag(s.infraID))
+	return sdk.ToString(value) == aws.Owned && (sdk.ToString(key) == aws.ClusterTag(s.infraID) || sdk.ToString(key) == aws.ProviderTag(s.infraID))
 }
 
 func (s surveyor) bootstrapModule() state.Address {
@@ -57,13 +58,6 @@ func (s surveyor) bootstrapModule() state.Address {
 }
 
 func keyed(block state.Address, key string) state.Address { return block.Key(key) }
-
-func text(value *string) string {
-	if value == nil {
-		return ""
-	}
-	return *value
-}
 
 // remover turns an SDK call into an object's Remove.
 func remover[Input, Output, Option any](call func(context.Context, *Input, ...Option) (*Output, error), input *Input) func(context.Context) error {

@@ -94,7 +94,7 @@ func (s surveyor) ec2(ctx context.Context) error {
 // is reports whether tags say that an object is the cluster's and has the name.
 func (s surveyor) is(tags []types.Tag, name string) bool {
 	return slices.ContainsFunc(tags, func(t types.Tag) bool { return s.owns(t.Key, t.Value) }) &&
-		slices.ContainsFunc(tags, func(t types.Tag) bool { return text(t.Key) == "Name" && text(t.Value) == name })
+		slices.ContainsFunc(tags, func(t types.Tag) bool { return sdk.ToString(t.Key) == "Name" && sdk.ToString(t.Value) == name })
 }
 
 func (s surveyor) instances(h *holdings) {
@@ -104,7 +104,7 @@ func (s surveyor) instances(h *holdings) {
 			machine = s.bootstrapModule() + ".module.machine"
 		}
 		s.Claim(machine+".aws_instance.this", survey.Select(h.instances, func(i types.Instance) (survey.Object, bool) {
-			object, phase := survey.Object{ID: text(i.InstanceId)}, types.InstanceStateNamePending
+			object, phase := survey.Object{ID: sdk.ToString(i.InstanceId)}, types.InstanceStateNamePending
 			if i.State != nil {
 				phase = i.State.Name
 			}
@@ -132,7 +132,7 @@ func (s surveyor) securityGroups(ctx context.Context, h *holdings, vpcID string)
 	names := map[string]string{}
 	for name := range s.SecurityGroups {
 		found := survey.Select(h.groups, func(g types.SecurityGroup) (survey.Object, bool) {
-			return survey.Object{ID: text(g.GroupId)}, s.is(g.Tags, name) && text(g.VpcId) == vpcID
+			return survey.Object{ID: sdk.ToString(g.GroupId)}, s.is(g.Tags, name) && sdk.ToString(g.VpcId) == vpcID
 		})
 		if id := s.Claim(keyed(parent(name)+".aws_security_group.this", name), found...); len(found) > 0 {
 			names[id] = name
@@ -145,13 +145,13 @@ func (s surveyor) securityGroups(ctx context.Context, h *holdings, vpcID string)
 	rules, err := aws.Collect(ctx, ec2.NewDescribeSecurityGroupRulesPaginator(s.cloud.EC2, query),
 		func(p *ec2.DescribeSecurityGroupRulesOutput) []types.SecurityGroupRule { return p.SecurityGroupRules })
 	for _, r := range rules {
-		name, id := names[text(r.GroupId)], text(r.SecurityGroupRuleId)
+		name, id := names[sdk.ToString(r.GroupId)], sdk.ToString(r.SecurityGroupRuleId)
 		rule := module.Rule{
-			Protocol: text(r.IpProtocol), CIDR: text(r.CidrIpv4),
+			Protocol: sdk.ToString(r.IpProtocol), CIDR: sdk.ToString(r.CidrIpv4),
 			FromPort: int(sdk.ToInt32(r.FromPort)), ToPort: int(sdk.ToInt32(r.ToPort)),
 		}
 		if r.ReferencedGroupInfo != nil {
-			rule.SourceGroup = names[text(r.ReferencedGroupInfo.GroupId)]
+			rule.SourceGroup = names[sdk.ToString(r.ReferencedGroupInfo.GroupId)]
 		}
 		wanted, ours := s.SecurityGroups[name].Rules[rule.Key()]
 		switch egress := sdk.ToBool(r.IsEgress); {

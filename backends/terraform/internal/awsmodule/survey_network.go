@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
@@ -16,27 +17,27 @@ import (
 func (s surveyor) network(h *holdings) string {
 	c := s.cloud.EC2
 	vpcID := s.Claim("aws_vpc.cluster[0]", survey.Select(h.vpcs, func(v types.Vpc) (survey.Object, bool) {
-		id := text(v.VpcId)
+		id := sdk.ToString(v.VpcId)
 		return survey.Object{ID: id, Used: h.fills(id), Remove: remover(c.DeleteVpc, &ec2.DeleteVpcInput{VpcId: &id})}, s.is(v.Tags, s.VPC.Name)
 	})...)
 	s.Claim("aws_internet_gateway.cluster[0]", survey.Select(h.gateways, func(g types.InternetGateway) (survey.Object, bool) {
 		remove := remover(c.DeleteInternetGateway, &ec2.DeleteInternetGatewayInput{InternetGatewayId: g.InternetGatewayId})
-		return survey.Object{ID: text(g.InternetGatewayId), Used: len(g.Attachments) > 0, Remove: remove}, s.is(g.Tags, s.VPC.InternetGateway)
+		return survey.Object{ID: sdk.ToString(g.InternetGatewayId), Used: len(g.Attachments) > 0, Remove: remove}, s.is(g.Tags, s.VPC.InternetGateway)
 	})...)
 	s.Claim("aws_vpc_endpoint.s3[0]", survey.Select(h.endpoints, func(e types.VpcEndpoint) (survey.Object, bool) {
 		// The API sends these in lower case, unlike the SDK's constants.
 		gone := strings.HasPrefix(strings.ToLower(string(e.State)), "delet")
-		return survey.Object{ID: text(e.VpcEndpointId)}, s.is(e.Tags, s.VPC.S3Endpoint) && text(e.VpcId) == vpcID && !gone
+		return survey.Object{ID: sdk.ToString(e.VpcEndpointId)}, s.is(e.Tags, s.VPC.S3Endpoint) && sdk.ToString(e.VpcId) == vpcID && !gone
 	})...)
 
 	tables := s.routeTables(h, vpcID)
 	for name, wanted := range s.Subnets {
 		id := s.Claim(keyed("aws_subnet.cluster", name), survey.Select(h.subnets, func(n types.Subnet) (survey.Object, bool) {
-			return survey.Object{ID: text(n.SubnetId)}, s.is(n.Tags, name) && text(n.VpcId) == vpcID
+			return survey.Object{ID: sdk.ToString(n.SubnetId)}, s.is(n.Tags, name) && sdk.ToString(n.VpcId) == vpcID
 		})...)
 		table := tables[wanted.RouteTable]
-		if id != "" && slices.ContainsFunc(table.Associations, func(a types.RouteTableAssociation) bool { return text(a.SubnetId) == id }) {
-			s.Note(keyed("aws_route_table_association.subnet", name), id+"/"+text(table.RouteTableId))
+		if id != "" && slices.ContainsFunc(table.Associations, func(a types.RouteTableAssociation) bool { return sdk.ToString(a.SubnetId) == id }) {
+			s.Note(keyed("aws_route_table_association.subnet", name), id+"/"+sdk.ToString(table.RouteTableId))
 		}
 	}
 	for name, wanted := range s.NATGateways {
@@ -51,10 +52,10 @@ func (s surveyor) network(h *holdings) string {
 }
 
 func (h *holdings) fills(vpcID string) bool {
-	attached := func(a types.InternetGatewayAttachment) bool { return text(a.VpcId) == vpcID }
-	return slices.ContainsFunc(h.subnets, func(n types.Subnet) bool { return text(n.VpcId) == vpcID }) ||
-		slices.ContainsFunc(h.tables, func(t types.RouteTable) bool { return text(t.VpcId) == vpcID }) ||
-		slices.ContainsFunc(h.groups, func(g types.SecurityGroup) bool { return text(g.VpcId) == vpcID }) ||
+	attached := func(a types.InternetGatewayAttachment) bool { return sdk.ToString(a.VpcId) == vpcID }
+	return slices.ContainsFunc(h.subnets, func(n types.Subnet) bool { return sdk.ToString(n.VpcId) == vpcID }) ||
+		slices.ContainsFunc(h.tables, func(t types.RouteTable) bool { return sdk.ToString(t.VpcId) == vpcID }) ||
+		slices.ContainsFunc(h.groups, func(g types.SecurityGroup) bool { return sdk.ToString(g.VpcId) == vpcID }) ||
 		slices.ContainsFunc(h.gateways, func(g types.InternetGateway) bool { return slices.ContainsFunc(g.Attachments, attached) })
 }
 
@@ -63,12 +64,12 @@ func (s surveyor) routeTables(h *holdings, vpcID string) map[string]types.RouteT
 	for name, wanted := range s.RouteTables {
 		id := s.Claim(keyed("aws_route_table.cluster", name), survey.Select(h.tables, func(t types.RouteTable) (survey.Object, bool) {
 			return survey.Object{
-				ID:     text(t.RouteTableId),
+				ID:     sdk.ToString(t.RouteTableId),
 				Used:   len(t.Associations) > 0 || len(t.Routes) > 1,
 				Remove: remover(s.cloud.EC2.DeleteRouteTable, &ec2.DeleteRouteTableInput{RouteTableId: t.RouteTableId}),
-			}, s.is(t.Tags, name) && text(t.VpcId) == vpcID
+			}, s.is(t.Tags, name) && sdk.ToString(t.VpcId) == vpcID
 		})...)
-		if i := slices.IndexFunc(h.tables, func(t types.RouteTable) bool { return text(t.RouteTableId) == id }); i >= 0 {
+		if i := slices.IndexFunc(h.tables, func(t types.RouteTable) bool { return sdk.ToString(t.RouteTableId) == id }); i >= 0 {
 			tables[name] = h.tables[i]
 		}
 		if wanted.Public {
@@ -79,8 +80,8 @@ func (s surveyor) routeTables(h *holdings, vpcID string) map[string]types.RouteT
 }
 
 func (s surveyor) defaultRoute(address state.Address, table types.RouteTable) {
-	if slices.ContainsFunc(table.Routes, func(r types.Route) bool { return text(r.DestinationCidrBlock) == anywhere }) {
-		s.Note(address, text(table.RouteTableId)+"_"+anywhere)
+	if slices.ContainsFunc(table.Routes, func(r types.Route) bool { return sdk.ToString(r.DestinationCidrBlock) == anywhere }) {
+		s.Note(address, sdk.ToString(table.RouteTableId)+"_"+anywhere)
 	}
 }
 
@@ -88,10 +89,10 @@ func (s surveyor) natGateway(h *holdings, parent state.Address, name string) {
 	c := s.cloud.EC2
 	s.Claim(parent+".aws_eip.this", survey.Select(h.addresses, func(a types.Address) (survey.Object, bool) {
 		remove := remover(c.ReleaseAddress, &ec2.ReleaseAddressInput{AllocationId: a.AllocationId})
-		return survey.Object{ID: text(a.AllocationId), Used: h.holds(a), Remove: remove}, s.is(a.Tags, s.NATGateways[name].Address)
+		return survey.Object{ID: sdk.ToString(a.AllocationId), Used: h.holds(a), Remove: remove}, s.is(a.Tags, s.NATGateways[name].Address)
 	})...)
 	s.Claim(parent+".aws_nat_gateway.this", survey.Select(h.nats, func(n types.NatGateway) (survey.Object, bool) {
-		object := survey.Object{ID: text(n.NatGatewayId)}
+		object := survey.Object{ID: sdk.ToString(n.NatGatewayId)}
 		switch n.State {
 		case types.NatGatewayStatePending:
 			object.Pending = string(n.State)
@@ -107,8 +108,10 @@ func (s surveyor) natGateway(h *holdings, parent state.Address, name string) {
 
 // holds also knows of a pending gateway, whose address is not associated yet.
 func (h *holdings) holds(address types.Address) bool {
-	same := func(a types.NatGatewayAddress) bool { return text(a.AllocationId) == text(address.AllocationId) }
-	return text(address.AssociationId) != "" || slices.ContainsFunc(h.nats, func(n types.NatGateway) bool {
+	same := func(a types.NatGatewayAddress) bool {
+		return sdk.ToString(a.AllocationId) == sdk.ToString(address.AllocationId)
+	}
+	return sdk.ToString(address.AssociationId) != "" || slices.ContainsFunc(h.nats, func(n types.NatGateway) bool {
 		return n.State == types.NatGatewayStatePending && slices.ContainsFunc(n.NatGatewayAddresses, same)
 	})
 }

@@ -47,7 +47,7 @@ func (s surveyor) iam(ctx context.Context) error {
 }
 
 func (s surveyor) ownsARN(ctx context.Context, arn *string) (bool, error) {
-	reply, err := s.cloud.ELB.DescribeTags(ctx, &elb.DescribeTagsInput{ResourceArns: []string{text(arn)}})
+	reply, err := s.cloud.ELB.DescribeTags(ctx, &elb.DescribeTagsInput{ResourceArns: []string{sdk.ToString(arn)}})
 	if err != nil {
 		return false, err
 	}
@@ -67,7 +67,7 @@ func (s surveyor) targetGroups(ctx context.Context) error {
 			return err
 		}
 		if owned {
-			s.Note(keyed("aws_lb_target_group.api", name), text(reply.TargetGroups[0].TargetGroupArn))
+			s.Note(keyed("aws_lb_target_group.api", name), sdk.ToString(reply.TargetGroups[0].TargetGroupArn))
 		}
 	}
 	return nil
@@ -83,7 +83,7 @@ func (s surveyor) loadBalancers(ctx context.Context) (map[string]string, error) 
 			owned, err = s.ownsARN(ctx, reply.LoadBalancers[0].LoadBalancerArn)
 		}
 		if owned {
-			hosts[name] = text(reply.LoadBalancers[0].DNSName)
+			hosts[name] = sdk.ToString(reply.LoadBalancers[0].DNSName)
 			err = s.loadBalancer(ctx, name, reply.LoadBalancers[0])
 		}
 		if err != nil && !aws.IsNotFound(err) {
@@ -94,11 +94,11 @@ func (s surveyor) loadBalancers(ctx context.Context) (map[string]string, error) 
 }
 
 func (s surveyor) loadBalancer(ctx context.Context, name string, lb elbtypes.LoadBalancer) error {
-	object := survey.Object{ID: text(lb.LoadBalancerArn)}
+	object := survey.Object{ID: sdk.ToString(lb.LoadBalancerArn)}
 	if lb.State != nil && lb.State.Code == elbtypes.LoadBalancerStateEnumProvisioning {
 		object.Pending = string(lb.State.Code)
 	} else if lb.State != nil && lb.State.Code == elbtypes.LoadBalancerStateEnumFailed {
-		object.Fault = "AWS could not set it up. " + text(lb.State.Reason)
+		object.Fault = "AWS could not set it up. " + sdk.ToString(lb.State.Reason)
 		object.Remove = remover(s.cloud.ELB.DeleteLoadBalancer, &elb.DeleteLoadBalancerInput{LoadBalancerArn: lb.LoadBalancerArn})
 	}
 	s.Claim(keyed("aws_lb.api", name), object)
@@ -108,7 +108,7 @@ func (s surveyor) loadBalancer(ctx context.Context, name string, lb elbtypes.Loa
 	for _, listener := range listeners {
 		for key, group := range s.TargetGroups {
 			if group.LoadBalancer == name && group.Port == int(sdk.ToInt32(listener.Port)) {
-				s.Note(keyed("aws_lb_listener.api", key), text(listener.ListenerArn))
+				s.Note(keyed("aws_lb_listener.api", key), sdk.ToString(listener.ListenerArn))
 			}
 		}
 	}
@@ -140,12 +140,12 @@ func (s surveyor) privateZone(ctx context.Context) (string, error) {
 		twins = append(twins, survey.Select(page.HostedZones, func(z dnstypes.HostedZone) (survey.Object, bool) {
 			const ownRecords = 2 // SOA and NS; a zone with more cannot be deleted
 			return survey.Object{
-				ID:     strings.TrimPrefix(text(z.Id), "/hostedzone/"),
+				ID:     strings.TrimPrefix(sdk.ToString(z.Id), "/hostedzone/"),
 				Used:   sdk.ToInt64(z.ResourceRecordSetCount) > ownRecords,
 				Remove: remover(s.cloud.Route53.DeleteHostedZone, &route53.DeleteHostedZoneInput{Id: z.Id}),
-			}, sameHost(text(z.Name), wanted.Domain) && z.Config != nil && text(z.Config.Comment) == wanted.Comment
+			}, sameHost(sdk.ToString(z.Name), wanted.Domain) && z.Config != nil && sdk.ToString(z.Config.Comment) == wanted.Comment
 		})...)
-		if query = nil; page.IsTruncated && sameHost(text(page.NextDNSName), wanted.Domain) {
+		if query = nil; page.IsTruncated && sameHost(sdk.ToString(page.NextDNSName), wanted.Domain) {
 			query = &route53.ListHostedZonesByNameInput{DNSName: page.NextDNSName, HostedZoneId: page.NextHostedZoneId}
 		}
 	}
@@ -172,7 +172,7 @@ func (s surveyor) records(ctx context.Context, client *route53.Client, block sta
 			return err
 		}
 		for _, record := range reply.ResourceRecordSets {
-			if sameHost(text(record.Name), name) && record.Type == kind && sameHost(target(record), hosts[balancer]) {
+			if sameHost(sdk.ToString(record.Name), name) && record.Type == kind && sameHost(target(record), hosts[balancer]) {
 				s.Note(block.Key(name), zoneID+"_"+name+"_"+string(kind))
 			}
 		}
@@ -183,9 +183,9 @@ func (s surveyor) records(ctx context.Context, client *route53.Client, block sta
 func target(record dnstypes.ResourceRecordSet) string {
 	switch {
 	case record.AliasTarget != nil:
-		return strings.TrimPrefix(text(record.AliasTarget.DNSName), "dualstack.")
+		return strings.TrimPrefix(sdk.ToString(record.AliasTarget.DNSName), "dualstack.")
 	case len(record.ResourceRecords) == 1:
-		return text(record.ResourceRecords[0].Value)
+		return sdk.ToString(record.ResourceRecords[0].Value)
 	}
 	return ""
 }

@@ -119,11 +119,8 @@ func (c *CLI) follow(ctx context.Context, command string, observe func(Event), r
 	err := run(running, s)
 	// Else the next command's output, which may be the state, would go there too.
 	c.tf.SetStdout(io.Discard)
-	switch {
-	case err == nil || ctx.Err() != nil:
-		return s, explain(ctx, command, err)
-	case s.failure() != nil:
-		return s, s.failure()
+	if failure := s.failure(); failure != nil && err != nil && ctx.Err() == nil {
+		return s, failure
 	}
 	return s, explain(ctx, command, err)
 }

@@ -37,6 +37,8 @@ var (
 		`Saved plan is stale|cannot (overwrite|import) .*state`,
 	}, "|"))
 
+	noProvider = regexp.MustCompile(`^Failed to (install provider|(query available|resolve) provider packages)`)
+
 	lockField = regexp.MustCompile(`(?m)^\s*(ID|Who|Created):\s+(.*\S)`)
 )
 
@@ -48,6 +50,9 @@ func (f *Failure) Error() string {
 func (f *Failure) Passing() bool {
 	return f.Lock() == nil && !permanent.MatchString(f.Reason) && passing.MatchString(f.Reason)
 }
+
+// LacksProvider reports whether init could not get a provider.
+func (f *Failure) LacksProvider() bool { return noProvider.MatchString(f.Reason) }
 
 // Lock is a hold on a state.
 type Lock struct {

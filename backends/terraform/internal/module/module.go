@@ -17,6 +17,8 @@ type Module interface {
 	Provider() Provider
 	// Needs reports whether a cluster needs one of the module's files.
 	Needs(id cluster.Identity, file string) bool
+	// Check refuses a cluster that is beyond the module's limits.
+	Check(d *cluster.Description) error
 	// ProviderVariables returns the values of the variables in provider.tf.
 	ProviderVariables(id cluster.Identity) any
 	// Variables returns the values of the others, but for the user data.

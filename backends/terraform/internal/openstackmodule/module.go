@@ -2,6 +2,7 @@
 package openstackmodule
 
 import (
+	"fmt"
 	"strings"
 
 	"provisioner/backends"
@@ -11,7 +12,11 @@ import (
 	"provisioner/internal/openstack"
 )
 
-const ownerKey = "openshiftClusterID"
+const (
+	ownerKey = "openshiftClusterID"
+	// servers.tf has a block for each server.
+	largestControlPlane = 5
+)
 
 // Module implements module.Module.
 type Module struct{}
@@ -23,6 +28,15 @@ func (Module) Provider() module.Provider {
 
 // Needs implements module.Module.
 func (Module) Needs(cluster.Identity, string) bool { return true }
+
+// Check implements module.Module.
+func (Module) Check(d *cluster.Description) error {
+	if servers := len(d.OpenStack.ControlPlane); servers > largestControlPlane {
+		return fmt.Errorf("the control plane has %d servers, and the Terraform module for OpenStack builds at most %d; "+
+			"lower controlPlane.replicas and generate the assets again, or use --backend=capi", servers, largestControlPlane)
+	}
+	return nil
+}
 
 // ProviderVariables implements module.Module. The environment says it all.
 func (Module) ProviderVariables(cluster.Identity) any { return struct{}{} }

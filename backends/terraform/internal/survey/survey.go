@@ -18,7 +18,7 @@ type Object struct {
 	Address state.Address
 	// ID is what Terraform imports it by.
 	ID string
-	// Used is whether other things rest on it. Of twins, a used one is kept.
+	// Used is whether other things rest on it. A used twin is never deleted.
 	Used bool
 	// Pending is its state while the cloud is still making or deleting it.
 	Pending string
