@@ -1,6 +1,7 @@
 package tools
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,7 +15,11 @@ import (
 	"provisioner/internal/progress"
 )
 
-const lockRetryInterval = 200 * time.Millisecond
+const (
+	lockRetryInterval = 200 * time.Millisecond
+	// A controller's build takes 15 CPU-minutes with a cold cache.
+	installTimeout = 2 * time.Hour
+)
 
 // Install puts a tool into the tool directory, unless it is there, and returns
 // its path. It lands whole or not at all, and concurrent installs do the work once.
@@ -26,6 +31,8 @@ func (s *Store) Install(ctx context.Context, t Tool) (string, error) {
 	if isFile(path) {
 		return path, t.checkRunnable(path)
 	}
+	ctx, cancel := context.WithTimeoutCause(ctx, installTimeout, fmt.Errorf("%s was not installed within %s", t.Name, installTimeout))
+	defer cancel()
 	entry := filepath.Dir(path)
 	unlock, err := s.lock(ctx, entry, t.Name)
 	if err != nil {
@@ -53,7 +60,7 @@ func (s *Store) lock(ctx context.Context, entry, name string) (unlock func(), er
 		wait := progress.StartWait(s.Log, "another process to install "+name)
 		defer wait.End()
 		if _, err := lock.TryLockContext(ctx, lockRetryInterval); err != nil {
-			return nil, fmt.Errorf("wait for %s: %w", lock.Path(), err)
+			return nil, fmt.Errorf("wait for the process that holds %s: %w", lock.Path(), cmp.Or(context.Cause(ctx), err))
 		}
 	}
 	return func() { _ = lock.Unlock() }, nil

@@ -135,7 +135,8 @@ func (t Tool) checkRunnable(path string) error {
 	}
 	if err := unix.Access(path, unix.X_OK); err != nil {
 		return &backends.ConfigError{Err: fmt.Errorf(
-			"programs in %s cannot be run (%w), as on a file system mounted noexec; set %s to a directory where they can",
+			"programs in %s cannot be run (%w), as on a file system mounted noexec or after a copy that lost their modes; "+
+				"set %s to a directory where they can",
 			filepath.Dir(filepath.Dir(path)), err, DirVariable)}
 	}
 	return nil
