@@ -82,14 +82,26 @@ func readStateSettings(path string, settings map[string]string) error {
 		if !ok {
 			return fmt.Errorf("line %d of %s is not KEY=VALUE", number+1, path)
 		}
-		// Terraform's own files of settings have quotes.
-		value = strings.TrimSpace(value)
-		if unquoted, err := strconv.Unquote(value); err == nil {
-			value = unquoted
+		if settings[strings.TrimSpace(key)], ok = settingValue(strings.TrimSpace(value)); !ok {
+			return fmt.Errorf("line %d of %s has a value that begins with a quote and is not one quoted string", number+1, path)
 		}
-		settings[strings.TrimSpace(key)] = value
 	}
 	return nil
+}
+
+// settingValue also reads a string as Terraform's own files of settings have
+// it: in quotes, and perhaps with a comment behind it.
+func settingValue(text string) (value string, ok bool) {
+	if !strings.HasPrefix(text, `"`) {
+		return text, true
+	}
+	quoted, err := strconv.QuotedPrefix(text)
+	if err != nil {
+		return "", false
+	}
+	value, err = strconv.Unquote(quoted)
+	rest := strings.TrimSpace(text[len(quoted):])
+	return value, err == nil && (rest == "" || strings.HasPrefix(rest, "#") || strings.HasPrefix(rest, "//"))
 }
 
 func terraformOptions(s *session) (options terraform.Options, err error) {
