@@ -32,6 +32,8 @@ type task struct {
 	running  bool
 	attempts int
 	due      time.Time
+	// reportedGone keeps a stale listing from announcing a deletion twice.
+	reportedGone bool
 }
 
 func (t *task) live() bool { return t.status != gone && t.status != failed }
@@ -47,8 +49,9 @@ type graph struct {
 	known map[Key]*task
 }
 
-// merge replaces the graph's content with a fresh listing.
-func (g *graph) merge(items []Item) {
+// merge replaces the graph's content with a fresh listing, and returns the
+// tasks that are no longer in it.
+func (g *graph) merge(items []Item) (unlisted []*task) {
 	listed := map[Key]*task{}
 	var first, rest []*task
 	for _, item := range items {
@@ -63,8 +66,10 @@ func (g *graph) merge(items []Item) {
 			rest = append(rest, t)
 		}
 	}
+	unlisted = slices.DeleteFunc(g.tasks, func(t *task) bool { return listed[t.Key()] != nil })
 	g.tasks = slices.Concat(first, rest)
 	g.link(listed)
+	return unlisted
 }
 
 func (g *graph) adopt(item Item) *task {

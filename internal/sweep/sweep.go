@@ -119,7 +119,7 @@ func (r *run) list(ctx context.Context) error {
 	for attempt := 0; ; attempt++ {
 		items, err := r.List(ctx)
 		if err == nil {
-			r.merge(items)
+			r.finish(r.merge(items))
 			r.listed, r.changed = time.Now(), false
 			r.holding = r.creatorsAreGoing()
 			return nil
@@ -138,6 +138,25 @@ func (r *run) list(ctx context.Context) error {
 			return fmt.Errorf("list resources: %w (last answer: %w)", context.Cause(ctx), err)
 		case <-time.After(pause(attempt)):
 		}
+	}
+}
+
+// finish reports the deletions whose end a listing saw before their next attempt.
+func (r *run) finish(unlisted []*task) {
+	for _, t := range unlisted {
+		if t.status == pending {
+			r.noteDeleted(t)
+		}
+	}
+}
+
+func (r *run) noteDeleted(t *task) {
+	if !errors.Is(t.err, errStillListed) {
+		r.progressed = time.Now()
+	}
+	if !t.reportedGone {
+		t.reportedGone = true
+		r.announce(t.Item, progress.Deleted)
 	}
 }
 
@@ -243,10 +262,7 @@ func (r *run) record(res result) {
 	}
 	if res.status == gone {
 		r.changed = true
-		if !errors.Is(t.err, errStillListed) {
-			r.progressed = time.Now()
-			r.announce(t.Item, progress.Deleted)
-		}
+		r.noteDeleted(t)
 	}
 	if t.Remove != nil { // a listing in between may have disowned it
 		t.status, t.err = res.status, res.err

@@ -221,6 +221,27 @@ func TestAnUnseenDependantIsFoundByListingAgain(t *testing.T) {
 	})
 }
 
+func TestADeletionThatOnlyAListingSeesEndIsReported(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCloud()
+		c.add(thing("gateway", always(Pending("still deleting"))))
+		c.add(thing("subnet", func(context.Context) error {
+			if c.has("gateway") {
+				return errInUse
+			}
+			return nil
+		}))
+		time.AfterFunc(time.Minute, func() {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			delete(c.items, "gateway")
+		})
+		if _, err := c.sweep(time.Hour); err != nil || strings.Count(c.log.String(), "thing gateway: deleted") != 1 {
+			t.Errorf("error %v, log:\n%s", err, &c.log)
+		}
+	})
+}
+
 func TestPermanentErrorsAndUnknownKindsEndQuicklyWithoutRetries(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newCloud(thing("role", always(errDenied)), thing("odd", nil), thing("busy", always(errInUse)),
