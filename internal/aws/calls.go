@@ -86,30 +86,8 @@ func (m *memo[T]) get(ask func() (T, error)) (T, error) {
 	return value, err
 }
 
-func (m *memo[T]) set(value T) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.value, m.known = value, true
-}
-
 func (m *memo[T]) forget() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.known = false
-}
-
-func convert[From, To any](values []From, f func(From) To) []To {
-	var converted []To
-	for _, value := range values {
-		converted = append(converted, f(value))
-	}
-	return converted
-}
-
-// text reads an optional string of the SDK.
-func text(s *string) string {
-	if s == nil {
-		return ""
-	}
-	return *s
 }

@@ -23,13 +23,6 @@ func wantedMachines(a *cluster.AWS) []cluster.Instance {
 	return all
 }
 
-// distinct returns the sorted, non-empty values of one field.
-func distinct[T any](values []T, field func(T) string) []string {
-	all := slices.DeleteFunc(convert(values, field), func(s string) bool { return s == "" })
-	slices.Sort(all)
-	return slices.Compact(all)
-}
-
 func (in *inspection) checkImages(ctx context.Context) error {
 	machines := wantedMachines(in.d.AWS)
 	for _, id := range distinct(machines, func(m cluster.Instance) string { return m.AMI }) {
@@ -145,7 +138,7 @@ func (in *inspection) checkExtraGroups(ctx context.Context) error {
 				"%s gets %d security groups, and by default AWS allows %d", machine.Name, n, defaultGroupsPerInterface)
 		}
 	}
-	if ids = distinct(ids, strings.Clone); len(ids) == 0 {
+	if ids = sortedSet(ids); len(ids) == 0 {
 		return nil
 	}
 	groups, err := in.describeGroups(ctx, filters{Filter("group-id", ids...)})

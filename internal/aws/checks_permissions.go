@@ -45,6 +45,8 @@ func applyActions(d *cluster.Description) []string {
 	}
 	if len(a.DNS.Records) > 0 && d.HostedZoneRole == "" {
 		all = append(all, actions("route53", "ChangeResourceRecordSets ChangeTagsForResource")...)
+	} else if slices.ContainsFunc(a.DNS.Records, func(r cluster.Record) bool { return r.Public }) {
+		all = append(all, "route53:ChangeResourceRecordSets") // the role serves only the private zone
 	}
 	return all
 }
@@ -112,6 +114,20 @@ func (in *inspection) checkPermissions(ctx context.Context) error {
 		}},
 	})
 	results, err := Collect(ctx, pages, func(p *iam.SimulatePrincipalPolicyOutput) []types.EvaluationResult { return p.EvaluationResults })
+	const later = "A missing permission would show later."
+	switch {
+	case isUnsupported(err):
+		in.warn(later, "not checked, as this IAM endpoint cannot simulate policies")
+		return nil
+	case isDenied(err):
+		in.warn(later, "not checked, for want of iam:SimulatePrincipalPolicy")
+		return nil
+	}
+	in.judgePermissions(principal, toApply, results)
+	return err
+}
+
+func (in *inspection) judgePermissions(principal string, toApply []string, results []types.EvaluationResult) {
 	var denied, doubtful, deniedLater []string
 	for _, result := range results {
 		action := text(result.EvalActionName)
@@ -137,5 +153,4 @@ func (in *inspection) checkPermissions(ctx context.Context) error {
 	if len(deniedLater) > 0 {
 		in.warn(grant, "%s could not destroy the cluster, for want of %s", principal, strings.Join(deniedLater, ", "))
 	}
-	return err
 }

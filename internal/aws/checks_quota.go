@@ -1,6 +1,7 @@
 package aws
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 	"github.com/aws/aws-sdk-go-v2/service/servicequotas"
+	quotatypes "github.com/aws/aws-sdk-go-v2/service/servicequotas/types"
 
 	"provisioner/internal/cluster"
 )
@@ -124,7 +126,7 @@ func (in *inspection) vCPUDemands(ctx context.Context) ([]demand, error) {
 	}
 	names := append(convert(running, func(i types.Instance) string { return string(i.InstanceType) }),
 		convert(wantedMachines(a), func(m cluster.Instance) string { return m.Type })...)
-	known, err := in.instanceTypes(ctx, distinct(names, strings.Clone))
+	known, err := in.instanceTypes(ctx, sortedSet(names))
 	if err != nil {
 		return nil, err
 	}
@@ -199,20 +201,29 @@ func (in *inspection) judgeQuota(d demand, used usage, limit int) {
 	}
 }
 
-func (in *inspection) limit(ctx context.Context, d demand) (int, error) {
+// serviceQuota returns the account's own value of a quota, or else the default.
+func (in *inspection) serviceQuota(ctx context.Context, d demand) (*quotatypes.ServiceQuota, error) {
 	briefly := func(o *servicequotas.Options) { o.Retryer = retry.AddWithMaxAttempts(o.Retryer, advisoryAttempts) }
 	applied, err := in.quotas.GetServiceQuota(ctx, &servicequotas.GetServiceQuotaInput{ServiceCode: &d.service, QuotaCode: &d.code}, briefly)
 	if err == nil {
-		return int(sdk.ToFloat64(applied.Quota.Value)), nil
+		return applied.Quota, nil
+	} else if !IsNotFound(err) {
+		return nil, err
 	}
-	if IsNotFound(err) { // never changed from its default
-		standard, err := in.quotas.GetAWSDefaultServiceQuota(ctx, &servicequotas.GetAWSDefaultServiceQuotaInput{ServiceCode: &d.service, QuotaCode: &d.code}, briefly)
-		if err == nil {
-			return int(sdk.ToFloat64(standard.Quota.Value)), nil
-		}
+	standard, err := in.quotas.GetAWSDefaultServiceQuota(ctx, &servicequotas.GetAWSDefaultServiceQuotaInput{ServiceCode: &d.service, QuotaCode: &d.code}, briefly)
+	if err != nil {
+		return nil, err
+	}
+	return standard.Quota, nil
+}
+
+func (in *inspection) limit(ctx context.Context, d demand) (int, error) {
+	quota, err := in.serviceQuota(ctx, d)
+	if quota != nil && quota.Value != nil {
+		return int(*quota.Value), nil
 	}
 	if d.code != addressQuota {
-		return 0, err
+		return 0, cmp.Or(err, fmt.Errorf("the quota %s has no value", d.code))
 	}
 	// EC2 itself knows the one that runs out most often.
 	out, err := in.EC2.DescribeAccountAttributes(ctx, &ec2.DescribeAccountAttributesInput{})

@@ -67,7 +67,7 @@ type Cloud struct {
 
 	caller memo[*sts.GetCallerIdentityOutput]
 	// Scans of the whole account, which are made once for a destroy.
-	users   memo[[]string]
+	users   userScan
 	domains memo[[]string]
 
 	mu     sync.Mutex

@@ -166,7 +166,7 @@ func TestOnlyThePrivateZoneIsReachedUnderHostedZoneRole(t *testing.T) {
 
 func TestAZoneThatServesAnotherRegionIsNotSwept(t *testing.T) {
 	staticLogin(t, serve(t, func(w http.ResponseWriter, _ *http.Request) {
-		_, _ = fmt.Fprint(w, "<R><VPCs><VPC><VPCRegion>eu-west-1</VPCRegion><VPCId>vpc-1</VPCId></VPC></VPCs></R>")
+		_, _ = fmt.Fprint(w, "<R><HostedZone><Id>Z1</Id></HostedZone><VPCs><VPC><VPCRegion>eu-west-1</VPCRegion><VPCId>vpc-1</VPCId></VPC></VPCs></R>")
 	}))
 	checkFrom := func(region string) error {
 		c := must(open(t, cluster.Identity{Region: region}, nil))
@@ -175,5 +175,18 @@ func TestAZoneThatServesAnotherRegionIsNotSwept(t *testing.T) {
 	wantConfigError(t, checkFrom("us-east-2"), "is not in us-east-2", "a VPC in eu-west-1")
 	if err := checkFrom("eu-west-1"); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestACredentialProcessThatPrintsMoreThanJSONLeaksNoKey(t *testing.T) {
+	dir := t.TempDir()
+	output, profiles := filepath.Join(dir, "output"), filepath.Join(dir, "config")
+	check(os.WriteFile(output, []byte(`Logged in. {"Version": 1, "AccessKeyId": "AKIATEST", "SecretAccessKey": "process-secret"}`), 0o600))
+	check(os.WriteFile(profiles, []byte("[default]\ncredential_process = cat '"+output+"'\n"), 0o600))
+	isolate(t, "AWS_CONFIG_FILE="+profiles)
+	err := only(open(t, cluster.Identity{}, &redact.Set{}))
+	wantConfigError(t, err, "credential_process did not print one valid JSON object")
+	if strings.Contains(fmt.Sprint(err), "process-secret") {
+		t.Errorf("the key is in the error: %v", err)
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/credentials/processcreds"
 	"github.com/aws/aws-sdk-go-v2/credentials/stscreds"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 
@@ -72,7 +73,7 @@ type watchedCredentials struct {
 func (w *watchedCredentials) Retrieve(ctx context.Context) (sdk.Credentials, error) {
 	current, err := w.source.Retrieve(ctx)
 	if err != nil {
-		return current, &credentialsError{err}
+		return current, &credentialsError{withoutProcessOutput(err)}
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -81,6 +82,15 @@ func (w *watchedCredentials) Retrieve(ctx context.Context) (sdk.Credentials, err
 		w.secrets.Add(current.SecretAccessKey, current.SessionToken)
 	}
 	return current, nil
+}
+
+// withoutProcessOutput replaces the SDK's error for a credential_process whose
+// output does not parse. It quotes all of that output, keys included.
+func withoutProcessOutput(err error) error {
+	if failed, ok := errors.AsType[*processcreds.ProviderError](err); ok && strings.Contains(failed.Error(), "parse failed of process output") {
+		return errors.New("the profile's credential_process did not print one valid JSON object and nothing else (its output is withheld, as it may hold keys)")
+	}
+	return err
 }
 
 // credentialsError is not retried, since the source has its own retries.

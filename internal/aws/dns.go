@@ -41,6 +41,15 @@ func listZones(ctx context.Context, client *route53.Client) ([]zone, error) {
 	})
 }
 
+// getZone also returns the VPCs that a private zone serves.
+func getZone(ctx context.Context, client *route53.Client, id string) (zone, []types.VPC, error) {
+	out, err := client.GetHostedZone(ctx, &route53.GetHostedZoneInput{Id: &id})
+	if err != nil {
+		return zone{}, nil, err
+	}
+	return newZone(client, *out.HostedZone), out.VPCs, nil
+}
+
 func zoneTags(ctx context.Context, client *route53.Client, ids []string) (map[string]tags, error) {
 	const zonesPerCall = 10
 	return tagsInBatches(ids, zonesPerCall, func(batch []string, into map[string]tags) error {
@@ -95,6 +104,14 @@ func targetsOf(record types.ResourceRecordSet) []string {
 		hosts = convert(record.ResourceRecords, func(r types.ResourceRecord) string { return text(r.Value) })
 	}
 	return convert(hosts, func(host string) string { return strings.TrimPrefix(hostName(host), "dualstack.") })
+}
+
+// soleTarget returns the one host that a record points at, or "".
+func soleTarget(record types.ResourceRecordSet) string {
+	if hosts := targetsOf(record); len(hosts) == 1 {
+		return hosts[0]
+	}
+	return ""
 }
 
 // isAPIBalancerHost recognises the DNS name of an API load balancer of ours by

@@ -65,6 +65,8 @@ func newTable[T any](prefix, vpcFilter string, id func(T) *string, fetch func(co
 type ec2Facts struct {
 	// tagged is EC2's own index of our tags. It may remember what is deleted.
 	tagged []types.TagDescription
+	// otherTags has all the tags of those among them whose kind has no table.
+	otherTags []types.TagDescription
 
 	instances   *table[types.Instance]
 	interfaces  *table[types.NetworkInterface]
@@ -112,8 +114,8 @@ func (f *ec2Facts) tables(scope scope) []anyTable {
 	return append(tables, f.snapshots, f.images, f.vpcs, f.subnets, f.routeTables, f.acls, f.gateways, f.nats, f.endpoints, f.dhcpOptions)
 }
 
-// hasPrefix tells vpce-0a1b from vpce-svc-0a1b.
-func hasPrefix(id, prefix string) bool {
+// isIDOf tells vpce-0a1b from vpce-svc-0a1b.
+func isIDOf(id, prefix string) bool {
 	rest, ok := strings.CutPrefix(id, prefix)
 	return ok && !strings.Contains(rest, "-")
 }
@@ -153,7 +155,7 @@ func (s *survey) readTaggedEC2(ctx context.Context) error {
 		for _, key := range append(s.keys(), uuidTag) {
 			before := len(covered)
 			for _, tag := range s.ec2.tagged {
-				if text(tag.Key) == key && hasPrefix(text(tag.ResourceId), prefix) {
+				if text(tag.Key) == key && isIDOf(text(tag.ResourceId), prefix) {
 					covered[*tag.ResourceId] = true
 				}
 			}
@@ -193,9 +195,8 @@ func (s *survey) readRelatedEC2(ctx context.Context) error {
 			snapshots = append(snapshots, snapshotsOf(image)...)
 		}
 	}
-	slices.Sort(otherVPCs)
 	return runQueries(ctx, append(queries,
-		query{s.ec2.groups, Filter("vpc-id", slices.Compact(otherVPCs)...)},
+		query{s.ec2.groups, Filter("vpc-id", sortedSet(otherVPCs)...)},
 		query{s.ec2.interfaces, Filter("group-id", groups...)},
 		query{s.ec2.interfaces, Filter("subnet-id", subnets...)},
 		query{s.ec2.snapshots, Filter("snapshot-id", snapshots...)}))

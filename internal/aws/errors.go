@@ -13,6 +13,7 @@ import (
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/ratelimit"
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/smithy-go"
 
 	"provisioner/backends"
@@ -70,6 +71,14 @@ func IsNotFound(err error) bool {
 
 func isDenied(err error) bool {
 	return slices.Contains([]string{"AccessDenied", "AccessDeniedException", "UnauthorizedOperation"}, ErrorCode(err))
+}
+
+// isUnsupported tells whether an endpoint lacks an action altogether.
+func isUnsupported(err error) bool {
+	if answer, ok := errors.AsType[*awshttp.ResponseError](err); ok && answer.HTTPStatusCode() == http.StatusNotImplemented {
+		return true
+	}
+	return slices.Contains([]string{"UnsupportedOperation", "InvalidAction", "NotImplemented", "UnknownOperationException"}, ErrorCode(err))
 }
 
 // unlessGone is for the steps of a removal, where a part that is already gone

@@ -68,6 +68,13 @@ func traps() []trap {
 		{"permissions", false, func(s *subject) {
 			s.simulate(denial("ec2:CreateVpc", "<MissingContextValues><member>aws:SourceIp</member></MissingContextValues>"), denial("ec2:DeleteVpc", ""))
 		}, "^warning: .* may be refused ec2:CreateVpc.*\nwarning: .* could not destroy .* ec2:DeleteVpc"},
+		{"permissions", false, func(*subject) {}, "^warning: not checked, as this IAM endpoint cannot simulate policies [|]"},
+		{"permissions", false, func(s *subject) {
+			s.inject(faults.Fail(http.StatusNotImplemented, "InternalFailure"), faults.Action("SimulatePrincipalPolicy"))
+		}, "^warning: not checked, as this IAM endpoint cannot simulate policies [|]"},
+		{"permissions", false, func(s *subject) {
+			s.inject(faults.Fail(http.StatusForbidden, "AccessDenied"), faults.Action("SimulatePrincipalPolicy"))
+		}, "^warning: not checked, for want of iam:SimulatePrincipalPolicy [|]"},
 		{"image", false, func(s *subject) { master(s).AMI = "ami-00000000000000000" }, "failure: the image ami-0+ does not exist"},
 		{"image", false, func(s *subject) { master(s).AMI = sample.ARM64AMI }, "failure: .* is for arm64"},
 		{"instance-types", false, func(s *subject) { master(s).Type = "m99.huge" }, "failure: .*m99.huge is not offered in us-east-2 "},
@@ -99,6 +106,7 @@ func traps() []trap {
 		{"quota", false, func(s *subject) {
 			s.inject(faults.Fail(http.StatusBadRequest, "AccessDeniedException"), faults.Action("GetServiceQuota"))
 		}, "^warning: could not be checked: the quotas of .*VPCs"},
+		{"quota", false, func(s *subject) { s.inject(reply("{}"), faults.Action("GetServiceQuota")) }, "^warning: could not be checked: .* has no value"},
 		{"shim", false, func(s *subject) {
 			s.d.Proxy = &cluster.Proxy{HTTP: "http://proxy.test", NoProxy: []string{strings.Repeat("a", 20000)}}
 		}, "failure: .*limit is 16384"},

@@ -250,7 +250,7 @@ func testCrowd(a account) {
 	crowded := destroyed("crowded", 0.3)
 	a.Logf("successful calls: %d in a quiet account, %d in a crowded and throttled one", len(quiet), len(crowded))
 	scans := regexp.MustCompile(`ListRoles|ListUsers|GetAccountAuthorizationDetails`).FindAllString(strings.Join(actionsOf(crowded), " "), -1)
-	if len(scans) != 1 || len(crowded) > len(quiet)*3/2 {
+	if !slices.Equal(scans, []string{"GetAccountAuthorizationDetails", "ListUsers"}) || len(crowded) > len(quiet)*3/2 {
 		a.Errorf("%d calls against %d, with the scans %v", len(crowded), len(quiet), scans)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"github.com/aws/aws-sdk-go-v2/service/efs"
 	efstypes "github.com/aws/aws-sdk-go-v2/service/efs/types"
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
@@ -155,7 +156,7 @@ func testStrangers(a account) {
 				kinds = append(kinds, r.Kind)
 			}
 		}
-		return strings.Join(distinct(kinds, strings.Clone), " ")
+		return strings.Join(sortedSet(kinds), " ")
 	}
 	eni := *must(a.EC2.CreateNetworkInterface(a.ctx, &ec2.CreateNetworkInterfaceInput{SubnetId: &subnet, Groups: []string{s.id("bootstrap-sg")}})).NetworkInterface.NetworkInterfaceId
 	wantText(a.T, s.cloud.RemoveBootstrap(a.ctx), eni)
@@ -175,4 +176,78 @@ func testStrangers(a account) {
 	must(a.EC2.DeleteNetworkInterface(a.ctx, &ec2.DeleteNetworkInterfaceInput{NetworkInterfaceId: &eni}))
 	check(a.destroy(s.d.Identity))
 	a.wantUnchanged(empty)
+}
+
+func testOrphanedRecord(a account) {
+	deleted := func(digit, region string) string {
+		return "a" + strings.Repeat(digit, 31) + "-1234567890." + region + ".elb.amazonaws.com"
+	}
+	vpc := must(a.MakeVPC(a.ctx, a.Region+"a"))
+	live := *must(a.ELB.CreateLoadBalancer(a.ctx, &elb.CreateLoadBalancerInput{
+		Name: new("a" + strings.Repeat("f", 31)), Type: "network", Subnets: []string{vpc.Private[0].ID},
+	})).LoadBalancers[0].DNSName
+	router := deleted("1", a.Region)
+	for i, c := range []struct {
+		about, name, private, public string
+		goes                         bool
+	}{
+		{"the router's", "*.apps", router, router, true},
+		{"a namesake's", "*.apps", router, deleted("2", a.Region), false},
+		{"one for a live load balancer", "*.apps", live, live, false},
+		{"one for another region", "*.apps", deleted("1", "eu-west-1"), deleted("1", "eu-west-1"), false},
+		{"one for a CDN", "*.apps", "cdn.example.test", "cdn.example.test", false},
+		{"one of the user's", "wiki", router, router, false},
+	} {
+		s := a.resolved(sample.Options{Name: fmt.Sprint("orphan", i)})
+		s.ids["vpc"] = vpc.ID
+		name, public := c.name+"."+s.d.Domain, zone{client: a.Route53, id: a.PublicZoneID}
+		private := s.makeZone(ZoneComment(s.d.InfraID))
+		a.alias(private, "api."+s.d.Domain, "api.example.test")
+		a.alias(private, name, c.private)
+		a.alias(public.id, name, c.public)
+		if c.goes { // the proof must outlive a run that fails
+			allow := a.inject(faults.Fail(http.StatusForbidden, "AccessDenied"), faults.Mutating, faults.Mentions(public.id))
+			wantText(a.T, a.destroy(s.bareID()), name, "AccessDenied")
+			allow()
+		}
+		check(a.destroy(s.bareID()))
+		if left := must(public.records(a.ctx, name)); (len(left) == 0) != c.goes {
+			a.Errorf("%s: %d records are left", c.about, len(left))
+		}
+	}
+}
+
+// The credential operator goes on making and tagging users until its machine dies.
+func testLateUsers(a account) {
+	must(a.IAM.CreateUser(a.ctx, &iam.CreateUserInput{UserName: new("colleague"), Tags: IAMTags(tags{"team": "web"})}))
+	before := a.snapshot()
+	s := a.build(sample.Options{Name: "late", ControlPlanes: 1})
+	owned := IAMTags(OwnedTags(s.d, ""))
+	must(a.IAM.CreateUser(a.ctx, &iam.CreateUserInput{UserName: new("tagged-late")}))
+	must(s.cloud.Inventory(a.ctx))
+	must(a.IAM.TagUser(a.ctx, &iam.TagUserInput{UserName: new("tagged-late"), Tags: owned}))
+	must(a.IAM.CreateUser(a.ctx, &iam.CreateUserInput{UserName: new("made-late"), Tags: owned}))
+	calls := a.calls(func() { check(s.cloud.Destroy(a.ctx)) })
+	a.wantUnchanged(before)
+	if countOf(calls, "ListUsers") != 1 || slices.ContainsFunc(calls, faults.Mentions("colleague")) {
+		a.Errorf("want one look for new users, and no known one read again: %v", actionsOf(calls))
+	}
+}
+
+// Launch templates stand for the kinds that only EC2's index of tags lists.
+func testTwoOwners(a account) {
+	s := a.resolved(sample.Options{Name: "twice"})
+	template := must(a.EC2.CreateLaunchTemplate(a.ctx, &ec2.CreateLaunchTemplateInput{
+		LaunchTemplateName: new("twice"), LaunchTemplateData: &ec2types.RequestLaunchTemplateData{ImageId: new(sample.AMI)},
+	})).LaunchTemplate.LaunchTemplateId
+	rival := EC2Tags(tags{ClusterTag("rival-aaaaa"): Owned})
+	must(a.EC2.CreateTags(a.ctx, &ec2.CreateTagsInput{Resources: []string{*template}, Tags: append(EC2Tags(OwnedTags(s.d, "twice")), rival...)}))
+	a.onlyReading(func() {
+		wantText(a.T, a.destroy(s.d.Identity), *template, "also tagged as owned by the cluster rival-aaaaa")
+	})
+	must(a.EC2.DeleteTags(a.ctx, &ec2.DeleteTagsInput{Resources: []string{*template}, Tags: rival}))
+	check(a.destroy(s.d.Identity))
+	if left := must(a.EC2.DescribeLaunchTemplates(a.ctx, nil)).LaunchTemplates; len(left) > 0 {
+		a.Errorf("%d launch templates are left", len(left))
+	}
 }

@@ -66,6 +66,10 @@ type survey struct {
 	indexed []indexed
 	// balancerNames maps the DNS names of our load balancers to their items.
 	balancerNames map[string]sweep.Key
+	// regionBalancers holds the DNS name of every load balancer, whoever's it is.
+	regionBalancers map[string]bool
+	// orphans are the *.apps records in our own zones whose load balancer is gone.
+	orphans []orphan
 	// mountInterfaces maps interfaces to the file systems that they serve.
 	mountInterfaces map[string]string
 
@@ -76,19 +80,22 @@ type survey struct {
 func (c *Cloud) owner() owner { return owner{c.id.InfraID, c.id.ClusterID} }
 
 func (c *Cloud) survey(ctx context.Context, o owner, extent scope) (*survey, error) {
-	s := &survey{Cloud: c, owner: o, scope: extent, balancerNames: map[string]sweep.Key{}, mountInterfaces: map[string]string{}}
+	s := &survey{
+		Cloud: c, owner: o, scope: extent,
+		balancerNames: map[string]sweep.Key{}, regionBalancers: map[string]bool{}, mountInterfaces: map[string]string{},
+	}
 	type round []func(context.Context) error
 	rounds := map[scope][]round{
 		everything: {
 			{s.learnUUID},
 			{s.readEC2Tags, s.readTagIndex},
-			{s.readTaggedEC2, s.listRoles, s.listUsers, s.listBuckets, s.listIndexed},
-			{s.readRelatedEC2, s.listBalancers},
+			{s.readTaggedEC2, s.readOtherEC2, s.listRoles, s.listBuckets, s.listIndexed},
+			{s.readRelatedEC2, s.listBalancers, s.listUsers},
 			{s.listDNS},
 		},
 		regional: {
 			{s.readEC2Tags, s.readTagIndex},
-			{s.readTaggedEC2, s.listBuckets, s.listIndexed},
+			{s.readTaggedEC2, s.readOtherEC2, s.listBuckets, s.listIndexed},
 			{s.listBalancers},
 		},
 		bootstrapSet: {
@@ -147,7 +154,7 @@ func (s *survey) add(f found) {
 		if f.claim.rival != "" {
 			whose = "it belongs to the cluster " + f.claim.rival
 		}
-		item = stranger(item, whose+" and is in the way; delete or move it, or tag it "+ZoneComment(s.infraID)+" to have it deleted")
+		item = stranger(item, whose+" and is in the way; delete or move it, or tag it "+ownedTag(s.infraID)+" to have it deleted")
 	}
 	s.append(item)
 }

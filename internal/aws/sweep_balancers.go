@@ -79,6 +79,14 @@ func (s *survey) elbResource(kind string, arn, name *string, t tags) found {
 	}}
 }
 
+func (s *survey) noteBalancers(dnsNames []string) {
+	s.lock.Lock()
+	defer s.lock.Unlock()
+	for _, name := range dnsNames {
+		s.regionBalancers[hostName(name)] = true
+	}
+}
+
 func (s *survey) addBalancer(f found, dnsName *string) {
 	if f.claim.standing == ours && f.claim.rival == "" {
 		s.lock.Lock()
@@ -93,6 +101,7 @@ func (s *survey) listNetworkBalancers(ctx context.Context, candidate candidateTe
 	if err != nil {
 		return err
 	}
+	s.noteBalancers(convert(all, func(b types.LoadBalancer) string { return text(b.DNSName) }))
 	all = slices.DeleteFunc(all, func(b types.LoadBalancer) bool { return !candidate(b.LoadBalancerName, b.VpcId, *b.LoadBalancerArn) })
 	tagsOf, err := s.balancerTags(ctx, convert(all, func(b types.LoadBalancer) string { return *b.LoadBalancerArn }))
 	if err != nil {
@@ -163,6 +172,7 @@ func (s *survey) listClassicBalancers(ctx context.Context, candidate candidateTe
 	if err != nil {
 		return err
 	}
+	s.noteBalancers(convert(all, func(b balancer) string { return text(b.DNSName) }))
 	all = slices.DeleteFunc(all, func(b balancer) bool {
 		return !candidate(b.LoadBalancerName, b.VPCId, ":loadbalancer/"+*b.LoadBalancerName)
 	})

@@ -29,8 +29,12 @@ func groupKeys(groups []types.GroupIdentifier) []sweep.Key {
 // ourInstance also finds one that was terminated a short while ago.
 func (s *survey) ourInstance(id *string) (instance types.Instance, bootstrap, ok bool) {
 	instance = s.ec2.instances.rows[text(id)]
+	return instance, s.isBootstrapInstance(instance), s.owns(fromEC2(instance.Tags))
+}
+
+func (o owner) isBootstrapInstance(instance types.Instance) bool {
 	t := fromEC2(instance.Tags)
-	return instance, s.owns(t) && s.isBootstrapName(t[nameTag]), s.owns(t)
+	return o.owns(t) && o.isBootstrapName(t[nameTag])
 }
 
 func (s *survey) listInstances() {

@@ -2,9 +2,7 @@ package aws
 
 import (
 	"context"
-	"reflect"
 	"slices"
-	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/service/route53"
 	"github.com/aws/aws-sdk-go-v2/service/route53/types"
@@ -43,8 +41,7 @@ func (s *survey) listDNS(ctx context.Context) error {
 			}
 		}
 	}
-	slices.Sort(domains)
-	domains = slices.DeleteFunc(slices.Compact(domains), func(domain string) bool { return domain == "" })
+	domains = sortedSet(domains)
 	others := slices.Concat(sharedZones, publicZones)
 	if len(domains) == 0 && len(s.balancerNames) > 0 {
 		var err error
@@ -115,6 +112,7 @@ func (s *survey) listZone(ctx context.Context, z zone, c claim) error {
 		return unlessGone(err)
 	}
 	s.add(f)
+	s.noteOrphans(z, records)
 	// Route 53 takes five calls a second, so the first record to go takes the rest along.
 	var emptied memo[struct{}]
 	for _, record := range records {
@@ -131,11 +129,11 @@ func (s *survey) listZone(ctx context.Context, z zone, c claim) error {
 // checkZoneRegion catches a mistaken region. DNS and IAM are global, so a sweep
 // would take them from the cluster, leave its machines running, and succeed.
 func (c *Cloud) checkZoneRegion(ctx context.Context, z zone) error {
-	out, err := z.client.GetHostedZone(ctx, &route53.GetHostedZoneInput{Id: &z.id})
+	_, vpcs, err := getZone(ctx, z.client, z.id)
 	if err != nil {
 		return unlessGone(err)
 	}
-	regions := convert(out.VPCs, func(vpc types.VPC) string { return string(vpc.VPCRegion) })
+	regions := convert(vpcs, func(vpc types.VPC) string { return string(vpc.VPCRegion) })
 	if len(regions) == 0 || regions[0] == "" || slices.Contains(regions, c.id.Region) {
 		return nil
 	}
@@ -173,86 +171,4 @@ func recordItem(z zone, record types.ResourceRecordSet) sweep.Item {
 		id += "/" + *record.SetIdentifier
 	}
 	return resource(kindRecord, id, name)
-}
-
-// ourTarget returns the load balancer of ours that a record points at, or "".
-func (s *survey) ourTarget(record types.ResourceRecordSet) string {
-	hosts := targetsOf(record)
-	if len(hosts) != 1 {
-		return ""
-	}
-	if _, listed := s.balancerNames[hosts[0]]; listed || s.isAPIBalancerHost(hosts[0]) {
-		return hosts[0]
-	}
-	return ""
-}
-
-// listRecords finds our records in a zone that is not ours. A name proves
-// nothing there, as two clusters can have the same one.
-func (s *survey) listRecords(ctx context.Context, z zone, domain string, clusterZones []sweep.Key) error {
-	if !within(domain, z.name) {
-		return nil
-	}
-	records, err := z.records(ctx, domain)
-	for _, record := range records {
-		host := s.ourTarget(record)
-		if host == "" {
-			continue
-		}
-		item := recordItem(z, record)
-		item.Early = s.isAPIBalancerHost(host)
-		item.ProvenBy = slices.Clone(clusterZones) // they tell the domain to a run that has only the ID
-		if balancer, listed := s.balancerNames[host]; listed {
-			item.ProvenBy = append(item.ProvenBy, balancer)
-		}
-		item.Remove = func(ctx context.Context) error { return z.deleteUnchanged(ctx, domain, record) }
-		s.add(found{Item: item, claim: claim{}.presumed("points at the cluster's load balancer " + host)})
-	}
-	return unlessGone(err)
-}
-
-// deleteUnchanged relies on Route 53 deleting only an exact match, so a record
-// that someone has pointed elsewhere meanwhile stays.
-func (z zone) deleteUnchanged(ctx context.Context, domain string, record types.ResourceRecordSet) error {
-	refused := z.deleteRecords(ctx, record)
-	if ErrorCode(refused) != "InvalidChangeBatch" {
-		return refused
-	}
-	now, err := z.records(ctx, domain)
-	if slices.ContainsFunc(now, func(r types.ResourceRecordSet) bool { return reflect.DeepEqual(r, record) }) {
-		return refused
-	}
-	return err
-}
-
-// discoverDomains is the last resort, with no metadata and no private zone: it
-// reads whole zones until the cluster's well-known names turn up.
-func (s *survey) discoverDomains(ctx context.Context, zones []zone) ([]string, error) {
-	for _, z := range zones {
-		records, err := z.records(ctx, z.name)
-		if unlessGone(err) != nil && !isDenied(err) {
-			return nil, err
-		}
-		var domains []string
-		for _, record := range records {
-			for _, prefix := range []string{"api.", "api-int.", "*.apps."} {
-				domain, ok := strings.CutPrefix(hostName(text(record.Name)), prefix)
-				if ok && s.ourTarget(record) != "" && s.couldName(domain) && !slices.Contains(domains, domain) {
-					domains = append(domains, domain)
-				}
-			}
-		}
-		if len(domains) > 0 {
-			return domains, nil
-		}
-	}
-	return nil, nil
-}
-
-// couldName keeps a user's own api.example.com from passing for the cluster's:
-// an infrastructure ID starts with the cluster's name, cut short if need be.
-func (o owner) couldName(domain string) bool {
-	name := o.infraID[:max(strings.LastIndex(o.infraID, "-"), 1)]
-	flat := strings.Join(strings.FieldsFunc(domain, func(r rune) bool { return r == '.' || r == '-' }), "-")
-	return strings.HasPrefix(flat, strings.ToLower(name))
 }

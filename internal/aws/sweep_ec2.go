@@ -2,7 +2,6 @@ package aws
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"strings"
 
@@ -21,9 +20,7 @@ func (s *survey) listEC2() {
 	s.listNetwork()
 	s.listInterfaces()
 	s.keepStrangersConnected()
-	if s.scope != bootstrapSet {
-		s.listOtherEC2()
-	}
+	s.listOtherEC2()
 }
 
 func (s *survey) ec2Resource(kind string, id *string, list []types.Tag) found {
@@ -74,70 +71,4 @@ func (s *survey) keepStrangersConnected() {
 func (s *survey) adopt(ctx context.Context, id string) error {
 	_, err := s.EC2.CreateTags(ctx, &ec2.CreateTagsInput{Resources: []string{id}, Tags: EC2Tags(tags{ClusterTag(s.infraID): Owned})})
 	return err
-}
-
-// listOtherEC2 covers the tagged kinds that have no table.
-func (s *survey) listOtherEC2() {
-	// These cannot be deleted, and end with what they belong to.
-	passing := []string{"sgr-", "sir-"}
-	for _, t := range s.ec2.tables(everything) {
-		prefix, _ := t.describes()
-		passing = append(passing, prefix)
-	}
-	others, kinds := map[string][]types.Tag{}, map[string]string{}
-	for _, tag := range s.ec2.tagged {
-		id := text(tag.ResourceId)
-		if !slices.ContainsFunc(passing, func(prefix string) bool { return hasPrefix(id, prefix) }) {
-			others[id], kinds[id] = append(others[id], types.Tag{Key: tag.Key, Value: tag.Value}), string(tag.ResourceType)
-		}
-	}
-	for _, id := range slices.Sorted(maps.Keys(others)) {
-		f := s.ec2Resource(kinds[id], &id, others[id])
-		if f.Kind == "" {
-			f.Kind = "ec2-resource"
-		}
-		if remove := s.otherRemover(id); remove != nil {
-			f.Before = convert(s.ownedVPCs(), func(vpc string) sweep.Key { return sweep.Key{Kind: kindVPC, ID: vpc} })
-			f.Remove = func(ctx context.Context) error {
-				if err := unlessGone(remove(ctx)); err != nil {
-					return err
-				}
-				// The index is all that lists these, and it can keep the tags of the dead.
-				_, err := s.EC2.DeleteTags(ctx, &ec2.DeleteTagsInput{Resources: []string{id}, Tags: others[id]})
-				return err
-			}
-		}
-		s.add(f)
-	}
-}
-
-func (s *survey) otherRemover(id string) func(context.Context) error {
-	prefix, _, _ := strings.Cut(id, "-")
-	return map[string]func(context.Context) error{
-		"cagw": func(ctx context.Context) error {
-			return only(s.EC2.DeleteCarrierGateway(ctx, &ec2.DeleteCarrierGatewayInput{CarrierGatewayId: &id}))
-		},
-		"eigw": func(ctx context.Context) error {
-			return only(s.EC2.DeleteEgressOnlyInternetGateway(ctx, &ec2.DeleteEgressOnlyInternetGatewayInput{EgressOnlyInternetGatewayId: &id}))
-		},
-		"lt": func(ctx context.Context) error {
-			return only(s.EC2.DeleteLaunchTemplate(ctx, &ec2.DeleteLaunchTemplateInput{LaunchTemplateId: &id}))
-		},
-		"pcx": func(ctx context.Context) error {
-			err := only(s.EC2.DeleteVpcPeeringConnection(ctx, &ec2.DeleteVpcPeeringConnectionInput{VpcPeeringConnectionId: &id}))
-			if ErrorCode(err) == "InvalidStateTransition" { // deleted or failed before
-				return nil
-			}
-			return err
-		},
-		"pg": func(ctx context.Context) error {
-			out, err := s.EC2.DescribePlacementGroups(ctx, &ec2.DescribePlacementGroupsInput{GroupIds: []string{id}})
-			if ErrorCode(err) == "InvalidPlacementGroup.Unknown" || err == nil && len(out.PlacementGroups) == 0 {
-				return nil
-			} else if err != nil {
-				return err
-			}
-			return only(s.EC2.DeletePlacementGroup(ctx, &ec2.DeletePlacementGroupInput{GroupName: out.PlacementGroups[0].GroupName}))
-		},
-	}[prefix]
 }

@@ -20,7 +20,7 @@ func TestGatewaysGoBeforeTheVPCAndTheMainTableAfter(t *testing.T) {
 	s.ec2.routeTables.rows["rtb-1"] = types.RouteTable{
 		RouteTableId: new("rtb-1"), VpcId: new("vpc-1"), Tags: owned, Associations: []types.RouteTableAssociation{{Main: new(true)}},
 	}
-	s.ec2.tagged = []types.TagDescription{{ResourceId: new("cagw-1"), ResourceType: "carrier-gateway", Key: owned[0].Key, Value: owned[0].Value}}
+	s.ec2.otherTags = []types.TagDescription{{ResourceId: new("cagw-1"), ResourceType: "carrier-gateway", Key: owned[0].Key, Value: owned[0].Value}}
 	s.listEC2()
 	s.settle()
 

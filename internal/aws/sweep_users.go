@@ -2,65 +2,18 @@ package aws
 
 import (
 	"context"
-	"slices"
-	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/service/iam"
 	"github.com/aws/aws-sdk-go-v2/service/iam/types"
 )
 
-const usersPerPage = 1000
-
-// scanUsers returns the users that have a tag of ours. The cluster's credential
-// operator makes them under names of its own, and no index has their tags.
-func (s *survey) scanUsers(ctx context.Context) ([]string, error) {
-	pages := iam.NewGetAccountAuthorizationDetailsPaginator(s.IAM,
-		&iam.GetAccountAuthorizationDetailsInput{Filter: []types.EntityType{types.EntityTypeUser}, MaxItems: new(int32(usersPerPage))})
-	names, err := Collect(ctx, pages, func(p *iam.GetAccountAuthorizationDetailsOutput) (names []string) {
-		for _, user := range p.UserDetailList {
-			if s.judge(fromIAM(user.Tags)).standing >= shared {
-				names = append(names, text(user.UserName))
-			}
-		}
-		return names
-	})
-	if !isDenied(err) {
-		return names, err
-	}
-	// The permissions that openshift-install asks for allow only a call for each user.
-	all, err := Collect(ctx, iam.NewListUsersPaginator(s.IAM, &iam.ListUsersInput{MaxItems: new(int32(usersPerPage))}),
-		func(p *iam.ListUsersOutput) []types.User { return p.Users })
-	if err != nil {
-		return nil, err
-	}
-	var mu sync.Mutex
-	err = each(ctx, all, func(ctx context.Context, user types.User) error {
-		out, err := s.IAM.GetUser(ctx, &iam.GetUserInput{UserName: user.UserName})
-		if err == nil && s.judge(fromIAM(out.User.Tags)).standing >= shared {
-			mu.Lock()
-			defer mu.Unlock()
-			names = append(names, text(user.UserName))
-		}
-		if isDenied(err) { // a user that we may not read is not one that our credentials made
-			return nil
-		}
-		return unlessGone(err)
-	})
-	return names, err
-}
-
+// listUsers comes after the instances, whose end calls for a last look.
 func (s *survey) listUsers(ctx context.Context) error {
-	names, err := s.users.get(func() ([]string, error) { return s.scanUsers(ctx) })
-	if isDenied(err) {
-		s.users.set(nil)
-		s.log.Warn("IAM users cannot be listed, so any that the cluster made for itself (credentialsMode Mint) are not found: " + concise(err).Error())
-		return nil
-	} else if err != nil {
+	names, err := s.scannedUsers(ctx)
+	if err != nil {
 		return err
 	}
-	names = slices.Concat(names, s.indexedNames("iam", "user/"))
-	slices.Sort(names)
-	return each(ctx, slices.Compact(names), func(ctx context.Context, name string) error {
+	return each(ctx, sortedSet(append(names, s.indexedNames("iam", "user/")...)), func(ctx context.Context, name string) error {
 		out, err := s.IAM.GetUser(ctx, &iam.GetUserInput{UserName: &name})
 		if err != nil {
 			return unlessGone(err)

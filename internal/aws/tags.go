@@ -31,7 +31,10 @@ func ProviderTag(infraID string) string { return providerTagPrefix + infraID }
 
 // ZoneComment proves that a hosted zone is the cluster's before it has tags,
 // which the call that makes a zone cannot set.
-func ZoneComment(infraID string) string { return ClusterTag(infraID) + "=" + Owned }
+func ZoneComment(infraID string) string { return ownedTag(infraID) }
+
+// ownedTag is the ownership tag as KEY=VALUE.
+func ownedTag(infraID string) string { return ClusterTag(infraID) + "=" + Owned }
 
 // OwnedTags returns the user's tags, the ownership tag and, if given, the name.
 func OwnedTags(d *cluster.Description, name string) map[string]string {

@@ -78,11 +78,7 @@ func (c *Cloud) TargetHealth(ctx context.Context) ([]cloud.Target, error) {
 // connections, and the API's watches would keep it for the whole delay.
 func (s *survey) listBootstrapTargets(ctx context.Context) error {
 	instances := s.ec2.instances.all()
-	isBootstrap := func(i ec2types.Instance) bool {
-		t := fromEC2(i.Tags)
-		return s.owns(t) && s.isBootstrapName(t[nameTag])
-	}
-	if !slices.ContainsFunc(instances, isBootstrap) {
+	if !slices.ContainsFunc(instances, s.isBootstrapInstance) {
 		return nil
 	}
 	all, err := s.registrations(ctx)
@@ -91,8 +87,8 @@ func (s *survey) listBootstrapTargets(ctx context.Context) error {
 		is := func(i ec2types.Instance) bool {
 			return id == text(i.InstanceId) || id == text(i.PrivateIpAddress) && text(i.VpcId) == text(r.group.VpcId)
 		}
-		i := slices.IndexFunc(instances, func(i ec2types.Instance) bool { return is(i) && isBootstrap(i) })
-		reused := slices.ContainsFunc(instances, func(i ec2types.Instance) bool { return is(i) && alive(i) && !isBootstrap(i) })
+		i := slices.IndexFunc(instances, func(i ec2types.Instance) bool { return is(i) && s.isBootstrapInstance(i) })
+		reused := slices.ContainsFunc(instances, func(i ec2types.Instance) bool { return is(i) && alive(i) && !s.isBootstrapInstance(i) })
 		leaving := r.health.State == types.TargetHealthStateEnumDraining || r.health.State == types.TargetHealthStateEnumUnhealthyDraining ||
 			r.health.Reason == types.TargetHealthReasonEnumNotRegistered
 		if i < 0 || reused || leaving {

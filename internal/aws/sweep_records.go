@@ -1,0 +1,125 @@
+package aws
+
+import (
+	"context"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/service/route53/types"
+
+	"provisioner/internal/sweep"
+)
+
+// ourTarget returns the load balancer of ours that a record points at, or "".
+func (s *survey) ourTarget(record types.ResourceRecordSet) string {
+	host := soleTarget(record)
+	if _, listed := s.balancerNames[host]; listed || s.isAPIBalancerHost(host) {
+		return host
+	}
+	return ""
+}
+
+// listRecords finds our records in a zone that is not ours. A name proves
+// nothing there, as two clusters can have the same one.
+func (s *survey) listRecords(ctx context.Context, z zone, domain string, clusterZones []sweep.Key) error {
+	if !within(domain, z.name) {
+		return nil
+	}
+	records, err := z.records(ctx, domain)
+	for _, record := range records {
+		item := recordItem(z, record)
+		item.ProvenBy = slices.Clone(clusterZones) // they tell the domain to a run that has only the ID
+		item.Remove = func(ctx context.Context) error { return z.deleteUnchanged(ctx, domain, record) }
+		if host := s.ourTarget(record); host != "" {
+			item.Early = s.isAPIBalancerHost(host)
+			if balancer, listed := s.balancerNames[host]; listed {
+				item.ProvenBy = append(item.ProvenBy, balancer)
+			}
+			s.add(found{Item: item, claim: claim{}.presumed("points at the cluster's load balancer " + host)})
+		} else if twin, ok := s.orphanLike(record); ok {
+			item.ProvenBy = append(item.ProvenBy, twin.zoneContent...)
+			s.add(found{Item: item, claim: claim{}.presumed("points at the deleted load balancer " + twin.host + ", as its twin in the cluster's own zone does")})
+		}
+	}
+	return unlessGone(err)
+}
+
+// orphan is the ingress operator's record in the cluster's own zone, after the
+// router's load balancer was deleted. Only it still tells whose that was.
+type orphan struct {
+	name, host string
+	// zoneContent is every record of the zone, as they are deleted together.
+	zoneContent []sweep.Key
+}
+
+// Kubernetes names a service's load balancer after the service's UID.
+var serviceBalancerHost = regexp.MustCompile(`^(internal-)?a[0-9a-f]{31}-[0-9a-f]+\.([a-z0-9-]+\.)?elb\.`)
+
+// noteOrphans is strict, since users copy public records of their own into the
+// private zone, which would otherwise hide them from the VPC.
+func (s *survey) noteOrphans(z zone, records []types.ResourceRecordSet) {
+	for _, record := range records {
+		name, host := hostName(text(record.Name)), soleTarget(record)
+		if name == "*.apps."+z.name && serviceBalancerHost.MatchString(host) && strings.Contains(host, "."+s.id.Region+".") && !s.regionBalancers[host] {
+			content := convert(records, func(r types.ResourceRecordSet) sweep.Key { return recordItem(z, r).Key() })
+			s.orphans = append(s.orphans, orphan{name, host, content})
+		}
+	}
+}
+
+func (s *survey) orphanLike(record types.ResourceRecordSet) (orphan, bool) {
+	for _, o := range s.orphans {
+		if o.name == hostName(text(record.Name)) && o.host == soleTarget(record) {
+			return o, true
+		}
+	}
+	return orphan{}, false
+}
+
+// deleteUnchanged relies on Route 53 deleting only an exact match, so a record
+// that someone has pointed elsewhere meanwhile stays.
+func (z zone) deleteUnchanged(ctx context.Context, domain string, record types.ResourceRecordSet) error {
+	refused := z.deleteRecords(ctx, record)
+	if ErrorCode(refused) != "InvalidChangeBatch" {
+		return refused
+	}
+	now, err := z.records(ctx, domain)
+	if slices.ContainsFunc(now, func(r types.ResourceRecordSet) bool { return reflect.DeepEqual(r, record) }) {
+		return refused
+	}
+	return err
+}
+
+// discoverDomains is the last resort, with no metadata and no private zone: it
+// reads whole zones until the cluster's well-known names turn up.
+func (s *survey) discoverDomains(ctx context.Context, zones []zone) ([]string, error) {
+	for _, z := range zones {
+		records, err := z.records(ctx, z.name)
+		if unlessGone(err) != nil && !isDenied(err) {
+			return nil, err
+		}
+		var domains []string
+		for _, record := range records {
+			for _, prefix := range []string{"api.", "api-int.", "*.apps."} {
+				domain, ok := strings.CutPrefix(hostName(text(record.Name)), prefix)
+				if ok && s.ourTarget(record) != "" && s.couldName(domain) && !slices.Contains(domains, domain) {
+					domains = append(domains, domain)
+				}
+			}
+		}
+		if len(domains) > 0 {
+			return domains, nil
+		}
+	}
+	return nil, nil
+}
+
+// couldName keeps a user's own api.example.com from passing for the cluster's:
+// an infrastructure ID starts with the cluster's name, cut short if need be.
+func (o owner) couldName(domain string) bool {
+	name := o.infraID[:max(strings.LastIndex(o.infraID, "-"), 1)]
+	flat := strings.Join(strings.FieldsFunc(domain, func(r rune) bool { return r == '.' || r == '-' }), "-")
+	return strings.HasPrefix(flat, strings.ToLower(name))
+}
