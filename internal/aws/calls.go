@@ -7,6 +7,8 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/sync/errgroup"
+
+	"provisioner/internal/panics"
 )
 
 const (
@@ -34,11 +36,17 @@ func Collect[Page, Options, Entry any](ctx context.Context, pages Paginator[Page
 	return all, nil
 }
 
+// spawn catches a panic, which in a goroutine would end the process before
+// state is collected.
+func spawn(group *errgroup.Group, step func() error) {
+	group.Go(func() error { return concise(panics.Catch(step)) })
+}
+
 // together runs steps at once, and stops them at the first error.
 func together(ctx context.Context, steps ...func(context.Context) error) error {
 	group, ctx := errgroup.WithContext(ctx)
 	for _, step := range steps {
-		group.Go(func() error { return concise(step(ctx)) })
+		spawn(group, func() error { return step(ctx) })
 	}
 	return group.Wait()
 }
@@ -48,7 +56,7 @@ func each[T any](ctx context.Context, values []T, step func(context.Context, T) 
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelReads)
 	for _, value := range values {
-		group.Go(func() error { return concise(step(ctx, value)) })
+		spawn(group, func() error { return step(ctx, value) })
 	}
 	return group.Wait()
 }

@@ -18,6 +18,7 @@ import (
 	quotatypes "github.com/aws/aws-sdk-go-v2/service/servicequotas/types"
 
 	"provisioner/internal/cluster"
+	"provisioner/internal/panics"
 )
 
 const (
@@ -170,9 +171,12 @@ func (in *inspection) checkQuotas(ctx context.Context) error {
 	var reading sync.WaitGroup
 	for i, d := range demands {
 		reading.Go(func() {
-			if limits[i], errs[i] = in.limit(ctx, d); errs[i] == nil {
-				usages[i], errs[i] = d.count(ctx)
-			}
+			errs[i] = panics.Catch(func() (err error) {
+				if limits[i], err = in.limit(ctx, d); err == nil {
+					usages[i], err = d.count(ctx)
+				}
+				return err
+			})
 		})
 	}
 	reading.Wait()

@@ -9,6 +9,7 @@ import (
 	"math"
 	"time"
 
+	"provisioner/internal/panics"
 	"provisioner/internal/progress"
 )
 
@@ -230,7 +231,7 @@ func (r *run) startDue(ctx context.Context) (next time.Time) {
 
 // attempt logs a permanent error itself, as the loop may be busy listing.
 func (r *run) attempt(ctx context.Context, item Item) (status, error) {
-	err := item.Remove(ctx)
+	err := panics.Catch(func() error { return item.Remove(ctx) })
 	if err == nil {
 		return gone, nil
 	}

@@ -257,6 +257,15 @@ func TestPermanentErrorsAndUnknownKindsEndQuicklyWithoutRetries(t *testing.T) {
 	})
 }
 
+func TestAPanicFailsOnlyItsOwnItem(t *testing.T) {
+	c := newCloud(thing("odd", func(context.Context) error { panic("no ID") }), thing("free", always(nil)))
+	_, err := c.sweep(time.Minute)
+	wantText(t, err, "thing odd: internal error: no ID")
+	if c.has("free") {
+		t.Error("the other item is left")
+	}
+}
+
 func TestTheDeadlineNamesEachBlocker(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		machine := thing("machine", takes(time.Hour))
