@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -46,13 +45,6 @@ const (
 	slowTerraform    = "slow cloud, Terraform"
 	slowCAPI         = "slow cloud, Cluster API"
 	criticalPath     = "critical path of the delays"
-)
-
-// How long resources take to become usable in the slow cloud. Control-plane
-// machines need both a route out and api-int.
-const (
-	natTime, balancerTime, instanceTime = 60 * time.Second, 90 * time.Second, 15 * time.Second
-	slowPath                            = max(natTime, balancerTime) + instanceTime
 )
 
 // TestBench prints a table and judges nothing. Nothing else should run meanwhile.
@@ -294,30 +286,4 @@ func addResources(s *site, infraID string, n int) {
 		}
 		noError(s.t, err)
 	}
-}
-
-func (m samples) slowCloud(t *testing.T) {
-	for name, backend := range map[string]string{slowTerraform: "terraform", slowCAPI: "capi"} {
-		t.Run(backend, func(t *testing.T) {
-			s := benchSite(t)
-			proxy := s.Cloud.Faults()
-			slowDown(proxy, "CreateNatGateway", "DescribeNatGateways", natTime, "<state>available<", "<state>pending<")
-			slowDown(proxy, "CreateLoadBalancer", "DescribeLoadBalancers", balancerTime, "<Code>active<", "<Code>provisioning<")
-			slowDown(proxy, "RunInstances", "DescribeInstances", instanceTime, "<name>running<", "<name>pending<")
-			m.timeApply(name, s, backend)
-		})
-	}
-}
-
-// slowDown shows a kind as unready for a while after the latest one was made.
-// As on AWS, the creating call itself returns at once.
-func slowDown(proxy *faults.Proxy, create, describe string, delay time.Duration, ready, unready string) {
-	var readyAt atomic.Int64
-	proxy.Inject(faults.Before(func(faults.Call) { readyAt.Store(time.Now().Add(delay).UnixNano()) }), faults.Action(create))
-	proxy.Inject(faults.Rewrite(func(_ faults.Call, body []byte) []byte {
-		if time.Now().UnixNano() >= readyAt.Load() {
-			return body
-		}
-		return bytes.ReplaceAll(body, []byte(ready), []byte(unready))
-	}), faults.Action(create, describe))
 }

@@ -15,9 +15,8 @@ import (
 	"testing"
 	"time"
 
-	"provisioner/internal/sandbox/faults"
-
 	"provisioner/internal/process"
+	"provisioner/internal/sandbox/faults"
 )
 
 // builds holds one build for each program, which all tests share.

@@ -49,7 +49,7 @@ func TestTheArchiveRunsBothBackendsWithoutGo(t *testing.T) {
 	unpacked := filepath.Join(out, "provisioner_v0-test_"+runtime.GOOS+"_"+runtime.GOARCH)
 	wantText(t, shell(t, unpacked, "./provisioner version"), "provisioner v0-test,")
 
-	for backend, script := range map[string]string{"terraform": firstClusterPage(t), "capi": "provisioner apply --backend=capi; provisioner destroy"} {
+	for backend, script := range map[string]string{"terraform": firstClusterScript(t), "capi": "provisioner apply --backend=capi; provisioner destroy"} {
 		t.Run(backend, func(t *testing.T) {
 			t.Parallel()
 			output := inSandbox(t, "! command -v go || exit; "+script, pathWith(t, unpacked))
@@ -58,31 +58,26 @@ func TestTheArchiveRunsBothBackendsWithoutGo(t *testing.T) {
 	}
 }
 
-// firstClusterPage returns the commands of that page. The sandbox stands in for
-// openshift-install.
-func firstClusterPage(t *testing.T) string {
-	page, err := os.ReadFile("../docs/first-cluster.md")
-	noError(t, err)
-	installConfig, err := filepath.Abs("../internal/installconfig/testdata/aws.yaml")
-	noError(t, err)
-	script := "cd ..\n"
-	for line := range strings.Lines(string(page)) {
-		if strings.HasPrefix(line, "    provisioner ") {
-			script += strings.ReplaceAll(line, "mycluster/install-config.yaml", shellquote.Join(installConfig))
-		}
-	}
-	return script
+const firstClusterPage = "docs/first-cluster.md"
+
+// firstClusterScript is that page's commands. The sandbox stands in for openshift-install.
+func firstClusterScript(t *testing.T) string {
+	installConfig := shellquote.Join(absolute(t, "../internal/installconfig/testdata/aws.yaml"))
+	return "cd ..\n" + strings.ReplaceAll(strings.Join(commandsOf(t, firstClusterPage), "\n"), "mycluster/install-config.yaml", installConfig)
 }
 
-func TestGoInstallFromACloneBuildsTheControllers(t *testing.T) {
+func TestGoInstallFromACloneRunsBothBackends(t *testing.T) {
 	t.Parallel()
-	checkout, err := filepath.Abs("..")
-	noError(t, err)
 	work, bin := t.TempDir(), t.TempDir()
 	shell(t, work, `git clone -q "$URL" clone && cd clone && ! grep -q ^replace go.mod && go install ./cmd/... && cd .. && rm -rf clone`,
-		"URL=file://"+checkout, "GOBIN="+bin)
+		"URL=file://"+absolute(t, ".."), "GOBIN="+bin)
 
 	goRoot := strings.TrimSpace(shell(t, work, "go env GOROOT"))
-	output := inSandbox(t, "provisioner apply --backend=capi --no-wait", pathWith(t, bin+string(os.PathListSeparator)+filepath.Join(goRoot, "bin")))
-	wantText(t, output, "building cluster-api-provider-aws", "is built")
+	path := pathWith(t, bin+string(os.PathListSeparator)+filepath.Join(goRoot, "bin"))
+	for backend, want := range map[string]string{"terraform": "vpc demo-", "capi": "building cluster-api-provider-aws"} {
+		t.Run(backend, func(t *testing.T) {
+			t.Parallel()
+			wantText(t, inSandbox(t, "provisioner apply --no-wait --backend="+backend, path), want, "is built")
+		})
+	}
 }

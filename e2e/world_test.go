@@ -3,15 +3,8 @@
 package e2e
 
 import (
-	"bytes"
-	"encoding/base64"
-	"io/fs"
 	"log/slog"
-	"net/url"
-	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -100,7 +93,8 @@ func (w *world) newSite(options sandbox.ClusterOptions) *site {
 	cluster, err := w.NewCluster(options)
 	noError(w.t, err)
 	s := &site{world: w, Cluster: cluster, dir: cluster.Dir, env: w.Env()}
-	w.t.Cleanup(s.auditFiles)
+	w.t.Cleanup(s.auditInputs)
+	w.t.Cleanup(s.auditOurFiles)
 	return s
 }
 
@@ -117,74 +111,6 @@ func (s *site) elsewhere() *site {
 	moved := *s
 	moved.dir = s.t.TempDir()
 	noError(s.t, s.CopyTo(moved.dir))
+	s.t.Cleanup(moved.auditOurFiles)
 	return &moved
-}
-
-func (s *site) secrets() []string {
-	switch cloud := s.Cloud.(type) {
-	case *moto.Cloud:
-		return slices.Concat(s.Canaries, []string{cloud.SecretKey})
-	case interface{ Secrets() []string }:
-		return slices.Concat(s.Canaries, cloud.Secrets())
-	}
-	return s.Canaries
-}
-
-// wantNoSecret looks for each canary raw, in a URL, and in base64 at any offset.
-func (s *site) wantNoSecret(where, text string) {
-	s.t.Helper()
-	for _, secret := range s.secrets() {
-		forms := []string{secret, url.QueryEscape(secret)}
-		for skip := range 3 {
-			whole := secret[skip : skip+(len(secret)-skip)/3*3]
-			forms = append(forms, base64.StdEncoding.EncodeToString([]byte(whole)))
-		}
-		if slices.ContainsFunc(forms, func(form string) bool { return strings.Contains(text, form) }) {
-			s.t.Errorf("%s holds the secret %.16s...", where, secret)
-		}
-	}
-	for _, call := range s.Cloud.Faults().Calls() {
-		if signature := presignedSignature(call.Body); signature != "" && strings.Contains(text, signature) {
-			s.t.Errorf("%s holds the signature of the bootstrap URL", where)
-		}
-	}
-}
-
-// presignedSignature finds the signature in the user data of an EC2 launch.
-func presignedSignature(body string) string {
-	if !strings.Contains(body, "UserData=") {
-		return ""
-	}
-	form, _ := url.ParseQuery(body)
-	userData, _ := base64.StdEncoding.DecodeString(form.Get("UserData"))
-	_, rest, _ := strings.Cut(string(userData), "X-Amz-Signature=")
-	return rest[:min(len(rest), 64)]
-}
-
-func (s *site) auditFiles() {
-	for name, written := range s.Inputs {
-		if now, err := os.ReadFile(filepath.Join(s.dir, name)); err != nil || !bytes.Equal(now, written) {
-			s.t.Errorf("the input %s was changed or removed (%v)", name, err)
-		}
-	}
-	files := os.DirFS(s.dir)
-	err := fs.WalkDir(files, ".", func(name string, entry fs.DirEntry, err error) error {
-		if _, input := s.Inputs[name]; err != nil || input || !entry.Type().IsRegular() {
-			return err
-		}
-		top, _, _ := strings.Cut(name, "/")
-		if top != ".provisioner" && top != ".clusterapi_output" && !strings.HasPrefix(top, "log-bundle-") {
-			s.t.Errorf("%s was added to the asset directory", name)
-		}
-		// A backend's own data is private, and has to hold user data.
-		if strings.Contains(name, "/backend/") && !strings.HasSuffix(name, ".log") {
-			return nil
-		}
-		content, err := fs.ReadFile(files, name)
-		s.wantNoSecret(name, string(content))
-		return err
-	})
-	if err != nil {
-		s.t.Error(err)
-	}
 }

@@ -10,6 +10,7 @@ import (
 // a stray argument, which every command refuses, so Tab never runs one.
 const completionFlag = "--generate-bash-completion"
 
+// Both scripts leave the word after a flag to the shell's file names.
 const bashCompletion = `_provisioner() {
 	local current=${COMP_WORDS[COMP_CWORD]} words=("${COMP_WORDS[@]:0:COMP_CWORD}")
 	case ${words[COMP_CWORD-1]} in -* | =) [[ $current == -* ]] || return ;; esac
@@ -19,7 +20,18 @@ const bashCompletion = `_provisioner() {
 complete -o default -F _provisioner provisioner
 `
 
-const zshCompletion = "autoload -U +X bashcompinit && bashcompinit\n" + bashCompletion
+const zshCompletion = `_provisioner() {
+	local current=${words[CURRENT]} before=("${(@Q)words[1,CURRENT-1]}")
+	if compset -P 1 '-*=' || [[ ${before[-1]} == -* && $current != -* ]]; then
+		_files
+		return
+	fi
+	[[ $current == -* ]] && before+=("${current/%--/-}")
+	compadd -- ${(f)"$("${before[@]}" ` + completionFlag + ` 2>/dev/null)"}
+}
+((${+functions[compdef]})) || { autoload -Uz compinit && compinit -i; }
+compdef _provisioner provisioner
+`
 
 type completionResult struct {
 	Script string `json:"script"`
