@@ -55,7 +55,7 @@ type reader struct {
 
 func newReader(t *testing.T, scenario string) *reader {
 	options := smallCluster()
-	options.Held = false
+	options.Held, options.Workers = false, new(0)
 	r := &reader{site: newWorld(t, startAWS(t, moto.Options{}), scenario).newSite(options).elsewhere()}
 	noError(t, os.Symlink(".", filepath.Join(r.dir, "mycluster")))
 	return r
