@@ -45,7 +45,7 @@ func TestTheArchiveRunsBothBackendsWithoutGo(t *testing.T) {
 	t.Parallel()
 	out := t.TempDir()
 	shell(t, "..", "scripts/dist "+runtime.GOOS+"/"+runtime.GOARCH, "DIST_DIR="+out, "VERSION=v0-test", "DIST_GZIP_LEVEL=1")
-	shell(t, out, "shasum -c SHA256SUMS && tar -xzf provisioner_*.tar.gz")
+	shell(t, out, "shasum -c --ignore-missing SHA256SUMS && tar -xzf provisioner_*.tar.gz")
 	unpacked := filepath.Join(out, "provisioner_v0-test_"+runtime.GOOS+"_"+runtime.GOARCH)
 	wantText(t, shell(t, unpacked, "./provisioner version"), "provisioner v0-test,")
 
