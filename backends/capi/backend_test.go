@@ -43,7 +43,7 @@ func newTestBackend(t *testing.T, options Options) *Backend {
 }
 
 // holding returns a backend whose management cluster holds one provider's
-// cluster, with a status, and never changes.
+// cluster, with a status, in a namespace that takes no new objects.
 func holding(t *testing.T, status kube.Fields) *Backend {
 	stored := kube.New(testPlatform{}.Kinds().Cluster, "guests", "demo-x7k2p", kube.Fields{"status": status})
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -54,7 +54,11 @@ func holding(t *testing.T, status kube.Fields) *Backend {
 			<-r.Context().Done()
 		case strings.HasSuffix(r.URL.Path, "/testclusters/demo-x7k2p"):
 			_ = json.NewEncoder(w).Encode(stored.Object)
-		case strings.HasSuffix(last, "x7k2p"):
+		case last == leaseName && r.Method != http.MethodGet:
+			w.WriteHeader(http.StatusForbidden)
+			fmt.Fprint(w, `{"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": 403, "reason": "Forbidden",
+				"message": "the namespace is being terminated", "details": {"causes": [{"reason": "NamespaceTerminating"}]}}`)
+		case strings.HasSuffix(last, "x7k2p"), last == leaseName:
 			w.WriteHeader(http.StatusNotFound)
 		case last == "testclusters":
 			list["items"] = []any{stored.Object}
@@ -110,6 +114,23 @@ func TestCollectedObjectsHoldNoSecretThatAnErrorQuotes(t *testing.T) {
 	}
 	if text := string(state.Files[".clusterapi_output/TestCluster-guests-demo-x7k2p.yaml"]); !strings.Contains(text, "refused "+redact.Placeholder) {
 		t.Errorf("collected %q", state.Files)
+	}
+}
+
+func TestAClusterIsSuspendedThoughItsNamespaceIsBeingDeleted(t *testing.T) {
+	if err := holding(t, failing("busy")).Suspend(t.Context()); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestAFaultyKubeconfigIsNotQuoted(t *testing.T) {
+	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
+	if err := os.WriteFile(kubeconfig, []byte("users: [{name: u, user: {token: canary}}, {name: u}]"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	err := newTestBackend(t, Options{Kubeconfig: kubeconfig}).connectExternal()
+	if err == nil || !strings.Contains(err.Error(), `named "u"`) || strings.Contains(err.Error(), "canary") {
+		t.Errorf("got %v", err)
 	}
 }
 

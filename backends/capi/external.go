@@ -18,6 +18,7 @@ import (
 	"provisioner/backends"
 	"provisioner/internal/kube"
 	"provisioner/internal/management"
+	"provisioner/internal/redact"
 	"provisioner/internal/workdir"
 )
 
@@ -81,7 +82,8 @@ func (b *Backend) connectExternal() error {
 		b.client, err = kube.NewClient(config)
 	}
 	if err != nil {
-		return &backends.ConfigError{Err: fmt.Errorf("read the management kubeconfig %s: %w; name another with --management-kubeconfig", b.options.Kubeconfig, err)}
+		return &backends.ConfigError{Err: fmt.Errorf("read the management kubeconfig %s: %w; name another with --management-kubeconfig",
+			b.options.Kubeconfig, redact.KubeconfigError(err))}
 	}
 	return nil
 }

@@ -29,13 +29,16 @@ func (b *Backend) Suspend(ctx context.Context) error {
 	if err := b.checkOwner(ctx, r.infraCluster); err != nil {
 		return err
 	}
-	ctx, unbind, err := b.lock(ctx)
-	if len(r.all()) == 0 && (apierrors.IsNotFound(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)) {
-		return nil // with no namespace, there is nothing to lock or to pause
-	} else if err != nil {
+	switch locked, unbind, err := b.lock(ctx); {
+	case err == nil:
+		ctx = locked
+		defer unbind()
+	case apierrors.IsNotFound(err), apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
+		// Nobody can lock a namespace that is gone or going, and objects that
+		// are stuck in one wait for Forget.
+	default:
 		return err
 	}
-	defer unbind()
 	if r.cluster != nil {
 		if err := b.client.Patch(ctx, r.cluster, kube.Fields{"spec": kube.Fields{"paused": true}}); err != nil {
 			return err

@@ -189,6 +189,20 @@ func TestAKubeconfigWithOtherClustersAndLogins(t *testing.T) {
 	}
 }
 
+func TestAFaultyKubeconfigIsNotQuoted(t *testing.T) {
+	c := write(t, sample.Options{})
+	for want, kubeconfig := range map[string]string{
+		`named "u"`: "users: [{name: u, user: {token: canary}}, {name: u}]",
+		"its proxy-url": "clusters: [{name: c, cluster: {server: 'https://api.test', proxy-url: 'http://u:canary#@proxy.test'}}]\n" +
+			"contexts: [{name: c, context: {cluster: c}}]\ncurrent-context: c",
+	} {
+		replace(t, c.Dir, assets.KubeconfigFile, []byte(kubeconfig))
+		if _, err := assets.Load(c.Dir); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "canary") {
+			t.Errorf("got %v, want %s and no secret", err, want)
+		}
+	}
+}
+
 func TestOnlyManifestsThatStateAKindAreHeldToTheLimits(t *testing.T) {
 	a := &assets.Assets{Files: map[string][]byte{
 		"manifests/crds.yaml":   []byte("kind: CustomResourceDefinition\n" + strings.Repeat("# a DNS name\n", document.MaxSize/10)),

@@ -8,6 +8,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"provisioner/internal/document"
+	"provisioner/internal/redact"
 )
 
 // readKubeconfig reads the file as the wait for bootstrap will, so that one
@@ -26,7 +27,7 @@ func (a *Assets) readKubeconfig() error {
 		return fileError(a.Dir, KubeconfigFile, "its certificate-authority-data, client-certificate-data or client-key-data is not base64")
 	}
 	if err != nil {
-		return fileError(a.Dir, KubeconfigFile, "it is not a kubeconfig: %w", err)
+		return fileError(a.Dir, KubeconfigFile, "it is not a kubeconfig: %w", redact.KubeconfigError(err))
 	}
 	// oc login adds users of its own.
 	for _, user := range config.AuthInfos {
@@ -37,7 +38,7 @@ func (a *Assets) readKubeconfig() error {
 		return fileError(a.Dir, KubeconfigFile, "its current-context %q names no server among its clusters", config.CurrentContext)
 	}
 	if err != nil {
-		return fileError(a.Dir, KubeconfigFile, "%w", err)
+		return fileError(a.Dir, KubeconfigFile, "%w", redact.KubeconfigError(err))
 	}
 	a.Kubeconfig, a.KubeconfigCAs = data, current.CAData
 	return nil

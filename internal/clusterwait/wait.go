@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"provisioner/internal/progress"
+	"provisioner/internal/redact"
 )
 
 // Timeouts are the deadlines of the three waits, in their order.
@@ -40,7 +41,7 @@ type Cluster struct {
 func New(kubeconfig []byte, mayBeOld bool) (*Cluster, error) {
 	config, err := clientcmd.RESTConfigFromKubeConfig(kubeconfig)
 	if err != nil {
-		return nil, fmt.Errorf("auth/kubeconfig: %w", err)
+		return nil, fmt.Errorf("auth/kubeconfig: %w", redact.KubeconfigError(err))
 	}
 	config.WarningHandler = rest.NoWarnings{}
 	config.QPS = -1 // the retry interval paces us; a limiter would only mask errors
