@@ -112,7 +112,7 @@ func runAttached(c *cli.Context, program, dir string, env []string) (status int,
 	terminations := make(chan os.Signal, 1)
 	signal.Notify(terminations, syscall.SIGTERM)
 	defer signal.Stop(terminations)
-	if c.Context.Err() != nil {
+	if c.Err() != nil {
 		return 0, fmt.Errorf("%s was not started: %w", program, context.Cause(c.Context))
 	}
 

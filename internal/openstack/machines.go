@@ -93,9 +93,11 @@ func (s *Session) getServer(ctx context.Context, id string) (server, error) {
 func (s *Session) unlistedServer(ctx context.Context, id string) (*server, error) {
 	v, err := s.getServer(ctx, id)
 	switch {
-	case ignoreNotFound(err) != nil:
+	case isNotFound(err):
+		return nil, nil
+	case err != nil:
 		return nil, fmt.Errorf("look for server %s: %w", id, err)
-	case err != nil, v.ProjectID != s.project.ID, v.Status == serverDeleted, v.Status == serverSoftDeleted:
+	case v.ProjectID != s.project.ID, v.Status == serverDeleted, v.Status == serverSoftDeleted:
 		return nil, nil
 	}
 	return &v, nil
