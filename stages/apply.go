@@ -132,7 +132,7 @@ func (r *run) provision(ctx context.Context, keeper *custody.Keeper, backend str
 		if err := recordIntent(); err != nil {
 			return err
 		}
-		if err := within(ctx, r.ProvisionTimeout, r.markingPreserved(keeper.Provision)); err != nil {
+		if err := within(ctx, r.ProvisionTimeout, "--provision-timeout", r.markingPreserved(keeper.Provision)); err != nil {
 			r.markHalfBuilt(ctx)
 			return err
 		}

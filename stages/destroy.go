@@ -40,7 +40,10 @@ func (runner *Runner) Destroy(ctx context.Context, options DestroyOptions) (*Res
 			return err
 		}
 		// The backend's data describes nothing now, and it holds secrets.
-		return os.RemoveAll(workdir.Path(r.Dir, workdir.Backend))
+		if err := os.RemoveAll(workdir.Path(r.Dir, workdir.Backend)); err != nil {
+			return fmt.Errorf("the cluster is gone, but the backend's data, which holds secrets, remains: %w; delete it by hand", err)
+		}
+		return nil
 	})
 }
 
@@ -74,7 +77,7 @@ func (r *run) destroy(ctx context.Context, keeper *custody.Keeper, options Destr
 		if err := r.save(); err != nil {
 			return err
 		}
-		if err := within(ctx, r.DestroyTimeout, receipt.Destroy); err != nil {
+		if err := within(ctx, r.DestroyTimeout, "--destroy-timeout", receipt.Destroy); err != nil {
 			return err
 		}
 		r.journal.Destroying, r.journal.Destroyed = false, true

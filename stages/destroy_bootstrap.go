@@ -60,7 +60,7 @@ func (r *run) requireCompletion(ctx context.Context, force bool) error {
 
 func (r *run) destroyBootstrap(ctx context.Context, keeper *custody.Keeper, receipt *custody.Receipt) error {
 	err := r.stage(ctx, StageDestroyBootstrap, func() error {
-		if err := within(ctx, r.DestroyTimeout, receipt.DestroyBootstrap); err != nil {
+		if err := within(ctx, r.DestroyTimeout, "--destroy-timeout", receipt.DestroyBootstrap); err != nil {
 			if r.journal.Has(MarkBootstrapComplete) {
 				return fmt.Errorf("the cluster is up, but its bootstrap clean-up is incomplete: %w", err)
 			}

@@ -144,7 +144,17 @@ func TestAProvisionThatRunsOutOfTimeIsDiagnosed(t *testing.T) {
 	ctx, runner := w.runner(fault{})
 	runner.ProvisionTimeout = time.Nanosecond
 	_, err := runner.Apply(ctx, stages.ApplyOptions{})
-	if err == nil || !strings.Contains(err.Error(), "provision: not finished after 1ns") || w.count("Diagnose") != 1 {
+	if err == nil || !strings.Contains(err.Error(), "provision: not finished after 1ns (--provision-timeout)") || w.count("Diagnose") != 1 {
+		t.Errorf("got %v; calls: %v", err, w.calls)
+	}
+}
+
+func TestACollectionThatRunsOutOfTimeNamesItsFlag(t *testing.T) {
+	w := applied(t, stages.ApplyOptions{})
+	ctx, runner := w.runner(fault{})
+	runner.CollectTimeout, runner.OpenBackend = time.Nanosecond, nil
+	_, err := runner.Destroy(ctx, stages.DestroyOptions{})
+	if err == nil || !strings.Contains(err.Error(), "collect: not finished after 1ns (--collect-timeout)") || !w.network {
 		t.Errorf("got %v; calls: %v", err, w.calls)
 	}
 }

@@ -76,13 +76,13 @@ func (r *run) claim() error {
 	if j.InfraID != r.InfraID {
 		if j.Account != "" && !j.Destroyed {
 			return refuse("%s holds the records of cluster %s, which was never destroyed, but its metadata.json names %s. "+
-				"Run `provisioner destroy --infra-id %[2]s` if that cluster should go, then move %[4]s aside",
+				"Run `provisioner destroy --infra-id %[2]s` with its --region or --cloud if that cluster should go, then move %[4]s aside",
 				r.Dir, j.InfraID, r.InfraID, workdir.Path(r.Dir))
 		}
 		return r.startAfresh()
 	}
 	if r.Backend != "" && j.Backend != "" && r.Backend != j.Backend && !j.Destroyed {
-		return refuse("%s is in use by the %s backend, so --backend=%s is refused; nothing was changed",
+		return refuse("%s is in use by the %s backend, so --backend=%s is refused; nothing was changed. Leave out the flag",
 			r.Dir, j.Backend, r.Backend)
 	}
 	return nil
@@ -94,7 +94,7 @@ func (r *run) survey(ctx context.Context) (err error) {
 		return &backends.ConfigError{Err: fmt.Errorf("check the credentials: %w", err)}
 	}
 	if recorded := r.journal.Account; recorded != "" && recorded != r.account {
-		return refuse("cluster %s was made in %s, but these credentials act in %s; nothing was changed",
+		return refuse("cluster %s was made in %s, but these credentials act in %s; nothing was changed. Use credentials for the first",
 			r.InfraID, recorded, r.account)
 	}
 	if r.cloudMarks, err = r.Cloud.Marks(ctx); err != nil {
@@ -163,7 +163,7 @@ func (r *run) terms(backend string) custody.Terms {
 		Store:          r.storeState,
 		Retain:         r.retainState,
 		CollectTimeout: cmp.Or(r.CollectTimeout, DefaultCollectTimeout),
-		Observe:        func(collect func() error) error { return r.stage(context.Background(), StageCollect, collect) },
+		Observe:        r.observeCollection,
 	}
 	if backend != "" && r.OpenBackend != nil {
 		terms.Open = func() (backends.Backend, error) {
@@ -173,10 +173,20 @@ func (r *run) terms(backend string) custody.Terms {
 	return terms
 }
 
+// observeCollection takes no context, because a signal does not end a collection.
+func (r *run) observeCollection(collect func() error) error {
+	return r.stage(context.Background(), StageCollect, func() error {
+		if err := collect(); err != nil {
+			return fmt.Errorf("%w; nothing more is deleted until the state is saved", err)
+		}
+		return nil
+	})
+}
+
 var errDeadline = errors.New("not finished")
 
-// within runs work under a deadline, if there is one, and names it if it passes.
-func within(ctx context.Context, limit time.Duration, work func(context.Context) error) error {
+// within runs work under a deadline, if there is one, and names it and its flag if it passes.
+func within(ctx context.Context, limit time.Duration, flag string, work func(context.Context) error) error {
 	if limit <= 0 {
 		return work(ctx)
 	}
@@ -184,7 +194,7 @@ func within(ctx context.Context, limit time.Duration, work func(context.Context)
 	defer cancel()
 	err := work(limited)
 	if err != nil && errors.Is(limited.Err(), context.DeadlineExceeded) {
-		return fmt.Errorf("%w after %s: %w", errDeadline, limit, err)
+		return fmt.Errorf("%w after %s (%s): %w", errDeadline, limit, flag, err)
 	}
 	return err
 }

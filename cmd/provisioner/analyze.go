@@ -61,7 +61,7 @@ func runAnalyze(ctx context.Context, s *session) (result, error) {
 func newestBundle(dir string) (string, error) {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
-		return "", err
+		return "", fmt.Errorf("look for a log bundle: %w; check --dir, or name one with --file", err)
 	}
 	for _, entry := range slices.Backward(entries) {
 		if matches, _ := filepath.Match("log-bundle-[0-9]*.tar.gz", entry.Name()); matches {

@@ -34,12 +34,12 @@ func applyCommand() command {
 			bootstrapTimeoutFlag(),
 			timeoutFlag("etcd-timeout", 15*time.Minute, "the bootstrap machine to leave etcd"),
 		}, teardownTimeoutFlags()),
-		run: apply,
+		run: apply, safeWithoutResult: true,
 	}
 }
 
 func timeoutFlag(name string, value time.Duration, purpose string) cli.Flag {
-	return &cli.DurationFlag{Name: name, Value: value, Usage: "`TIME` allowed for " + purpose,
+	return &cli.DurationFlag{Name: name, Value: value, Usage: "`TIME` for " + purpose,
 		Action: func(c *cli.Context, given time.Duration) error {
 			if given <= 0 {
 				return usageError(c, "--%s must be above zero", name)
@@ -75,7 +75,7 @@ func apply(ctx context.Context, s *session) (result, error) {
 	defer watch.stop()
 	runner.Bootstrap = &bootstrapView{session: s, job: job, watch: watch}
 	runner.Preflight = func(checking context.Context) error {
-		err := runPreflight(checking, s, job)
+		_, err := s.checkJob(checking, job)
 		if err == nil {
 			watch.start(ctx)
 		}
@@ -85,5 +85,5 @@ func apply(ctx context.Context, s *session) (result, error) {
 		Preserve: s.cli.Bool("preserve-bootstrap") || os.Getenv(preserveVariable) != "",
 		NoWait:   s.cli.Bool("no-wait"),
 	})
-	return s.summarize(outcome), err
+	return s.summarize(runner, outcome, err), err
 }

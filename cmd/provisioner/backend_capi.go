@@ -20,7 +20,7 @@ func capiFlags() []cli.Flag {
 		&cli.StringFlag{Name: "management-kubeconfig", TakesFile: true,
 			Usage: "capi: use the management cluster of this `FILE`"},
 		&cli.StringFlag{Name: "identity",
-			Usage: "capi: its AWS controllers log in by `KIND/NAME`: role/NAME, static/NAME or controller/default"},
+			Usage: "capi: its AWS controllers log in by `KIND/NAME`:\nrole/NAME, static/NAME or controller/default"},
 		timeoutFlag("controller-timeout", capi.DefaultTimeout, "each wait for Cluster API's controllers"),
 	}, planeProgramFlags()...)
 }

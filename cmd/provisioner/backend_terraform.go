@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -20,8 +19,8 @@ import (
 // terraformToolFlags say where the program comes from.
 func terraformToolFlags() []cli.Flag {
 	return []cli.Flag{
-		&cli.StringFlag{Name: "terraform", Usage: "the terraform or tofu `PROGRAM` to run", TakesFile: true,
-			DefaultText: "from PATH, else the tool directory"},
+		&cli.StringFlag{Name: "terraform", Usage: "the terraform or tofu `PROGRAM`", TakesFile: true,
+			DefaultText: "from PATH, else our own"},
 		&cli.StringFlag{Name: "terraform-mirror", Usage: "download Terraform from a mirror of its releases at `URL`",
 			EnvVars: []string{"PROVISIONER_TERRAFORM_MIRROR"}},
 	}
@@ -31,7 +30,7 @@ func terraformFlags() []cli.Flag {
 	return append(terraformToolFlags(),
 		&cli.StringFlag{Name: "state-backend", Usage: "keep Terraform's state in a backend of `TYPE`, such as s3; remembered"},
 		&cli.GenericFlag{Name: "state-config", Value: &stateSettings{},
-			Usage: "a setting of that backend as `KEY=VALUE`, or @FILE with one on each line; may be repeated"},
+			Usage: "a setting of that backend as `KEY=VALUE`, or @FILE with one on each line;\nmay be repeated"},
 		&cli.StringFlag{Name: "state-unlock", Usage: "break the lock with this `ID`, which a dead run left on the state"},
 	)
 }
@@ -127,10 +126,4 @@ func newTerraformBackend(s *session, job cloud.Job) (backends.Backend, error) {
 		return nil, err
 	}
 	return backend, nil
-}
-
-// exportTerraform returns files by relative path, for a resolved description.
-// Without secrets it only reads the cloud.
-func exportTerraform(ctx context.Context, job cloud.Job, secrets bool) (map[string][]byte, error) {
-	return terraform.Export(ctx, job, secrets)
 }

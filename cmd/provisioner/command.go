@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 
 	"github.com/urfave/cli/v2"
 )
@@ -21,6 +20,8 @@ type command struct {
 	flags       []cli.Flag
 	subcommands []command
 	hidden      bool
+	// safeWithoutResult says that a failure with no result has left the cloud as it was.
+	safeWithoutResult bool
 	// run may return a result beside an error: both are reported.
 	run func(ctx context.Context, s *session) (result, error)
 }
@@ -63,16 +64,12 @@ func (p *program) build(commands []command, prefix string) []*cli.Command {
 	var built []*cli.Command
 	for _, c := range commands {
 		fullName := prefix + c.name
-		description := c.description
-		if len(c.examples) > 0 {
-			description = strings.TrimSpace(description + "\n\nExamples:\n  " + strings.Join(c.examples, "\n  "))
-		}
 		action := p.requireSubcommand
 		if c.run != nil {
 			action = func(context *cli.Context) error { return p.execute(context, c, fullName) }
 		}
 		built = append(built, &cli.Command{
-			Name: c.name, Usage: c.usage, Description: description, ArgsUsage: c.argument, Hidden: c.hidden,
+			Name: c.name, Usage: c.usage, CustomHelpTemplate: c.helpTemplate(fullName), Hidden: c.hidden,
 			Flags:           slices.Concat(c.flags, globalFlags()),
 			Subcommands:     p.build(c.subcommands, fullName+" "),
 			Action:          action,

@@ -38,15 +38,16 @@ func destroyCommand() command {
 			&cli.BoolFlag{Name: "yes", DisableDefaultText: true, Usage: "do not ask"},
 			&cli.StringFlag{Name: "infra-id", Usage: "the cluster's `ID`, in place of a directory"},
 		}, placeFlags(), backendFlags(), teardownTimeoutFlags()),
-		run: destroy,
+		run: destroy, safeWithoutResult: true,
 		subcommands: []command{{
-			name:     "bootstrap",
-			usage:    "remove the bootstrap machine and what exists for it alone",
-			examples: []string{"provisioner destroy bootstrap --dir mycluster"},
+			name:        "bootstrap",
+			usage:       "remove the bootstrap machine and its parts",
+			description: "Removes the machine and what exists for it alone, even in preserve mode.",
+			examples:    []string{"provisioner destroy bootstrap --dir mycluster"},
 			flags: slices.Concat([]cli.Flag{
 				&cli.BoolFlag{Name: "force", DisableDefaultText: true, Usage: "even if bootstrap is not known to be complete"},
 			}, backendFlags(), teardownTimeoutFlags()),
-			run: destroyBootstrap,
+			run: destroyBootstrap, safeWithoutResult: true,
 		}},
 	}
 }
@@ -69,7 +70,7 @@ func destroyBootstrap(ctx context.Context, s *session) (result, error) {
 		return nil, err
 	}
 	outcome, err := runner.DestroyBootstrap(ctx, stages.DestroyBootstrapOptions{Force: s.cli.Bool("force")})
-	return s.summarize(outcome), err
+	return s.summarize(runner, outcome, err), err
 }
 
 func destroy(ctx context.Context, s *session) (result, error) {
@@ -102,7 +103,7 @@ func destroy(ctx context.Context, s *session) (result, error) {
 	}
 	outcome, err := runner.Destroy(ctx, options)
 	if err != nil {
-		return s.summarize(outcome), err
+		return s.summarize(runner, outcome, err), err
 	}
 	return destroyResult{
 		InfraID: job.Identity.InfraID, DryRun: options.DryRun, Resources: append([]backends.Resource{}, outcome.Removed...),

@@ -21,7 +21,7 @@ import (
 // gatherFlags check their values at once, and not when a bootstrap has failed.
 func gatherFlags() []cli.Flag {
 	return []cli.Flag{
-		&cli.StringSliceFlag{Name: "key", Usage: "a private SSH key `FILE`, besides the agent's and the assets' own", TakesFile: true,
+		&cli.StringSliceFlag{Name: "key", Usage: "a private SSH key `FILE`, besides the agent's and the assets' own;\nmay be repeated", TakesFile: true,
 			Action: func(c *cli.Context, files []string) error {
 				return remote.Check(c.Context, remote.Options{KeyFiles: files, AgentSocket: os.Getenv(agentVariable)})
 			}},

@@ -23,11 +23,11 @@ func gatherCommand() command {
 			"It also works on a directory that openshift-install provisioned.",
 		examples: []string{
 			"provisioner gather --dir mycluster",
-			"provisioner gather --dir mycluster --key ~/.ssh/id_ed25519 --ssh-jump me@bastion.example.com",
+			"provisioner gather --dir mycluster --key ~/.ssh/id_ed25519 \\\n  --ssh-jump me@bastion.example.com",
 		},
 		flags: append(gatherFlags(),
 			&cli.StringFlag{Name: "bootstrap", Usage: "the bootstrap machine's `ADDRESS`", DefaultText: "from the cloud"},
-			&cli.StringSliceFlag{Name: "master", Usage: "a control-plane machine's `ADDRESS`", DefaultText: "from the cloud"}),
+			&cli.StringSliceFlag{Name: "master", Usage: "a control-plane `ADDRESS`; may be repeated", DefaultText: "from the cloud"}),
 		run: runGather,
 	}
 }

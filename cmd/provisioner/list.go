@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/kballard/go-shellquote"
 	"github.com/urfave/cli/v2"
 	"k8s.io/apimachinery/pkg/util/duration"
 
@@ -21,7 +22,7 @@ func listCommand() command {
 		usage:    "find clusters by their tags, whoever made them",
 		examples: []string{"provisioner list --region us-east-2", "provisioner list --cloud openstack"},
 		flags:    placeFlags(),
-		run:      list,
+		run:      list, safeWithoutResult: true,
 	}
 }
 
@@ -49,9 +50,9 @@ func list(ctx context.Context, s *session) (result, error) {
 	if err != nil {
 		return nil, err
 	}
-	find, next := listAWS, "--region "+place.Region
+	find, next := listAWS, shellquote.Join("--region", place.Region)
 	if place.Platform == cluster.PlatformOpenStack {
-		find, next = listOpenStack, "--cloud "+place.Cloud
+		find, next = listOpenStack, shellquote.Join("--cloud", place.Cloud)
 	}
 	clusters, err := find(ctx, s, place)
 	if err != nil {
@@ -82,5 +83,5 @@ func (r listResult) writeText(w io.Writer) {
 		rows = append(rows, []string{c.InfraID, age, strconv.Itoa(c.Machines), bootstrap})
 	}
 	writeTable(w, rows)
-	fmt.Fprintf(w, "\nTo see what one holds: provisioner destroy --dry-run %s --infra-id ID\n", r.placeFlag)
+	fmt.Fprintf(w, "\nTo see what one holds:\n  provisioner destroy --dry-run %s --infra-id ID\n", r.placeFlag)
 }

@@ -42,9 +42,9 @@ func runOneOf(ctx context.Context, commands []command, args []string, files stre
 	p := &program{streams: files, args: args}
 	app := &cli.App{
 		Name:  "provisioner",
-		Usage: "build and destroy the infrastructure of OpenShift and OKD clusters",
-		Description: "Takes the directory that `openshift-install create ignition-configs` wrote and\n" +
-			"builds the cluster on AWS or OpenStack, through Terraform or Cluster API.",
+		Usage: "build and destroy OpenShift and OKD clusters' infrastructure",
+		Description: "Takes the directory that `openshift-install create ignition-configs` wrote\n" +
+			"and builds the cluster on AWS or OpenStack, through Terraform or Cluster API.",
 		UsageText:            "provisioner apply --dir mycluster\nprovisioner status --dir mycluster\nprovisioner destroy --dir mycluster",
 		Flags:                globalFlags(),
 		Commands:             p.build(commands, ""),

@@ -100,6 +100,7 @@ func TestJSONEndsWithOneResultWhereverTheFlagsStand(t *testing.T) {
 		{[]string{"--dir", "elsewhere", "status", "--output=json", "--dir", dir}, exitOK, phaseProvisioned},
 		{[]string{"--output=json", "destroy", "--dir", t.TempDir(), "bootstrap"}, exitConfig, ""},
 		{[]string{"status", "--output", "json", "stray"}, exitOther, ""},
+		{[]string{"--output", "text", "status", "-output", "json", "stray"}, exitOther, ""},
 	} {
 		code, stdout, _ := invoke(t, tc.args...)
 		var got struct {

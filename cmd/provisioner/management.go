@@ -23,24 +23,24 @@ func managementCommands() []command {
 	return []command{{
 		name: "management", usage: "run a long-lived Cluster API management plane",
 		subcommands: []command{{
-			name: "serve", usage: "run the plane that lives in --dir, until interrupted",
-			description: "Prints the path of its kubeconfig once it is ready. Its controllers inherit this\n" +
-				"command's environment, and so its cloud credentials.",
+			name: "serve", usage: "run the plane in --dir, until interrupted",
+			description: "Prints the path of its kubeconfig once it is ready. Its controllers inherit\n" +
+				"this command's environment, and so its cloud credentials.",
 			examples: []string{"provisioner management serve --dir plane --provider aws"},
 			flags: append([]cli.Flag{
-				&cli.StringSliceFlag{Name: "provider", Usage: "also add the provider `NAME`: aws or openstack"},
+				&cli.StringSliceFlag{Name: "provider", Usage: "also add the provider `NAME`: aws or openstack; may be repeated"},
 			}, planeProgramFlags()...),
 			run: serveManagement,
 		}},
 	}, {
 		name: "providers", usage: "change the providers of a running management plane",
 		subcommands: []command{{
-			name: "add", argument: "NAME", usage: "install a provider: aws, openstack, or any from its components",
-			description: "Returns once objects of its kinds can be created. The variables of a components\n" +
-				"file are read from the environment.",
+			name: "add", argument: "NAME", usage: "install aws, openstack or a provider of your own",
+			description: "Returns once objects of its kinds can be created. The variables of a\n" +
+				"components file are read from the environment.",
 			examples: []string{
 				"provisioner providers add openstack --dir plane",
-				"provisioner providers add mine --dir plane --components components.yaml --binary ./manager",
+				"provisioner providers add mine --dir plane \\\n  --components components.yaml --binary ./manager",
 			},
 			flags: []cli.Flag{
 				&cli.StringFlag{Name: "components", Usage: "a `FILE` in clusterctl's components format", TakesFile: true},
@@ -52,7 +52,7 @@ func managementCommands() []command {
 			examples: []string{"provisioner providers list --dir plane"},
 			run:      listProviders,
 		}, {
-			name: "remove", argument: "NAME", usage: "take a provider out of service, unless it has objects",
+			name: "remove", argument: "NAME", usage: "remove a provider, unless it has objects",
 			examples: []string{"provisioner providers remove openstack --dir plane"},
 			run:      removeProvider,
 		}},
@@ -65,7 +65,7 @@ func (s *session) remotePlane() management.Remote {
 
 func (s *session) explainPlane(err error) error {
 	if errors.Is(err, management.ErrNotServing) {
-		return configError(fmt.Errorf("%s: %w; start one with `provisioner management serve`", s.dir, err))
+		return configError(fmt.Errorf("%s: %w; start one with `%s`", s.dir, err, s.suggest("provisioner", "management", "serve")))
 	}
 	return err
 }
@@ -92,7 +92,7 @@ func serveManagement(ctx context.Context, s *session) (result, error) {
 		return nil, err
 	}
 	config := management.Config{Dir: s.remotePlane().Dir, Programs: programs, Log: s.log, Secrets: s.secrets}
-	return nil, management.Serve(ctx, config, core, providers, func(kubeconfig string) {
+	err = management.Serve(ctx, config, core, providers, func(kubeconfig string) {
 		s.log.Info("the management plane is ready; give its kubeconfig to `provisioner apply --management-kubeconfig`")
 		// The one result that cannot wait for the command to end.
 		if s.json {
@@ -101,6 +101,10 @@ func serveManagement(ctx context.Context, s *session) (result, error) {
 			fmt.Fprintln(s.stdout, kubeconfig)
 		}
 	})
+	if err == nil {
+		s.log.Info("the plane has stopped, and keeps its providers and objects; the same command starts it again")
+	}
+	return nil, err
 }
 
 func builtInProvider(ctx context.Context, store *tools.Store, name string) (management.Provider, error) {
@@ -119,6 +123,7 @@ type providerChange struct {
 	Version string `json:"version,omitempty"`
 	// Change is added, removed or none.
 	Change string `json:"change"`
+	next   string
 }
 
 func (r providerChange) writeText(w io.Writer) {
@@ -130,6 +135,7 @@ func (r providerChange) writeText(w io.Writer) {
 	default:
 		fmt.Fprintf(w, "The plane has no provider %s.\n", r.Name)
 	}
+	fmt.Fprintln(w, "Next:", r.next)
 }
 
 func addProvider(ctx context.Context, s *session) (result, error) {
@@ -159,7 +165,7 @@ func addProvider(ctx context.Context, s *session) (result, error) {
 	if err := s.remotePlane().Add(ctx, provider); err != nil {
 		return nil, s.explainPlane(err)
 	}
-	return providerChange{Name: name, Version: provider.Version, Change: "added"}, nil
+	return providerChange{Name: name, Version: provider.Version, Change: "added", next: s.suggest("provisioner", "providers", "list")}, nil
 }
 
 func readProvider(ctx context.Context, name, binary, path string) (management.Provider, error) {
@@ -176,7 +182,7 @@ func readProvider(ctx context.Context, name, binary, path string) (management.Pr
 }
 
 func removeProvider(ctx context.Context, s *session) (result, error) {
-	r := providerChange{Name: s.cli.Args().First(), Change: "none"}
+	r := providerChange{Name: s.cli.Args().First(), Change: "none", next: s.suggest("provisioner", "providers", "list")}
 	removed, err := s.remotePlane().Remove(ctx, r.Name)
 	if err != nil {
 		return nil, s.explainPlane(err)

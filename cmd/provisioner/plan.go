@@ -20,10 +20,10 @@ func planCommand() command {
 	return command{
 		name:        "plan",
 		usage:       "check against the cloud, and list what apply would make",
-		description: "Runs apply's preflight checks. Changes nothing, in the cloud or in the directory.",
+		description: "Runs apply's preflight checks. Changes nothing, in the cloud or on disk.",
 		examples:    []string{"provisioner plan --dir mycluster", "provisioner plan --dir mycluster --output json"},
 		flags:       append(slices.Concat(backendFlags(), preflightFlags()), bootstrapTimeoutFlag()),
-		run:         plan,
+		run:         plan, safeWithoutResult: true,
 	}
 }
 
@@ -91,7 +91,7 @@ func plan(ctx context.Context, s *session) (result, error) {
 
 // applyAfterPlan does not repeat flags, since one may hold a secret.
 func (s *session) applyAfterPlan(backend string) string {
-	if slices.ContainsFunc(s.cli.LocalFlagNames(), func(name string) bool { return name != "backend" && !isGlobalFlag(name) }) {
+	if s.hasOwnFlags() {
 		return "the same command with apply in place of plan"
 	}
 	return s.suggest("provisioner", "apply", "--backend="+backend)
@@ -120,11 +120,11 @@ func (r *planResult) survey(ctx context.Context, s *session, job cloud.Job) (err
 	switch {
 	case journal == nil || journal.Destroyed:
 	case journal.Account != "" && journal.Account != r.Account:
-		return fmt.Errorf("cluster %s was made in %s, but these credentials act in %s", r.InfraID, journal.Account, r.Account)
+		return fmt.Errorf("cluster %s was made in %s, but these credentials act in %s; use those of the first", r.InfraID, journal.Account, r.Account)
 	case journal.Destroying:
-		return fmt.Errorf("a destroy of cluster %s was begun; finish it with `provisioner destroy` first", r.InfraID)
+		return fmt.Errorf("a destroy of cluster %s was begun; finish it with `%s` first", r.InfraID, s.suggest("provisioner", "destroy"))
 	case journal.Backend != "" && journal.Backend != r.Backend:
-		return fmt.Errorf("cluster %s was begun with the %s backend, and cannot go on with %s", r.InfraID, journal.Backend, r.Backend)
+		return fmt.Errorf("cluster %s was begun with the %s backend, and cannot go on with %s; leave out --backend", r.InfraID, journal.Backend, r.Backend)
 	default:
 		r.Provisioned = r.Provisioned || built(journal.Has)
 	}
@@ -167,8 +167,10 @@ func planResources(needed []cluster.Resource, existing []backends.Resource) []pl
 func (r *planResult) writeText(w io.Writer) {
 	if r.Provisioned {
 		fmt.Fprintf(w, "Cluster %s is built in %s, and apply would create nothing.\nNext: %s\n", r.InfraID, r.Account, r.next)
+		return
 	}
 	if !r.passed {
+		fmt.Fprintln(w, "The checks did not pass, and nothing was changed.\nNext:", nextAfterMending)
 		return
 	}
 	writeCluster(w, r.description)

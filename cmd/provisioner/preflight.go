@@ -22,13 +22,8 @@ func preflightFlags() []cli.Flag {
 	return []cli.Flag{skipPreflightFlag(), timeoutFlag("preflight-timeout", preflight.DefaultTimeout, "each preflight check")}
 }
 
-// runPreflight resolves the job's description and runs the checks.
-func runPreflight(ctx context.Context, s *session, job cloud.Job) error {
-	_, err := s.checkJob(ctx, job)
-	return err
-}
-
-// checkJob is runPreflight with its report, which may be nil beside an error.
+// checkJob resolves the job's description and runs the checks. The report may
+// be nil beside an error.
 func (s *session) checkJob(ctx context.Context, job cloud.Job) (*preflight.Report, error) {
 	options := preflight.Options{Skip: s.cli.StringSlice("skip-preflight"), Timeout: s.cli.Duration("preflight-timeout")}
 	checks := slices.Concat(

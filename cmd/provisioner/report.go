@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 
 	"provisioner/internal/progress"
@@ -36,6 +35,9 @@ func (s *session) report(outcome result, failure error, code int) error {
 		if code == exitInterrupted {
 			s.log.Debug(final.Error)
 			final.Error = "interrupted; run the same command again to go on"
+			if unsaved := failedCollection(failure); unsaved != nil {
+				final.Error += "\n" + s.secrets.String(unsaved.Error())
+			}
 		}
 		s.log.Error(final.Error)
 	}
@@ -55,11 +57,42 @@ func (s *session) report(outcome result, failure error, code int) error {
 	return err
 }
 
+// failedCollection finds the one failure that a signal cannot have caused,
+// since a collection outlives it.
+func failedCollection(err error) error {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		for _, part := range joined.Unwrap() {
+			if found := failedCollection(part); found != nil {
+				return found
+			}
+		}
+	}
+	if failure, ok := errors.AsType[*stages.Error](err); ok && failure.Stage == stages.StageCollect {
+		return failure
+	}
+	return nil
+}
+
+// asksForJSON reads arguments that the library could not. Like the library, it
+// takes one dash or two, and the last value.
+func asksForJSON(args []string) (asked bool) {
+	for i, arg := range args {
+		name, value, joined := strings.Cut(arg, "=")
+		if name != "--output" && name != "-output" {
+			continue
+		}
+		if !joined && i+1 < len(args) {
+			value = args[i+1]
+		}
+		asked = value == "json"
+	}
+	return asked
+}
+
 // reportUsage reports an error from before any command ran.
 func (p *program) reportUsage(err error) int {
 	message := (*redact.Set)(nil).String(err.Error())
-	output := slices.Index(p.args, "--output")
-	if slices.Contains(p.args, "--output=json") || output >= 0 && slices.Index(p.args[output:], "json") == 1 {
+	if asksForJSON(p.args) {
 		_ = json.NewEncoder(p.stdout).Encode(envelope{Version: progress.JSONVersion, Event: "result", ExitCode: exitOther, Error: message})
 	} else {
 		fmt.Fprintln(p.stderr, "provisioner:", message)

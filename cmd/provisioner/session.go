@@ -46,13 +46,19 @@ func (p *program) execute(c *cli.Context, cmd command, fullName string) error {
 	defer stop()
 
 	var outcome result
+	returned := false // after a panic, nothing is known
 	err = panics.Catch(func() (err error) {
 		outcome, err = cmd.run(ctx, s)
+		returned = true
 		return err
 	})
 	p.exitCode = exitCode(ctx, err)
 	if reportErr := s.report(outcome, err, p.exitCode); reportErr != nil && p.exitCode == exitOK {
 		return fmt.Errorf("write the result: %w", reportErr)
+	}
+	endedEarly := returned && err != nil && outcome == nil
+	if endedEarly && cmd.safeWithoutResult && !s.json {
+		s.log.Info("this run changed nothing in the cloud")
 	}
 	return nil
 }
@@ -90,12 +96,13 @@ func (p *program) newSession(c *cli.Context, command string) (*session, error) {
 
 // keepLog copies all later progress to the log in the session's directory.
 func (s *session) keepLog() error {
+	const unwritable = "open the log: %w; the directory must be writable, since the run's records are kept in it"
 	if err := workdir.Create(s.dir); err != nil {
-		return err
+		return fmt.Errorf(unwritable, err)
 	}
 	file, err := os.OpenFile(workdir.Path(s.dir, workdir.Log), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
 	if err != nil {
-		return err
+		return fmt.Errorf(unwritable, err)
 	}
 	s.closers = append(s.closers, file)
 	s.reporter.CopyTo(file)

@@ -16,7 +16,7 @@ import (
 func statusCommand() command {
 	return command{
 		name:     "status",
-		usage:    "show the stages, timeline and machines, from local files",
+		usage:    "show stages, timeline and machines, from local files",
 		examples: []string{"provisioner status --dir mycluster", "provisioner status --dir mycluster --output json"},
 		run:      status,
 	}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"time"
@@ -54,14 +55,71 @@ type summary struct {
 	Machines    []backends.Machine  `json:"machines"`
 	Resources   []backends.Resource `json:"resources"`
 	Next        string              `json:"next,omitempty"`
+
+	// untouched marks a failed run that had not begun to build or to destroy.
+	untouched bool
+	// again means that the failed command itself comes next, with its flags.
+	again bool
+	// giveUp is the command that removes what a failed apply has built.
+	giveUp string
 }
 
-// summarize returns nil for a run that ended before it looked at the cluster.
-func (s *session) summarize(outcome *stages.Result) result {
-	if outcome == nil || outcome.State == nil {
+// summarize returns nil for a run that could not take up the cluster's journal,
+// and so changed nothing.
+func (s *session) summarize(runner *stages.Runner, outcome *stages.Result, failure error) result {
+	if outcome == nil || outcome.Journal.InfraID != runner.InfraID {
 		return nil
 	}
-	return s.newSummary(&outcome.Journal, outcome.State)
+	state := outcome.State
+	if state == nil {
+		var err error
+		if state, err = stages.ReadInventory(runner.Dir); err != nil {
+			s.log.Debug("the machines cannot be shown: " + err.Error())
+		}
+	}
+	sum := s.newSummary(&outcome.Journal, state)
+	if failure != nil {
+		s.adviseAfter(failure, &sum)
+	}
+	return sum
+}
+
+// adviseAfter keeps a failed command from being followed by one that works
+// against it, or that drops its flags.
+func (s *session) adviseAfter(failure error, sum *summary) {
+	repeats := sum.Phase == phaseNotApplied
+	switch s.command {
+	case "apply":
+		sum.untouched = sum.Phase == phaseNotApplied
+		if sum.Phase == phaseProvisioning || sum.Phase == phaseProvisioned {
+			repeats = true
+			sum.giveUp = s.suggestDestroy(sum.Preserved)
+		}
+	case "destroy":
+		sum.untouched = sum.Phase == phaseNotApplied
+		switch {
+		case errors.Is(failure, stages.ErrDeclined):
+			sum.Next = ""
+			return
+		case errors.Is(failure, stages.ErrPreserved) && s.hasOwnFlags():
+			sum.Next = "" // the error names the flag to add
+			return
+		case !s.cli.IsSet("infra-id"):
+			// No other failure is a reason to give up a preserved machine.
+			sum.Next = s.suggestDestroy(errors.Is(failure, stages.ErrPreserved) || s.cli.Bool("include-bootstrap"))
+		}
+		repeats = true
+	default:
+		repeats = sum.Phase == phaseBootstrapped || sum.Phase == phaseNotApplied && !errors.Is(failure, stages.ErrNotComplete)
+	}
+	sum.again = repeats && (sum.Next == "" || s.hasOwnFlags())
+}
+
+func (s *session) suggestDestroy(includeBootstrap bool) string {
+	if includeBootstrap {
+		return s.suggest("provisioner", "destroy", "--include-bootstrap")
+	}
+	return s.suggest("provisioner", "destroy")
 }
 
 func (s *session) newSummary(j *stages.Journal, state *backends.State) summary {
@@ -81,10 +139,8 @@ func (s *session) nextCommand(sum summary) string {
 	switch {
 	case s.cli.IsSet("infra-id"), sum.Phase == phaseDestroyed:
 		return ""
-	case sum.Phase == phaseDestroying && sum.Preserved:
-		return s.suggest("provisioner", "destroy", "--include-bootstrap")
 	case sum.Phase == phaseDestroying:
-		return s.suggest("provisioner", "destroy")
+		return s.suggestDestroy(sum.Preserved)
 	case sum.Phase == phaseUp:
 		return s.suggest("openshift-install", "wait-for", "install-complete")
 	case sum.Phase == phaseBootstrapped:
@@ -120,12 +176,24 @@ func (sum summary) writeCluster(w io.Writer) {
 }
 
 func (sum summary) writeNext(w io.Writer) {
-	if sum.Next != "" {
-		fmt.Fprintf(w, "\nNext: %s\n", sum.Next)
+	next := sum.Next
+	if sum.again {
+		next = nextAfterMending
 	}
+	if next == "" {
+		return
+	}
+	fmt.Fprintln(w)
+	if sum.giveUp != "" {
+		fmt.Fprintln(w, "To give up and remove it:", sum.giveUp)
+	}
+	fmt.Fprintln(w, "Next:", next)
 }
 
 func (sum summary) standing() string {
+	if sum.untouched {
+		return "had nothing made or deleted by this run"
+	}
 	switch sum.Phase {
 	case phaseProvisioning:
 		return "is partly built"

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"text/tabwriter"
 
@@ -28,6 +29,15 @@ func count(n int, noun string) string {
 		noun += "s"
 	}
 	return fmt.Sprintf("%d %s", n, noun)
+}
+
+// nextAfterMending follows a failure. It repeats no flags, since one may hold a secret.
+const nextAfterMending = "mend any cause named above, and run the same command again"
+
+// hasOwnFlags reports whether flags were given that a suggested command would
+// drop. --backend is not one: it is recorded, or else suggested.
+func (s *session) hasOwnFlags() bool {
+	return slices.ContainsFunc(s.cli.LocalFlagNames(), func(name string) bool { return name != "backend" && !isGlobalFlag(name) })
 }
 
 // suggest is a command to run next, in the directory that this one was given.

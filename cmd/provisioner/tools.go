@@ -30,7 +30,7 @@ func toolsCommand() command {
 				"directory. Building the Cluster API controllers needs Go.",
 			examples: []string{"provisioner tools install --backend=capi", tools.DirVariable + "=offline provisioner tools install --ignore-path"},
 			flags: choices(&cli.BoolFlag{Name: "ignore-path", DisableDefaultText: true,
-				Usage: "also install what is found elsewhere, to fill a directory for another machine"}),
+				Usage: "also install what is found elsewhere, for use on another machine"}),
 			run: installTools,
 		}, {
 			name: "list", usage: "show where each program is found",
@@ -131,7 +131,7 @@ func (r toolList) writeText(w io.Writer) {
 	writeTable(w, rows)
 	fmt.Fprintf(w, "\nThe tool directory is %s.\n", r.Directory)
 	if missing > 0 {
-		fmt.Fprintln(w, "What is missing is installed by `provisioner tools install`, or when first needed.")
+		fmt.Fprintln(w, "What is missing is installed when first needed, or now by\n`provisioner tools install`.")
 	}
 }
 
@@ -164,7 +164,7 @@ func installTools(ctx context.Context, s *session) (result, error) {
 			install = store.Install
 		}
 		if _, err := install(ctx, tool.Tool); err != nil {
-			return nil, err
+			return nil, fmt.Errorf("%w; what was installed before it is kept, so run the same command to go on", err)
 		}
 	}
 	return listTools(ctx, s)

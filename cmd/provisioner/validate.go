@@ -24,7 +24,7 @@ import (
 func validateCommand() command {
 	return command{
 		name:  "validate",
-		usage: "check the assets, or an install-config.yaml, without a cloud",
+		usage: "check the assets or an install-config.yaml, offline",
 		description: "Reports every problem at once, and prints the cluster that would be built.\n" +
 			"With --output json that includes every rule and policy.",
 		examples: []string{"provisioner validate --dir mycluster", "provisioner validate --install-config install-config.yaml"},
@@ -97,10 +97,23 @@ func (s *session) readInstallConfig() (*installconfig.Config, error) {
 }
 
 func (r *validateResult) writeText(w io.Writer) {
-	d := r.Description
-	if d == nil {
-		return
+	if r.Description != nil {
+		writeDescription(w, r.Description)
+		fmt.Fprintln(w)
 	}
+	switch {
+	case !r.valid:
+		fmt.Fprintln(w, "The check failed, and nothing was changed.\nNext:", nextAfterMending)
+		return
+	case r.Preview:
+		fmt.Fprintln(w, "The install-config is valid. openshift-install will choose the ID's last five\ncharacters, the image, and any instance type that is not given.")
+	default:
+		fmt.Fprintln(w, "The assets are valid.")
+	}
+	fmt.Fprintln(w, "Next:", r.next)
+}
+
+func writeDescription(w io.Writer, d *cluster.Description) {
 	writeCluster(w, d)
 	fmt.Fprintln(w)
 	rows := [][]string{{"KIND", "NAME", "DETAIL"}}
@@ -116,15 +129,6 @@ func (r *validateResult) writeText(w io.Writer) {
 	if d.AWS != nil && len(d.AWS.Subnets) == 0 {
 		fmt.Fprintln(w, "\nA pool names no zones, so each zone of the region gets two subnets, a NAT\ngateway and an elastic IP. To use fewer, set zones for every pool.")
 	}
-	switch {
-	case !r.valid:
-		return
-	case r.Preview:
-		fmt.Fprintln(w, "\nThe install-config is valid. openshift-install will choose the ID's last five\ncharacters, the image, and any instance type that is not given.")
-	default:
-		fmt.Fprintln(w, "\nThe assets are valid.")
-	}
-	fmt.Fprintln(w, "Next:", r.next)
 }
 
 func writeCluster(w io.Writer, d *cluster.Description) {

@@ -33,8 +33,9 @@ func (r versionResult) writeText(w io.Writer) {
 
 func versionCommand() command {
 	return command{
-		name:  "version",
-		usage: "print the version",
+		name:     "version",
+		usage:    "print the version",
+		examples: []string{"provisioner version", "provisioner version --output json"},
 		run: func(context.Context, *session) (result, error) {
 			return versionResult{currentVersion(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}, nil
 		},

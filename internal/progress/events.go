@@ -21,6 +21,13 @@ const (
 	eventTransfer = "transfer"
 )
 
+// eventWords are all the values of the attributes event and state.
+var eventWords = []string{
+	eventStage, eventResource, eventWait, eventTransfer, "diagnosis",
+	"started", "succeeded", "interrupted", "skipped", "observed", "running", "ended",
+	string(Creating), string(Created), string(Adopted), string(Deleting), string(Deleted), string(Failed),
+}
+
 // Stage reports that a stage of the runner has started, or how it ended.
 func Stage(log *slog.Logger, name, outcome string, took time.Duration) {
 	message := name + ": " + outcome

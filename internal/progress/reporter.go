@@ -206,10 +206,16 @@ func (h handler) Handle(_ context.Context, record slog.Record) error {
 	return nil
 }
 
+// isEventWord spares the words that scripts branch on, should a secret equal
+// one. Anything else that a library logs under these keys is cleaned.
+func isEventWord(key string, value slog.Value) bool {
+	return (key == eventKey || key == "state") && value.Kind() == slog.KindString && slices.Contains(eventWords, value.String())
+}
+
 func (h handler) clean(a slog.Attr) slog.Attr {
 	switch value := a.Value.Resolve(); {
 	case value.Kind() == slog.KindBool, value.Kind() == slog.KindInt64, value.Kind() == slog.KindFloat64,
-		a.Key == eventKey, a.Key == "state":
+		isEventWord(a.Key, value):
 		return slog.Attr{Key: a.Key, Value: value}
 	default:
 		return slog.String(a.Key, h.reporter.options.Secrets.String(value.String()))

@@ -21,11 +21,11 @@ func TestNoStyleShowsSecretsOrControlCharacters(t *testing.T) {
 		secrets.Add("canary-value")
 		r := NewReporter(Options{Out: &out, Style: style, Secrets: secrets, Size: terminal})
 		r.CopyTo(&logFile)
-		r.Logger().With("outer", "canary-value").Warn("canary-value \x1b]0;title\a", "error", errors.New("canary-value"))
+		r.Logger().With("outer", "canary-value").Warn("canary-value \x1b]0;title\a", "error", errors.New("canary-value"), "state", "canary-value")
 		r.Logger().Debug("only for the log")
 		r.Close()
 		for _, text := range []string{out.String(), logFile.String()} {
-			if strings.Contains(text, "canary") || strings.Contains(text, "\x1b]") || strings.Count(text, redact.Placeholder) != 3 {
+			if strings.Contains(text, "canary") || strings.Contains(text, "\x1b]") || strings.Count(text, redact.Placeholder) != 4 {
 				t.Errorf("style %d wrote %q", style, text)
 			}
 		}

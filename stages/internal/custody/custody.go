@@ -102,6 +102,9 @@ func (k *Keeper) Collect(ctx context.Context) (*Receipt, error) {
 	receipt := &Receipt{keeper: k}
 	err := k.terms.Observe(func() (err error) {
 		if receipt.state, receipt.fromBackend, err = k.read(ctx); err != nil {
+			if ctx.Err() != nil {
+				return fmt.Errorf("not finished after %s (--collect-timeout): %w", k.terms.CollectTimeout, err)
+			}
 			return err
 		}
 		return k.terms.Store(receipt.state)
