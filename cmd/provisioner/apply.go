@@ -39,7 +39,7 @@ func applyCommand() command {
 }
 
 func timeoutFlag(name string, value time.Duration, purpose string) cli.Flag {
-	return &cli.DurationFlag{Name: name, Value: value, Usage: "`TIME` for " + purpose,
+	return &cli.DurationFlag{Name: name, Value: value, Usage: "`TIME` limit for " + purpose,
 		Action: func(c *cli.Context, given time.Duration) error {
 			if given <= 0 {
 				return usageError(c, "--%s must be above zero", name)

@@ -10,7 +10,6 @@ import (
 
 	"provisioner/backends"
 	"provisioner/internal/cloud"
-	"provisioner/internal/cluster"
 	"provisioner/internal/diagnosis"
 	"provisioner/internal/gather"
 )
@@ -49,9 +48,9 @@ func runGather(ctx context.Context, s *session) (result, error) {
 	if err != nil {
 		return nil, configError(err)
 	}
-	identity, err := cluster.ReadIdentity(s.dir)
+	identity, err := s.readIdentity()
 	if err != nil {
-		return nil, configError(err)
+		return nil, err
 	}
 	// SSH and the local files need no credentials.
 	var from gather.Cloud

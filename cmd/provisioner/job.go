@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 
 	"github.com/urfave/cli/v2"
@@ -35,11 +37,20 @@ func (s *session) loadTeardownJob(ctx context.Context) (cloud.Job, error) {
 	if err != nil {
 		s.secrets.Add(assets.ReadSecrets(s.dir)...)
 		s.log.Debug("going on with metadata.json alone: " + err.Error())
-		if job.Identity, err = cluster.ReadIdentity(s.dir); err != nil {
-			return job, configError(err)
+		if job.Identity, err = s.readIdentity(); err != nil {
+			return job, err
 		}
 	}
 	return s.withCloud(ctx, job)
+}
+
+// readIdentity reads metadata.json alone.
+func (s *session) readIdentity() (cluster.Identity, error) {
+	identity, err := cluster.ReadIdentity(s.dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = fmt.Errorf("%w; pass --dir the cluster's asset directory. If that is lost, `provisioner list` finds the cluster by its tags", err)
+	}
+	return identity, configError(err)
 }
 
 // readAssets makes a job without a cloud, and sends nothing.

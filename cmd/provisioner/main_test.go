@@ -50,7 +50,7 @@ func TestMisuseIsRefusedBeforeAnythingIsTouched(t *testing.T) {
 		{"apply", exitConfig, "metadata.json"},
 		{"destroy", exitConfig, "metadata.json"},
 		{"destroy bootstrap", exitConfig, "metadata.json"},
-		{"status", exitConfig, "metadata.json"},
+		{"status", exitConfig, "pass --dir"},
 	} {
 		code, stdout, stderr := invoke(t, strings.Fields(tc.args)...)
 		if code != tc.code || stdout != "" || !strings.Contains(stderr, tc.want) {

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"provisioner/internal/cluster"
 	"provisioner/internal/progress"
 	"provisioner/internal/workdir"
 	"provisioner/stages"
@@ -36,9 +35,9 @@ func status(_ context.Context, s *session) (result, error) {
 		return nil, configError(err)
 	}
 	if journal == nil {
-		identity, err := cluster.ReadIdentity(s.dir)
+		identity, err := s.readIdentity()
 		if err != nil {
-			return nil, configError(err)
+			return nil, err
 		}
 		journal = &stages.Journal{InfraID: identity.InfraID}
 	}
