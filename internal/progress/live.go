@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/mitchellh/go-wordwrap"
 )
 
 const (
@@ -137,11 +139,22 @@ func (v *liveView) message(e event) string {
 	case e.level < v.options.Level:
 		return ""
 	case e.level >= slog.LevelError:
-		return v.paint(red, "error: ") + e.text()
+		return v.labelled(red, "error:", e.text())
 	case e.level >= slog.LevelWarn:
-		return v.paint(yellow, "warning: ") + e.text()
+		return v.labelled(yellow, "warning:", e.text())
 	}
-	return "  " + e.text()
+	return "  " + v.wrap(e.text())
+}
+
+func (v *liveView) labelled(style, label, text string) string {
+	return v.paint(style, label) + strings.TrimPrefix(v.wrap(label+" "+text), label)
+}
+
+// wrap breaks lines between words, and indents all but the first.
+func (v *liveView) wrap(text string) string {
+	const margin = "    "
+	columns, _ := v.options.Size()
+	return strings.ReplaceAll(wordwrap.WrapString(text, uint(max(columns-len(margin), 1))), "\n", "\n"+margin)
 }
 
 func (v *liveView) find(key string) int {

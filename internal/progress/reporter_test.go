@@ -94,3 +94,21 @@ func TestLiveBlockFitsTheTerminal(t *testing.T) {
 		t.Errorf("without color, the stage's end should be bare text: %q", out.String())
 	}
 }
+
+func TestLiveMessagesBreakBetweenWords(t *testing.T) {
+	var out strings.Builder
+	r := NewReporter(Options{Out: &out, Style: Live, Level: slog.LevelInfo, Size: terminal})
+	text := strings.Repeat("unbroken ", 30) + "end"
+	r.Logger().Info(text)
+	r.Logger().Warn(text)
+	r.Close()
+
+	if got, want := strings.Fields(out.String()), strings.Fields(text+" warning: "+text); !slices.Equal(got, want) {
+		t.Errorf("the words changed:\n%s", &out)
+	}
+	for line := range strings.Lines(out.String()) {
+		if len(line) > 81 {
+			t.Errorf("too wide: %q", line)
+		}
+	}
+}

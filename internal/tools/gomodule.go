@@ -48,7 +48,7 @@ func (s *Store) Program(name string, m Module) Tool {
 				return err
 			}
 			total := bytes.Count(packages.Bytes(), []byte("\n")) - bytes.Count(packages.Bytes(), []byte("go: "))
-			build := progress.StartTransfer(s.Log, "building "+name+" (once; it can take ten minutes)", "packages", int64(total))
+			build := progress.StartTransfer(s.Log, "building "+name+", just this once", "packages", int64(total))
 			defer build.End()
 			err = run(ctx, lineCounter{build}, "build", "-v", "-trimpath", "-ldflags=-s -w", "-o", filepath.Join(dir, name), string(m))
 			if err == nil {
