@@ -11,6 +11,10 @@ type State struct {
 	CollectedAt time.Time  `json:"collectedAt"`
 	Machines    []Machine  `json:"machines"`
 	Resources   []Resource `json:"resources"`
+	// Kept is people's data, which a destroy leaves. None of it is in Resources.
+	Kept []Kept `json:"kept,omitempty"`
+	// Unseen are the kinds that could not be listed, so that more may exist.
+	Unseen []Unseen `json:"unseen,omitempty"`
 
 	// Files are further records for the runner to write, keyed by their
 	// slash-separated path below the asset directory.
@@ -40,6 +44,9 @@ type Machine struct {
 	State          string `json:"state,omitempty"`
 	PrivateAddress string `json:"privateAddress,omitempty"`
 	PublicAddress  string `json:"publicAddress,omitempty"`
+	// Protection names the setting by which the cloud refuses to delete the
+	// machine, and how to lift it.
+	Protection string `json:"protection,omitempty"`
 }
 
 // Resource is anything that belongs to the cluster, machines included.
@@ -53,6 +60,31 @@ type Resource struct {
 	Bootstrap bool `json:"bootstrap,omitempty"`
 	// Shared marks someone else's resource: destroy removes only our tag.
 	Shared bool `json:"shared,omitempty"`
+	// Blocked says why a destroy will fail to remove it.
+	Blocked string `json:"blocked,omitempty"`
+	// Value is the content of a DNS record that others put in the cluster's
+	// zone, from which they can make it again.
+	Value string `json:"value,omitempty"`
+}
+
+// Kept is something with the cluster's tag that a destroy leaves on purpose.
+type Kept struct {
+	Kind   string `json:"kind"`
+	ID     string `json:"id"`
+	Name   string `json:"name,omitempty"`
+	Reason string `json:"reason"`
+	// Size is for people, as in "120 GiB".
+	Size string `json:"size,omitempty"`
+	// Command removes this one item, with the cloud's own command line.
+	Command string `json:"command,omitempty"`
+	// Always marks what stays even when the user asks for the data to go.
+	Always bool `json:"always,omitempty"`
+}
+
+// Unseen is a kind of resource of which the cloud would not say what exists.
+type Unseen struct {
+	Kind   string `json:"kind"`
+	Reason string `json:"reason"`
 }
 
 // BootstrapMachine returns the bootstrap machine, if there is one.

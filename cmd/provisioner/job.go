@@ -120,7 +120,7 @@ func (s *session) newRunner(job cloud.Job) (*stages.Runner, error) {
 		return nil, err
 	}
 	return &stages.Runner{
-		Dir: s.dir, InfraID: job.Identity.InfraID, Cloud: job.Cloud,
+		Dir: s.dir, InfraID: job.Identity.InfraID, Cloud: &runnerCloud{Cloud: job.Cloud},
 		Backend: backend, DefaultBackend: backendTerraform,
 		OpenBackend: func(name, dataDir string) (backends.Backend, error) {
 			job.DataDir = dataDir

@@ -13,6 +13,7 @@ import (
 	"provisioner/internal/cloud"
 	"provisioner/internal/cluster"
 	"provisioner/internal/preflight"
+	"provisioner/internal/sweep"
 	"provisioner/stages"
 )
 
@@ -80,11 +81,11 @@ func plan(ctx context.Context, s *session) (result, error) {
 			return outcome, configError(err)
 		}
 	}
-	inventory, err := job.Cloud.Inventory(ctx)
+	listing, err := job.Cloud.Observe(ctx)
 	if err != nil {
 		s.log.Warn("what an earlier run made could not be listed, so all is shown as new: " + err.Error())
-		inventory = &backends.State{}
 	}
+	inventory := sweep.Policy{IncludeData: true}.State(listing)
 	outcome.Resources, outcome.passed = planResources(job.Description.Resources(), inventory.Resources), true
 	return outcome, ctx.Err()
 }

@@ -86,7 +86,7 @@ func testLifecycle(a account) {
 
 	full := a.snapshot()
 	var preview *backends.State
-	a.onlyReading(func() { preview = must(a.open(s.bareID()).Inventory(a.ctx)) })
+	a.onlyReading(func() { preview = must(a.open(s.bareID()).inventory(a.ctx)) })
 	check(a.destroy(s.bareID()))
 	a.wantUnchanged(empty)
 	wantPreviewed(a, preview, sandbox.Compare(empty, full).Added)
@@ -190,7 +190,7 @@ func testKilledDestroy(a account) {
 				faults.Throttle(x)
 			}
 		}, faults.Mutating)
-		err := a.open(s.bareID()).Destroy(ctx)
+		err := a.open(s.bareID()).destroyAll(ctx)
 		killed := ctx.Err() != nil
 		kill()
 		remove()
@@ -233,8 +233,8 @@ func testCrowd(a account) {
 		s := a.build(sample.Options{Name: name, ControlPlanes: 1, Workers: new(1)})
 		check(a.Populate(a.ctx, s.sample))
 		calls := a.calls(func() {
-			must(s.cloud.Inventory(a.ctx))
-			check(s.cloud.Destroy(a.ctx))
+			must(s.cloud.inventory(a.ctx))
+			check(s.cloud.destroyAll(a.ctx))
 		})
 		if _, err := a.IAM.GetRole(a.ctx, &iam.GetRoleInput{RoleName: new(s.d.InfraID + "-master-role")}); !IsNotFound(err) {
 			a.Errorf("the role is left: %v", err)

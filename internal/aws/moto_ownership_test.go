@@ -91,7 +91,7 @@ func testStrays(a account) {
 	private := zone{client: a.Route53, id: s.ids["zone"], name: s.d.Domain}
 	check(private.empty(a.ctx))
 	must(a.Route53.DeleteHostedZone(a.ctx, &route53.DeleteHostedZoneInput{Id: &private.id}))
-	if records := slices.DeleteFunc(must(a.open(s.bareID()).Inventory(a.ctx)).Resources, func(r backends.Resource) bool { return r.Kind != kindRecord }); len(records) != 2 {
+	if records := slices.DeleteFunc(must(a.open(s.bareID()).inventory(a.ctx)).Resources, func(r backends.Resource) bool { return r.Kind != kindRecord }); len(records) != 2 {
 		a.Errorf("without the private zone, the public records are %v", records)
 	}
 	s.makeZone(ZoneComment(id))
@@ -224,10 +224,10 @@ func testLateUsers(a account) {
 	s := a.build(sample.Options{Name: "late", ControlPlanes: 1})
 	owned := IAMTags(OwnedTags(s.d, ""))
 	must(a.IAM.CreateUser(a.ctx, &iam.CreateUserInput{UserName: new("tagged-late")}))
-	must(s.cloud.Inventory(a.ctx))
+	must(s.cloud.inventory(a.ctx))
 	must(a.IAM.TagUser(a.ctx, &iam.TagUserInput{UserName: new("tagged-late"), Tags: owned}))
 	must(a.IAM.CreateUser(a.ctx, &iam.CreateUserInput{UserName: new("made-late"), Tags: owned}))
-	calls := a.calls(func() { check(s.cloud.Destroy(a.ctx)) })
+	calls := a.calls(func() { check(s.cloud.destroyAll(a.ctx)) })
 	a.wantUnchanged(before)
 	if countOf(calls, "ListUsers") != 1 || slices.ContainsFunc(calls, faults.Mentions("colleague")) {
 		a.Errorf("want one look for new users, and no known one read again: %v", actionsOf(calls))

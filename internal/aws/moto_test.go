@@ -113,7 +113,7 @@ func (a account) onlyReading(step func()) {
 func (a account) destroy(id cluster.Identity) error {
 	ctx, cancel := context.WithTimeout(a.ctx, 3*time.Minute)
 	defer cancel()
-	return a.open(id).Destroy(ctx)
+	return a.open(id).destroyAll(ctx)
 }
 
 func actionsOf(calls []faults.Call) []string {

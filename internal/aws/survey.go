@@ -192,36 +192,33 @@ func (s *survey) settle() {
 	s.items = slices.DeleteFunc(s.items, func(item sweep.Item) bool { return item.Foreign && len(item.Before) == 0 })
 }
 
-// Inventory lists what Destroy would act on, with the evidence for each.
-func (c *Cloud) Inventory(ctx context.Context) (*backends.State, error) {
-	s, err := c.survey(ctx, c.owner(), everything)
+// Observe lists all that is the cluster's, with the evidence for each item.
+func (c *Cloud) Observe(ctx context.Context) (sweep.Listing, error) {
+	listing, err := c.observe(ctx, everything)
+	return listing, failure("list the cluster's resources", err)
+}
+
+func (c *Cloud) observe(ctx context.Context, extent scope) (sweep.Listing, error) {
+	s, err := c.survey(ctx, c.owner(), extent)
 	if err != nil {
-		return nil, failure("list the cluster's resources", err)
+		return sweep.Listing{}, err
 	}
-	return &backends.State{
-		Source:    backends.SourceCloud,
-		Machines:  s.machines(s.ec2.instances.all()),
-		Resources: sweep.Resources(s.items),
-	}, nil
+	return sweep.Listing{Machines: s.machines(s.ec2.instances.all()), Items: s.items}, nil
 }
 
 // RemoveBootstrap removes whatever is left of the bootstrap set.
-func (c *Cloud) RemoveBootstrap(ctx context.Context) error { return c.sweep(ctx, bootstrapSet) }
-
-// Destroy removes the cluster, and its tags from what it shares.
-func (c *Cloud) Destroy(ctx context.Context) error {
-	defer c.users.forget()
-	defer c.domains.forget()
-	return c.sweep(ctx, everything)
+func (c *Cloud) RemoveBootstrap(ctx context.Context) error {
+	return only(c.sweep(ctx, bootstrapSet, sweep.Policy{}))
 }
 
-func (c *Cloud) sweep(ctx context.Context, scope scope) error {
-	list := func(ctx context.Context) ([]sweep.Item, error) {
-		s, err := c.survey(ctx, c.owner(), scope)
-		if err != nil {
-			return nil, err
-		}
-		return s.items, nil
-	}
-	return sweep.Sweep{List: list, Classify: classify, Log: c.log}.Run(ctx)
+// Destroy removes the cluster, and its tags from what it shares.
+func (c *Cloud) Destroy(ctx context.Context, policy sweep.Policy) (*backends.State, error) {
+	defer c.users.forget()
+	defer c.domains.forget()
+	return c.sweep(ctx, everything, policy)
+}
+
+func (c *Cloud) sweep(ctx context.Context, extent scope, policy sweep.Policy) (*backends.State, error) {
+	list := func(ctx context.Context) (sweep.Listing, error) { return c.observe(ctx, extent) }
+	return sweep.Sweep{List: list, Policy: policy, Classify: classify, Log: c.log}.Run(ctx)
 }

@@ -31,10 +31,10 @@ func TestGatewaysGoBeforeTheVPCAndTheMainTableAfter(t *testing.T) {
 			return nil
 		}
 	}
-	list := func(context.Context) ([]sweep.Item, error) {
-		return slices.DeleteFunc(slices.Clone(s.items), func(item sweep.Item) bool { return slices.Contains(removed, item.ID) }), nil
+	list := func(context.Context) (sweep.Listing, error) {
+		return sweep.Listing{Items: slices.DeleteFunc(slices.Clone(s.items), func(item sweep.Item) bool { return slices.Contains(removed, item.ID) })}, nil
 	}
-	err := sweep.Sweep{List: list, Classify: classify, Log: slog.New(slog.DiscardHandler), Parallel: 1}.Run(t.Context())
+	_, err := sweep.Sweep{List: list, Classify: classify, Log: slog.New(slog.DiscardHandler), Parallel: 1}.Run(t.Context())
 	if err != nil || !slices.Equal(removed, []string{"cagw-1", "vpc-1", "rtb-1"}) {
 		t.Errorf("removed %v: %v", removed, err)
 	}

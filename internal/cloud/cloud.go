@@ -11,12 +11,25 @@ import (
 	"provisioner/internal/cluster"
 	"provisioner/internal/preflight"
 	"provisioner/internal/redact"
+	"provisioner/internal/sweep"
 	"provisioner/stages"
 )
 
 // Cloud is one cluster's place in AWS or OpenStack.
 type Cloud interface {
-	stages.Cloud
+	// Account, Marks, Mark and RemoveBootstrap are those of stages.Cloud.
+	Account(ctx context.Context) (string, error)
+	Marks(ctx context.Context) ([]stages.Mark, error)
+	Mark(ctx context.Context, mark stages.Mark) error
+	RemoveBootstrap(ctx context.Context) error
+
+	// Observe lists all that is the cluster's, and changes nothing.
+	Observe(ctx context.Context) (sweep.Listing, error)
+	// Destroy sweeps what Observe lists, and returns what the policy kept.
+	Destroy(ctx context.Context, policy sweep.Policy) (*backends.State, error)
+	// CheckAccount returns a backends.ConfigError if the account evidently is not
+	// the cluster's, as it lacks something of the user's that d builds on.
+	CheckAccount(ctx context.Context, d *cluster.Description) error
 
 	// Resolve fills in the parts of d that only the cloud knows. It only reads.
 	Resolve(ctx context.Context, d *cluster.Description) error
@@ -32,7 +45,7 @@ type Cloud interface {
 	// logs in exactly as we do. They replace the cloud's inherited variables.
 	ChildEnv(ctx context.Context) ([]string, error)
 
-	// Machines lists the cluster's machines, which is cheaper than Inventory.
+	// Machines lists the cluster's machines, which is cheaper than Observe.
 	Machines(ctx context.Context) ([]backends.Machine, error)
 	// Console returns a machine's serial console output.
 	Console(ctx context.Context, m backends.Machine) (string, error)
@@ -59,6 +72,8 @@ type Summary struct {
 	Created          time.Time `json:"created,omitzero"`
 	Machines         int       `json:"machines"`
 	BootstrapRunning bool      `json:"bootstrapRunning"`
+	// DataOnly marks a cluster of which nothing is left but people's data.
+	DataOnly bool `json:"dataOnly"`
 }
 
 // Job is what a backend is given to work on.

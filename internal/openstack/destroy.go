@@ -138,40 +138,40 @@ func every(kinds ...string) []sweep.Key {
 	return keys
 }
 
-// Inventory lists what Destroy would act on, and why each is the cluster's.
-func (c *Cloud) Inventory(ctx context.Context) (*backends.State, error) {
+// Observe lists all that is the cluster's, with the evidence for each item.
+func (c *Cloud) Observe(ctx context.Context) (sweep.Listing, error) {
 	hasTrunks, err := c.requireTags(ctx)
 	if err != nil {
-		return nil, err
+		return sweep.Listing{}, err
 	}
 	h, err := c.listAll(ctx, hasTrunks)
 	if err != nil {
-		return nil, err
+		return sweep.Listing{}, err
 	}
-	return &backends.State{
-		Source:    backends.SourceCloud,
-		Machines:  c.machines(filter(h.projectServers, c.ownsServer)),
-		Resources: sweep.Resources(c.items(h)),
-	}, nil
+	return c.listing(h), nil
+}
+
+func (c *Cloud) listing(h *holdings) sweep.Listing {
+	return sweep.Listing{Machines: c.machines(filter(h.projectServers, c.ownsServer)), Items: c.items(h)}
 }
 
 // Destroy removes the cluster, with all that it made while it ran.
-func (c *Cloud) Destroy(ctx context.Context) error {
+func (c *Cloud) Destroy(ctx context.Context, policy sweep.Policy) (*backends.State, error) {
 	hasTrunks, err := c.requireTags(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	servers := map[string]bool{}
-	return c.sweep(ctx, func(ctx context.Context) ([]sweep.Item, error) {
+	return c.sweep(ctx, policy, func(ctx context.Context) (sweep.Listing, error) {
 		h, err := c.listAll(ctx, hasTrunks)
 		if err != nil {
-			return nil, err
+			return sweep.Listing{}, err
 		}
 		for _, v := range filter(h.projectServers, c.ownsServer) {
 			servers[v.ID] = true
 		}
 		h.seenServers = servers
-		return c.items(h), nil
+		return c.listing(h), nil
 	})
 }
 
@@ -189,24 +189,25 @@ func (c *Cloud) RemoveServer(ctx context.Context, name string) error {
 }
 
 func (c *Cloud) removeMachineParts(ctx context.Context, chosen func(backends.Resource) bool) error {
-	return c.sweep(ctx, func(ctx context.Context) ([]sweep.Item, error) {
+	_, err := c.sweep(ctx, sweep.Policy{}, func(ctx context.Context) (sweep.Listing, error) {
 		h := &holdings{}
 		if err := together(ctx, c.machineLookups(h)...); err != nil {
-			return nil, err
+			return sweep.Listing{}, err
 		}
 		if err := c.addUnlistedServers(ctx, h); err != nil {
-			return nil, err
+			return sweep.Listing{}, err
 		}
 		items := filter(c.items(h), func(item sweep.Item) bool { return !item.Foreign && chosen(item.Resource) })
 		for i := range items {
 			items[i].Creator = false // the set is fixed, so no second listing is needed
 		}
-		return items, nil
+		return sweep.Listing{Items: items}, nil
 	})
+	return err
 }
 
-func (c *Cloud) sweep(ctx context.Context, list func(context.Context) ([]sweep.Item, error)) error {
-	return sweep.Sweep{List: list, Classify: classify, Log: c.log}.Run(ctx)
+func (c *Cloud) sweep(ctx context.Context, policy sweep.Policy, list func(context.Context) (sweep.Listing, error)) (*backends.State, error) {
+	return sweep.Sweep{List: list, Policy: policy, Classify: classify, Log: c.log}.Run(ctx)
 }
 
 // classify never says Gone: each removal knows which of its calls may find

@@ -92,7 +92,7 @@ func startingWith(prefix string, want bool, all []string) []string {
 func TestDestroyRemovesWhatTheInventoryListsAndNoMore(t *testing.T) {
 	f, c := populated(t)
 	before := f.left()
-	state, err := c.Inventory(t.Context())
+	state, err := c.inventory(t.Context())
 	noError(t, err)
 	f.wantOnlyReads()
 	listed := distinctValues(filter(state.Resources, func(r backends.Resource) bool { return !r.Shared && r.Evidence != "" }), func(r backends.Resource) string { return r.ID })
@@ -100,7 +100,7 @@ func TestDestroyRemovesWhatTheInventoryListsAndNoMore(t *testing.T) {
 		t.Errorf("inventory: %s", diff)
 	}
 
-	noError(t, c.Destroy(t.Context()))
+	noError(t, c.destroyAll(t.Context()))
 	if diff := cmp.Diff(startingWith("keep", true, before), f.left()); diff != "" {
 		t.Errorf("left: %s", diff)
 	}
@@ -141,7 +141,7 @@ func TestAnEgressIPThatMovesDuringDestroyIsRemoved(t *testing.T) {
 		}
 		serve(w, r)
 	}
-	noError(t, f.open().Destroy(t.Context()))
+	noError(t, f.open().destroyAll(t.Context()))
 	if left := f.left(); len(left) > 0 {
 		t.Errorf("left %v", left)
 	}
@@ -167,7 +167,7 @@ func TestACloudMayLackRoutersAndFloatingIPs(t *testing.T) {
 		c := f.open()
 		_, listErr := c.clusters(t.Context())
 		_, existingErr := c.Existing(t.Context())
-		for i, err := range []error{listErr, existingErr, c.Destroy(t.Context())} {
+		for i, err := range []error{listErr, existingErr, c.destroyAll(t.Context())} {
 			if (err == nil) != optional {
 				t.Errorf("without %s, call %d gave %v", collection, i+1, err)
 			}
@@ -182,7 +182,7 @@ func TestDestroyNamesBlockersAndLeavesThemConnected(t *testing.T) {
 	f.add("volumev3/snapshots", `{"id": "keep-backup", "volume_id": "claim"}`)
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	wantError(t, c.Destroy(ctx), "port keep-guest", "port keep-egress", "server "+testID+"-bootstrap (keep-namesake)", "volume-snapshot keep-backup")
+	wantError(t, c.destroyAll(ctx), "port keep-guest", "port keep-egress", "server "+testID+"-bootstrap (keep-namesake)", "volume-snapshot keep-backup")
 	if diff := cmp.Diff([]string{"claim", "interface", "net", "router", "untagged-subnet"}, startingWith("keep", false, f.left())); diff != "" {
 		t.Error(diff)
 	}
@@ -193,7 +193,7 @@ func TestAnotherOwnersLoadBalancerKeepsItsPort(t *testing.T) {
 	f.add("network/networks", `{"id": "net", "tags": ["$TAG"]}`)
 	f.add("network/ports", `{"id": "vip", "name": "ovn-lb-vip-theirs", "network_id": "net", "device_id": "", "device_owner": ""}`)
 	f.add("load-balancer/loadbalancers", `{"id": "theirs", "name": "web", "provisioning_status": "ACTIVE", "vip_network_id": "net", "vip_port_id": "vip"}`)
-	wantError(t, f.open().Destroy(t.Context()), "load balancer web (theirs)")
+	wantError(t, f.open().destroyAll(t.Context()), "load balancer web (theirs)")
 	f.wantOnlyReads()
 }
 
@@ -210,7 +210,7 @@ func TestDestroyRefusesWhereTagFiltersAreNotHonoured(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f, c := populated(t)
 			spoil(f)
-			wantError(t, c.Destroy(t.Context()), "does not honour tag filters")
+			wantError(t, c.destroyAll(t.Context()), "does not honour tag filters")
 			f.wantOnlyReads()
 		})
 	}
@@ -226,7 +226,7 @@ func TestOnlyOptionalServicesMayDenyAListing(t *testing.T) {
 				serve(w, r)
 			}
 		}
-		if err := f.open().Destroy(t.Context()); (err == nil) != skipped {
+		if err := f.open().destroyAll(t.Context()); (err == nil) != skipped {
 			t.Errorf("denied by %s: %v", service, err)
 		}
 	}
@@ -245,7 +245,7 @@ func TestABusyLoadBalancerIsAwaitedAndThenCascaded(t *testing.T) {
 			balancer["provisioning_status"] = "ACTIVE"
 		}
 	}
-	noError(t, f.open().Destroy(t.Context()))
+	noError(t, f.open().destroyAll(t.Context()))
 	if len(f.left()) > 0 {
 		t.Errorf("left %v", f.left())
 	}
@@ -312,7 +312,7 @@ func TestDestroyEmptiesAndRemovesTheRegistrysContainer(t *testing.T) {
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	noError(t, f.open().Destroy(ctx))
+	noError(t, f.open().destroyAll(ctx))
 	if diff := cmp.Diff(map[string]map[string]bool{"a": {"x": true}, testID + "-other": {}}, store.containers); diff != "" {
 		t.Error(diff)
 	}

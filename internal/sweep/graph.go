@@ -26,6 +26,8 @@ var (
 type task struct {
 	Item
 	needs []*task
+	// first marks a creator, and what has to go before one.
+	first bool
 
 	status   status
 	err      error
@@ -78,7 +80,7 @@ func (g *graph) adopt(item Item) *task {
 		t = &task{}
 		g.known[item.Key()] = t
 	}
-	t.Item, t.needs = item, nil
+	t.Item, t.needs, t.first = item, nil, false
 	switch {
 	case item.Remove == nil:
 		t.status, t.err = failed, errors.New(item.obstacle())
@@ -111,6 +113,46 @@ func (g *graph) link(listed map[Key]*task) {
 			}
 		}
 	}
+	for _, t := range g.tasks {
+		if t.Creator {
+			t.putFirst()
+		}
+	}
+}
+
+func (t *task) putFirst() {
+	if !t.first {
+		t.first = true
+		for _, need := range t.needs {
+			need.putFirst()
+		}
+	}
+}
+
+// obstacles foresees why each task that is bound to stay will.
+func (g *graph) obstacles() map[*task]string {
+	why := map[*task]string{}
+	causes := map[*task]*task{}
+	for _, t := range g.tasks {
+		if t.Remove == nil {
+			why[t], causes[t] = t.obstacle(), t
+		}
+	}
+	for known := 0; known < len(why); {
+		known = len(why)
+		machine := slices.IndexFunc(g.tasks, func(t *task) bool { return t.Creator && causes[t] != nil })
+		for _, t := range g.tasks {
+			needs := t.needs
+			if machine >= 0 && !t.first {
+				needs = append(slices.Clip(needs), g.tasks[machine])
+			}
+			if i := slices.IndexFunc(needs, func(need *task) bool { return causes[need] != nil }); i >= 0 && causes[t] == nil {
+				causes[t] = causes[needs[i]]
+				why[t] = label(causes[t].Resource) + " has to go first: " + causes[t].obstacle()
+			}
+		}
+	}
+	return why
 }
 
 func (g *graph) any(test func(*task) bool) bool { return slices.ContainsFunc(g.tasks, test) }

@@ -1,12 +1,12 @@
 // Package sweep deletes what a listing shows, in dependency order and in
-// parallel, until a fresh listing is empty. It knows no cloud.
+// parallel, until a fresh listing has nothing but the data that is to stay. It
+// knows no cloud.
 package sweep
 
 import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 
 	"provisioner/backends"
 )
@@ -27,12 +27,16 @@ type Item struct {
 	// as ours. They outlive it, so that an interrupted sweep still finds it.
 	ProvenBy []Key
 
-	// Creator marks a machine that may make further resources while it lives.
-	// Other items wait until the creators are gone and the cloud has been listed
-	// again, unless they are Early. A creator that will not go is not waited for.
+	// Creator marks a machine, which needs the rest and may make more while it
+	// lives. Other items wait until all machines are gone and the cloud has been
+	// listed again, except those that have to go before a machine can.
 	Creator bool
-	// Early marks a slow deletion that no creator would undo.
+	// Early marks a slow deletion that may start once the cloud has agreed to
+	// delete every machine. DNS, identities and storage are never Early.
 	Early bool
+	// Data marks people's data, which stays unless the Policy lets it go. What
+	// its Before names stays with it. Foreign data does only that, unreported.
+	Data *Data
 
 	// Remove makes one attempt and may be called again. It returns nil only
 	// once the item is gone, and Pending while the cloud is still working. If
@@ -52,20 +56,12 @@ func (i Item) obstacle() string {
 	return cmp.Or(i.Obstacle, "this kind of resource is unknown to provisioner; delete it by hand")
 }
 
-// Resources returns the cluster's own part of a listing, sorted.
-func Resources(items []Item) []backends.Resource {
-	resources := []backends.Resource{}
-	for _, item := range items {
-		if item.Foreign {
-			continue
-		}
-		if item.Remove == nil {
-			item.Evidence += " (will not be removed: " + item.obstacle() + ")"
-		}
-		resources = append(resources, item.Resource)
-	}
-	slices.SortFunc(resources, compareResources)
-	return slices.CompactFunc(resources, func(a, b backends.Resource) bool { return compareResources(a, b) == 0 })
+// Listing is what a cloud holds of a cluster at one moment.
+type Listing struct {
+	Machines []backends.Machine
+	Items    []Item
+	// Unseen names each kind that the cloud would not list.
+	Unseen []backends.Unseen
 }
 
 func compareResources(a, b backends.Resource) int {

@@ -9,6 +9,7 @@ import (
 	"math"
 	"time"
 
+	"provisioner/backends"
 	"provisioner/internal/panics"
 	"provisioner/internal/progress"
 )
@@ -20,8 +21,6 @@ const (
 	// While something is refused, the cloud is listed again for an unseen
 	// dependant: at first soon, and then less and less often.
 	firstRelist, longestRelist = 2 * time.Second, 30 * time.Second
-	// creatorPatience is how long other items wait for a machine to die.
-	creatorPatience = 5 * time.Minute
 	// Once a sweep is bound to fail, refusals are retried only for this long
 	// after the last progress: their cause is likely the failed item.
 	lostCausePatience = 5 * time.Second
@@ -31,8 +30,10 @@ const (
 // Sweep removes one set of resources.
 type Sweep struct {
 	// List returns what exists now. It must leave out what the owning service
-	// knows to be deleted, and fail rather than return part of the truth.
-	List func(ctx context.Context) ([]Item, error)
+	// knows to be deleted, and fail or say so rather than return part of the truth.
+	List func(ctx context.Context) (Listing, error)
+	// Policy decides which data goes.
+	Policy Policy
 	// Classify judges the errors of List and of each Remove.
 	Classify func(error) Verdict
 	Log      *slog.Logger
@@ -40,26 +41,22 @@ type Sweep struct {
 	Parallel int
 }
 
-// Run returns nil once a fresh listing is empty. It logs a permanent error at
-// once and goes on with all that does not depend on it. When nothing more can
-// be done, or the context ends, it returns an *Error that names what is left.
-func (s Sweep) Run(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(ctx)
+// Run succeeds once a fresh listing has nothing but kept data, and returns that
+// listing. It logs a permanent error at once and goes on with all that does not
+// depend on it. When nothing more can be done, or the context ends, it returns
+// an *Error that names what is left.
+func (s Sweep) Run(ctx context.Context) (*backends.State, error) {
+	working, cancel := context.WithCancel(ctx)
 	defer cancel()
 	s.Parallel = cmp.Or(s.Parallel, defaultParallel)
-	patience := creatorPatience
-	if deadline, ok := ctx.Deadline(); ok {
-		patience = min(patience, time.Until(deadline)/2)
-	}
 	r := &run{
 		Sweep:       s,
 		graph:       graph{known: map[Key]*task{}},
 		results:     make(chan result, s.Parallel),
-		holdUntil:   time.Now().Add(patience),
 		relistPause: firstRelist,
 		progressed:  time.Now(),
 	}
-	done, cause := r.loop(ctx)
+	done, cause := r.loop(working)
 	cancel()
 	for r.inFlight > 0 {
 		r.record(<-r.results)
@@ -69,11 +66,14 @@ func (s Sweep) Run(ctx context.Context) error {
 	}
 	switch {
 	case done:
-		return nil
+		return r.Policy.State(r.listing), nil
 	case len(r.tasks) == 0:
-		return cause
+		return nil, cause
+	case r.any(func(t *task) bool { return t.Creator && t.status == failed }):
+		// The cluster may live on, and its owner may change a reclaim policy.
+		return nil, errors.Join(r.report(cause), r.eraseAnswers(ctx))
 	default:
-		return r.report(cause)
+		return nil, r.report(cause)
 	}
 }
 
@@ -92,9 +92,9 @@ type run struct {
 	wait     *progress.Wait
 
 	// holding is set while the listing is one that creators may have outdated.
-	holding   bool
-	holdUntil time.Time
+	holding bool
 
+	listing     Listing
 	listed      time.Time
 	relistPause time.Duration
 	// changed is set once something has gone since the last listing.
@@ -118,12 +118,9 @@ func (r *run) loop(ctx context.Context) (done bool, cause error) {
 
 func (r *run) list(ctx context.Context) error {
 	for attempt := 0; ; attempt++ {
-		items, err := r.List(ctx)
+		listing, err := r.List(ctx)
 		if err == nil {
-			r.finish(r.merge(items))
-			r.listed, r.changed = time.Now(), false
-			r.holding = r.creatorsAreGoing()
-			return nil
+			return r.take(ctx, listing)
 		}
 		// Gone means here that something vanished between two calls, or, if it
 		// keeps happening, that an endpoint is wrong.
@@ -140,6 +137,20 @@ func (r *run) list(ctx context.Context) error {
 		case <-time.After(pause(attempt)):
 		}
 	}
+}
+
+// take makes a listing the one to act on.
+func (r *run) take(ctx context.Context, listing Listing) error {
+	r.listing = listing
+	if r.listed.IsZero() {
+		if err := r.recordAnswers(ctx); err != nil {
+			return err
+		}
+	}
+	doomed, _ := r.Policy.divide(listing)
+	r.finish(r.merge(doomed))
+	r.listed, r.changed, r.holding = time.Now(), false, r.creatorsRemain()
+	return nil
 }
 
 // finish reports the deletions whose end a listing saw before their next attempt.
@@ -164,7 +175,7 @@ func (r *run) noteDeleted(t *task) {
 // work acts on the current listing, and says whether another could help.
 func (r *run) work(ctx context.Context) (listAgain bool) {
 	for ctx.Err() == nil {
-		if r.holding && !r.creatorsAreGoing() {
+		if r.holding && !r.creatorsRemain() {
 			return true
 		}
 		next := r.startDue(ctx)
@@ -193,23 +204,27 @@ func (r *run) work(ctx context.Context) (listAgain bool) {
 	return false
 }
 
-func (r *run) creatorsAreGoing() bool {
-	return time.Now().Before(r.holdUntil) &&
-		r.any(func(t *task) bool { return t.Creator && t.live() }) &&
-		r.any(func(t *task) bool { return (t.Creator || t.Early) && t.ready() })
+func (r *run) creatorsRemain() bool {
+	return r.any(func(t *task) bool { return t.Creator && t.status != gone })
+}
+
+// mayStart keeps a cluster whole for as long as one of its machines may live on.
+func (r *run) mayStart(t *task) bool {
+	undecided := func(t *task) bool { return t.Creator && t.status != pending && t.status != gone }
+	return t.ready() && (!r.holding || t.first || t.Early && !r.any(undecided))
 }
 
 func (r *run) lostCause() bool {
 	return r.inFlight == 0 && time.Since(r.progressed) > lostCausePatience &&
 		r.any(func(t *task) bool { return t.status == failed }) &&
-		!r.any(func(t *task) bool { return t.ready() && t.status != refused })
+		!r.any(func(t *task) bool { return r.mayStart(t) && t.status != refused })
 }
 
 // startDue starts what can start, and returns when the next attempt is due.
 func (r *run) startDue(ctx context.Context) (next time.Time) {
 	for _, t := range r.tasks {
 		switch {
-		case t.running, !t.ready(), r.holding && !t.Creator && !t.Early:
+		case t.running, !r.mayStart(t):
 		case time.Now().Before(t.due):
 			if next.IsZero() || t.due.Before(next) {
 				next = t.due

@@ -31,6 +31,8 @@ type fakeCloud struct {
 	attempts map[string]int
 	listErrs []error
 	log      strings.Builder
+	policy   Policy
+	left     *backends.State
 }
 
 func newCloud(items ...Item) *fakeCloud {
@@ -67,15 +69,21 @@ func (c *fakeCloud) has(id string) bool {
 	return ok
 }
 
-func (c *fakeCloud) list(context.Context) ([]Item, error) {
+func (c *fakeCloud) list(context.Context) (Listing, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(c.listErrs) > 0 {
 		err := c.listErrs[0]
 		c.listErrs = c.listErrs[1:]
-		return nil, err
+		return Listing{}, err
 	}
-	return slices.Collect(maps.Values(c.items)), nil
+	listing := Listing{Items: slices.Collect(maps.Values(c.items))}
+	for _, item := range listing.Items {
+		if item.Creator {
+			listing.Machines = append(listing.Machines, backends.Machine{ID: item.ID, Role: backends.RoleControlPlane})
+		}
+	}
+	return listing, nil
 }
 
 func classify(err error) Verdict {
@@ -86,7 +94,8 @@ func (c *fakeCloud) sweep(limit time.Duration) (time.Duration, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
 	start := time.Now()
-	err := Sweep{List: c.list, Classify: classify, Log: slog.New(slog.NewTextHandler(&c.log, nil))}.Run(ctx)
+	var err error
+	c.left, err = Sweep{List: c.list, Policy: c.policy, Classify: classify, Log: slog.New(slog.NewTextHandler(&c.log, nil))}.Run(ctx)
 	return time.Since(start), err
 }
 
@@ -149,7 +158,17 @@ func TestRandomGraphsGoInOrderAndAllButTheBlockedGo(t *testing.T) {
 					stuck[id] = stuck[id] || stuck[items[j].ID]
 				}
 			}
+			// A machine that stays keeps all that no machine waits for.
+			first, machineStays := map[string]bool{}, false
+			for _, item := range slices.Backward(items) {
+				machineStays = machineStays || item.Creator && stuck[item.ID]
+				first[item.ID] = first[item.ID] || item.Creator
+				for _, need := range needs[item.ID] {
+					first[need] = first[need] || first[item.ID]
+				}
+			}
 			for _, item := range items {
+				stuck[item.ID] = stuck[item.ID] || machineStays && !first[item.ID]
 				c.add(item)
 			}
 			_, err := c.sweep(time.Hour)
@@ -268,15 +287,42 @@ func TestAPanicFailsOnlyItsOwnItem(t *testing.T) {
 
 func TestTheDeadlineNamesEachBlocker(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		machine := thing("machine", takes(time.Hour))
-		machine.Creator = true
-		c := newCloud(machine, thing("group", always(errInUse)), thing("bucket", always(nil)))
+		c := newCloud(thing("gateway", takes(time.Hour)), thing("group", always(errInUse)), thing("bucket", always(nil)))
 		took, err := c.sweep(4 * time.Minute)
-		wantText(t, err, "thing machine: still deleting", "thing group: DependencyViolation")
-		if took != 4*time.Minute || c.has("bucket") || !errors.Is(err, context.DeadlineExceeded) || c.attempts["group"] > 40 {
+		wantText(t, err, "thing gateway: still deleting", "thing group: DependencyViolation")
+		if took != 4*time.Minute || c.has("bucket") || !errors.Is(err, context.DeadlineExceeded) || c.attempts["group"] > 70 {
 			t.Errorf("took %v, attempts %v, error %v", took, c.attempts, err)
 		}
 	})
+}
+
+func machine(id string, outcome func(context.Context) error) Item {
+	item := thing(id, outcome)
+	item.Creator = true
+	return item
+}
+
+func TestWhatAClusterNeedsStaysWhileAMachineDoes(t *testing.T) {
+	for name, c := range map[string]struct {
+		outcome      func(context.Context) error
+		gatewayStays bool
+	}{
+		"denied":       {always(errDenied), true},
+		"not ours":     {nil, true},
+		"refused":      {always(errInUse), true},
+		"never ending": {always(Pending("still shutting-down")), false},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			gateway := thing("gateway", always(nil))
+			gateway.Early = true
+			cloud := newCloud(machine("stays", c.outcome), machine("goes", always(nil)), gateway, thing("zone", always(nil)))
+			_, err := cloud.sweep(time.Hour)
+			wantText(t, err, "thing stays: ", "thing zone")
+			if !cloud.has("zone") || cloud.has("gateway") != c.gatewayStays {
+				t.Errorf("%s: removed %v", name, cloud.removed)
+			}
+		})
+	}
 }
 
 func TestSuccessNeedsAnEmptyListing(t *testing.T) {
@@ -311,11 +357,23 @@ func TestACircleIsReported(t *testing.T) {
 	wantText(t, err, "in a circle", "thing a, thing b")
 }
 
-func TestResourcesLeavesOutWhatIsForeign(t *testing.T) {
+func TestTheStateForeseesWhatIsBlocked(t *testing.T) {
 	foreign := thing("theirs", nil)
-	foreign.Foreign = true
-	got := Resources([]Item{thing("b", nil), foreign, thing("a", always(nil)), thing("a", always(nil))})
-	if len(got) != 2 || got[0].ID != "a" || !strings.Contains(got[1].Evidence, "will not be removed") {
-		t.Errorf("got %+v", got)
+	foreign.Foreign, foreign.Obstacle, foreign.Before = true, "move it", []Key{{"thing", "c"}}
+	blocked := func(items ...Item) (got []string) {
+		for _, r := range (Policy{}).State(Listing{Items: items}).Resources {
+			got = append(got, r.ID+"="+r.Blocked)
+		}
+		return got
+	}
+	got := blocked(thing("d", always(nil), "c"), thing("c", always(nil)), foreign, thing("a", always(nil)), thing("a", always(nil)))
+	if want := []string{"a=", "c=thing theirs has to go first: move it", "d=thing theirs has to go first: move it"}; !slices.Equal(got, want) {
+		t.Errorf("got %q", got)
+	}
+	stuck := machine("m", nil)
+	stuck.Obstacle = "two owners"
+	got = blocked(stuck, machine("n", always(nil)), thing("zone", always(nil)))
+	if want := []string{"m=two owners", "n=", "zone=thing m has to go first: two owners"}; !slices.Equal(got, want) {
+		t.Errorf("got %q", got)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	api "provisioner/backends/capi/internal/openstackprovider/v1alpha1"
+	"provisioner/internal/sweep"
 )
 
 type clusterController struct{ *controller }
@@ -47,7 +48,8 @@ func (c *clusterController) Reconcile(ctx context.Context, request reconcile.Req
 			if err != nil {
 				return err
 			}
-			return cloud.Destroy(ctx)
+			_, err := cloud.Destroy(ctx, sweep.Policy{})
+			return err
 		},
 	})
 }
