@@ -31,7 +31,13 @@ type Cloud interface {
 	Inventory(ctx context.Context) (*backends.State, error)
 	// RemoveBootstrap removes whatever is left of the bootstrap set.
 	RemoveBootstrap(ctx context.Context) error
-	// Destroy removes the cluster. It succeeds only when a fresh listing is
-	// empty; at the context's deadline it names each blocker.
+	// Destroy removes the cluster. It succeeds only when a fresh listing has no
+	// Resources; at the context's deadline it names each blocker.
 	Destroy(ctx context.Context) error
+}
+
+// DataKeeper is a Cloud whose Destroy may keep data, or fail to see some kinds.
+type DataKeeper interface {
+	// Remains returns the listing on which Destroy last succeeded.
+	Remains() *backends.State
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 
 	"provisioner/backends"
 	"provisioner/internal/workdir"
@@ -19,6 +20,9 @@ type DestroyOptions struct {
 	DryRun bool
 	// Confirm, if set, is shown what would go, and must agree.
 	Confirm func(ctx context.Context, account string, state *backends.State) (bool, error)
+	// CheckAccount, if set, is called when nothing is found to delete and no
+	// journal names an account. Its error says that this one is not the cluster's.
+	CheckAccount func(ctx context.Context) error
 }
 
 // Destroy removes the cluster by what the cloud holds, whoever built it.
@@ -53,14 +57,11 @@ func (r *run) destroy(ctx context.Context, keeper *custody.Keeper, options Destr
 		return err
 	}
 	state := receipt.State()
-	if err := r.protectPreserved(state, options); err != nil {
+	if err := cmp.Or(r.protectPreserved(state, options), protectedMachines(state)); err != nil {
 		return err
 	}
-	if len(state.Resources) == 0 && r.journal.Account == "" {
-		// With no account on record, this may be the wrong one: forget nothing.
-		r.Log.Warn(fmt.Sprintf("found nothing of cluster %s in %s; if it should be there, check the credentials and the region",
-			r.InfraID, r.account))
-		return nil
+	if r.mayBeElsewhere(state) {
+		return r.checkAccount(ctx, options)
 	}
 	if options.Confirm != nil && len(state.Resources) > 0 {
 		agreed, err := options.Confirm(ctx, r.account, state)
@@ -80,6 +81,9 @@ func (r *run) destroy(ctx context.Context, keeper *custody.Keeper, options Destr
 		if err := within(ctx, r.DestroyTimeout, "--destroy-timeout", receipt.Destroy); err != nil {
 			return err
 		}
+		r.removed = slices.DeleteFunc(slices.Clone(r.removed), func(gone backends.Resource) bool {
+			return slices.ContainsFunc(r.state.Kept, func(k backends.Kept) bool { return k.Kind == gone.Kind && k.ID == gone.ID })
+		})
 		r.journal.Destroying, r.journal.Destroyed = false, true
 		return nil
 	})
@@ -92,6 +96,38 @@ func (r *run) protectPreserved(state *backends.State, options DestroyOptions) er
 	}
 	return refuse("%w %s; nothing was deleted. Take what you need from it, then pass --include-bootstrap",
 		ErrPreserved, machine.Name)
+}
+
+// protectedMachines refuses before anything goes, since one machine that stays
+// would keep most of the rest.
+func protectedMachines(state *backends.State) error {
+	var names string
+	for _, m := range state.Machines {
+		if m.Protection != "" {
+			names += "\n  " + m.Name + ": " + m.Protection
+		}
+	}
+	if names == "" {
+		return nil
+	}
+	return refuse("%w; nothing was deleted. If the cluster should go, lift the protection:%s", ErrProtected, names)
+}
+
+// mayBeElsewhere is true where nothing shows that this is the cluster's account,
+// so that nothing of the cluster may be forgotten.
+func (r *run) mayBeElsewhere(state *backends.State) bool {
+	return len(state.Resources) == 0 && r.journal.Account == ""
+}
+
+func (r *run) checkAccount(ctx context.Context, options DestroyOptions) error {
+	if options.CheckAccount != nil {
+		if err := options.CheckAccount(ctx); err != nil {
+			return fmt.Errorf("found nothing of cluster %s to delete in %s: %w", r.InfraID, r.account, err)
+		}
+	}
+	r.Log.Warn(fmt.Sprintf("found nothing of cluster %s to delete in %s; if it should be there, check the credentials and the region",
+		r.InfraID, r.account))
+	return nil
 }
 
 func (runner *Runner) previewDestroy(ctx context.Context, options DestroyOptions) (*Result, error) {
@@ -112,5 +148,11 @@ func (runner *Runner) previewDestroy(ctx context.Context, options DestroyOptions
 	if r.protectPreserved(state, options) != nil {
 		r.Log.Warn(ErrPreserved.Error() + ", so the destroy itself will need --include-bootstrap")
 	}
-	return &Result{Journal: *r.journal, State: state, Removed: state.Resources}, nil
+	if err := protectedMachines(state); err != nil {
+		r.Log.Warn("the destroy itself will be refused: " + err.Error())
+	}
+	if r.mayBeElsewhere(state) {
+		err = r.checkAccount(ctx, options)
+	}
+	return &Result{Journal: *r.journal, Account: r.account, State: state, Removed: state.Resources}, err
 }

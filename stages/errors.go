@@ -22,6 +22,8 @@ func (e *Error) Unwrap() error { return e.Err }
 var (
 	// ErrPreserved refuses to destroy a cluster with a preserved bootstrap machine.
 	ErrPreserved = errors.New("preserve mode kept the bootstrap machine")
+	// ErrProtected refuses to destroy a cluster whose machines the cloud protects.
+	ErrProtected = errors.New("the cloud protects machines from deletion")
 	// ErrNotComplete refuses to remove a bootstrap machine that may be needed.
 	ErrNotComplete = errors.New("bootstrap is not known to be complete")
 )

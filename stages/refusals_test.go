@@ -220,11 +220,40 @@ func TestVersion1FilesOpenWhole(t *testing.T) {
 	state, err := stages.ReadInventory("testdata/v1")
 	must(t, err)
 	const want = "demo-x7k2p capi 123456789012 [provisioned preserved] wait-for-bootstrap failed 45m0s " +
-		"{demo-x7k2p-bootstrap bootstrap i-0abc us-east-2a running 10.0.0.9 203.0.113.9} {instance i-0abc demo-x7k2p-bootstrap tag true false}"
+		"{demo-x7k2p-bootstrap bootstrap i-0abc us-east-2a running 10.0.0.9 203.0.113.9 } {instance i-0abc demo-x7k2p-bootstrap tag true false  }"
 	entry := journal.Timeline[0]
 	got := fmt.Sprintln(journal.InfraID, journal.Backend, journal.Account, journal.Marks, entry.Stage, entry.Outcome,
 		entry.End.Sub(entry.Start), state.Machines[0], state.Resources[0])
 	if strings.TrimSpace(got) != want {
 		t.Errorf("got  %swant %s", got, want)
 	}
+}
+
+func TestAProtectedMachineStopsDestroyBeforeAnythingGoes(t *testing.T) {
+	w := applied(t, stages.ApplyOptions{NoWait: true})
+	w.protection = "termination protection"
+	ctx, runner := w.runner(fault{})
+	result, err := runner.Destroy(ctx, stages.DestroyOptions{IncludeBootstrap: true})
+	if _, refusal := errors.AsType[*backends.ConfigError](err); !refusal || !errors.Is(err, stages.ErrProtected) ||
+		!strings.Contains(err.Error(), "demo-x7k2p-bootstrap: termination protection") || w.count("Destroy") > 0 || result.Journal.Destroying {
+		t.Errorf("got %v; calls: %v", err, w.calls)
+	}
+}
+
+func TestTheAccountIsQuestionedOnlyWhereNothingVouchesForIt(t *testing.T) {
+	wrong := errors.New("it has no such zone")
+	destroy := func(w *world, dryRun bool) error {
+		ctx, runner := w.runner(fault{})
+		_, err := runner.Destroy(ctx, stages.DestroyOptions{DryRun: dryRun, CheckAccount: func(context.Context) error { return wrong }})
+		return err
+	}
+	for _, dryRun := range []bool{true, false} {
+		if err := destroy(newWorld(t, t.TempDir()), dryRun); !errors.Is(err, wrong) {
+			t.Errorf("an empty account with no journal: %v", err)
+		}
+	}
+	w := applied(t, stages.ApplyOptions{})
+	must(t, os.RemoveAll(w.path("")))
+	must(t, destroy(w, false)) // the cluster is there
+	must(t, destroy(w, false)) // the journal names the account
 }

@@ -41,7 +41,7 @@ func (runner *Runner) locked(command string, work func(*run) error) (*Result, er
 		return nil, err
 	}
 	err = panics.Catch(func() error { return work(r) })
-	return &Result{Journal: *r.journal, State: r.state, Removed: r.removed}, err
+	return &Result{Journal: *r.journal, Account: r.account, State: r.state, Removed: r.removed}, err
 }
 
 func (runner *Runner) newRun(command string) (*run, error) {
@@ -164,6 +164,9 @@ func (r *run) terms(backend string) custody.Terms {
 		Retain:         r.retainState,
 		CollectTimeout: cmp.Or(r.CollectTimeout, DefaultCollectTimeout),
 		Observe:        r.observeCollection,
+	}
+	if keeper, ok := r.Cloud.(DataKeeper); ok {
+		terms.Remains = keeper.Remains
 	}
 	if backend != "" && r.OpenBackend != nil {
 		terms.Open = func() (backends.Backend, error) {

@@ -70,6 +70,8 @@ type Bootstrap interface {
 // Result is how things stand after a command, also after one that failed.
 type Result struct {
 	Journal Journal
+	// Account is the one that the credentials act in, if they were checked.
+	Account string
 	// State is the latest that this command collected, or nil.
 	State *backends.State
 	// Removed is what Destroy found to remove.

@@ -35,6 +35,7 @@ type world struct {
 
 	account            string
 	marks              []stages.Mark
+	protection         string
 	network, bootstrap bool
 	provisioned        bool // a Provision has returned nil
 	complete           bool // the cluster has finished bootstrapping
@@ -113,7 +114,7 @@ func (w *world) state(source string) *backends.State {
 		state.Resources = []backends.Resource{{Kind: "network", ID: string(rune('A' + w.revision))}}
 	}
 	if w.bootstrap {
-		state.Machines = []backends.Machine{{Name: "demo-x7k2p-bootstrap", Role: backends.RoleBootstrap}}
+		state.Machines = []backends.Machine{{Name: "demo-x7k2p-bootstrap", Role: backends.RoleBootstrap, Protection: w.protection}}
 	}
 	return state
 }

@@ -1,23 +1,24 @@
 package main
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
+	"github.com/kballard/go-shellquote"
 	"github.com/urfave/cli/v2"
 
 	"provisioner/backends"
+	"provisioner/internal/assets"
 	"provisioner/internal/cloud"
 	"provisioner/internal/cluster"
+	"provisioner/internal/reclaim"
+	"provisioner/internal/sweep"
 	"provisioner/stages"
 )
 
@@ -26,15 +27,18 @@ func destroyCommand() command {
 		name:  "destroy",
 		usage: "remove the cluster, or only its bootstrap machine",
 		description: "Removes all that is provably the cluster's, with what the running cluster\n" +
-			"made. It needs metadata.json, or --infra-id, and no other state.",
+			"made. Backups, and volumes whose reclaim policy is not known to be Delete,\n" +
+			"stay and are named. It needs metadata.json, or --infra-id, and no other state.",
 		examples: []string{
 			"provisioner destroy --dir mycluster --dry-run",
 			"provisioner destroy --dir mycluster",
+			"provisioner destroy --dir mycluster --include-data --yes",
 			"provisioner destroy --infra-id demo-x7k2p --region us-east-2 --yes",
 		},
 		flags: slices.Concat([]cli.Flag{
 			&cli.BoolFlag{Name: "include-bootstrap", DisableDefaultText: true, Usage: "also remove a bootstrap machine that preserve mode kept"},
-			&cli.BoolFlag{Name: "dry-run", DisableDefaultText: true, Usage: "only list what would go, and why it counts as the cluster's"},
+			&cli.BoolFlag{Name: "include-data", DisableDefaultText: true, Usage: "also delete the cluster's volumes, snapshots, images and buckets"},
+			&cli.BoolFlag{Name: "dry-run", DisableDefaultText: true, Usage: "only list what would go and what would stay, and why"},
 			&cli.BoolFlag{Name: "yes", DisableDefaultText: true, Usage: "do not ask"},
 			&cli.StringFlag{Name: "infra-id", Usage: "the cluster's `ID`, in place of a directory"},
 		}, placeFlags(), backendFlags(), teardownTimeoutFlags()),
@@ -76,7 +80,7 @@ func destroyBootstrap(ctx context.Context, s *session) (result, error) {
 func destroy(ctx context.Context, s *session) (result, error) {
 	options := stages.DestroyOptions{IncludeBootstrap: s.cli.Bool("include-bootstrap"), DryRun: s.cli.Bool("dry-run")}
 	unasked := options.DryRun || s.cli.Bool("yes")
-	interactive := isTerminal(s.stdin) && isTerminal(s.stderr)
+	interactive := isTerminal(s.stdin)
 
 	load := s.loadTeardownJob
 	switch {
@@ -95,19 +99,55 @@ func destroy(ctx context.Context, s *session) (result, error) {
 	if err != nil {
 		return nil, err
 	}
-	if interactive && !unasked {
+	asks := interactive && !unasked
+	runner.Cloud = s.destroyingCloud(job, asks)
+	if job.Description != nil {
+		options.CheckAccount = func(ctx context.Context) error { return job.Cloud.CheckAccount(ctx, job.Description) }
+	}
+	describe := func(account string, resources []backends.Resource, state *backends.State) destroyResult {
+		return destroyResult{
+			InfraID: job.Identity.InfraID, Account: account, DryRun: options.DryRun, Found: len(resources)+len(state.Kept) > 0,
+			Resources: append([]backends.Resource{}, resources...), Kept: append([]backends.Kept{}, state.Kept...),
+			Unseen: append([]backends.Unseen{}, state.Unseen...), includeData: s.suggestIncludeData(job.Identity),
+		}
+	}
+	if asks {
 		options.Confirm = func(ctx context.Context, account string, state *backends.State) (bool, error) {
-			return s.confirm(ctx, fmt.Sprintf("Destroy cluster %s in %s, with %s and %s in all?", job.Identity.InfraID,
-				account, count(len(state.Machines), "machine"), count(len(state.Resources), "resource")))
+			return s.confirm(ctx, describe(account, state.Resources, state), len(state.Machines))
 		}
 	}
 	outcome, err := runner.Destroy(ctx, options)
 	if err != nil {
 		return s.summarize(runner, outcome, err), err
 	}
-	return destroyResult{
-		InfraID: job.Identity.InfraID, DryRun: options.DryRun, Resources: append([]backends.Resource{}, outcome.Removed...),
-	}, nil
+	return describe(outcome.Account, outcome.Removed, outcome.State), nil
+}
+
+func (s *session) destroyingCloud(job cloud.Job, asksUser bool) *runnerCloud {
+	c := &runnerCloud{Cloud: job.Cloud, policy: sweep.Policy{IncludeData: s.cli.Bool("include-data")}, askAgain: asksUser, log: s.log}
+	if s.cli.IsSet("infra-id") {
+		c.policy.NoAnswer = "without a directory, the cluster's API cannot be asked"
+		return c
+	}
+	c.ask = func(ctx context.Context) (map[string]string, error) {
+		kubeconfig, err := assets.ReadFile(s.dir, assets.KubeconfigFile)
+		if err != nil {
+			return nil, err
+		}
+		return reclaim.Ask(ctx, kubeconfig, job.Identity.InfraID)
+	}
+	return c
+}
+
+func (s *session) suggestIncludeData(id cluster.Identity) string {
+	words := []string{"provisioner", "destroy", "--include-data"}
+	switch {
+	case !s.cli.IsSet("infra-id"):
+		return s.suggest(words...)
+	case id.Region != "":
+		return shellquote.Join(append(words, "--infra-id", id.InfraID, "--region", id.Region)...)
+	}
+	return shellquote.Join(append(words, "--infra-id", id.InfraID, "--cloud", id.Cloud)...)
 }
 
 // loadJobByID moves the session to a folder of the user's state directory,
@@ -144,47 +184,4 @@ func (s *session) loadJobByID(ctx context.Context) (cloud.Job, error) {
 	s.dir = filepath.Join(stateHome, "provisioner", identity.InfraID, place)
 	s.log.Debug("records are kept in " + s.dir)
 	return job, nil
-}
-
-func (s *session) confirm(ctx context.Context, question string) (bool, error) {
-	fmt.Fprint(s.stderr, question, "\nThis cannot be undone. Type yes to go on: ")
-	answers := make(chan string, 1)
-	go func() {
-		answer, _ := bufio.NewReader(s.stdin).ReadString('\n')
-		answers <- answer
-	}()
-	select {
-	case answer := <-answers:
-		return strings.EqualFold(strings.TrimSpace(answer), "yes"), nil
-	case <-ctx.Done():
-		return false, ctx.Err()
-	}
-}
-
-type destroyResult struct {
-	InfraID   string              `json:"infraID"`
-	DryRun    bool                `json:"dryRun"`
-	Resources []backends.Resource `json:"resources"`
-}
-
-func (r destroyResult) writeText(w io.Writer) {
-	switch {
-	case len(r.Resources) == 0:
-		fmt.Fprintf(w, "Nothing of cluster %s was found.\n", r.InfraID)
-	case r.DryRun:
-		rows := [][]string{{"ACTION", "KIND", "NAME", "ID", "EVIDENCE"}}
-		for _, resource := range r.Resources {
-			action := "delete"
-			if resource.Shared {
-				action = "untag"
-			}
-			rows = append(rows, []string{action, resource.Kind, cmp.Or(resource.Name, "-"), resource.ID, resource.Evidence})
-		}
-		writeTable(w, rows)
-		fmt.Fprintf(w, "\nCluster %s has %s. Nothing was changed.\nNext: the same command without --dry-run\n",
-			r.InfraID, count(len(r.Resources), "resource"))
-	default:
-		fmt.Fprintf(w, "Cluster %s is destroyed.\nIt had %s, and a fresh listing shows none.\n",
-			r.InfraID, count(len(r.Resources), "resource"))
-	}
 }

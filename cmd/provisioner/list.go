@@ -80,7 +80,11 @@ func (r listResult) writeText(w io.Writer) {
 		if c.BootstrapRunning {
 			bootstrap = "running"
 		}
-		rows = append(rows, []string{c.InfraID, age, strconv.Itoa(c.Machines), bootstrap})
+		machines := strconv.Itoa(c.Machines)
+		if c.DataOnly {
+			machines = "only data is left"
+		}
+		rows = append(rows, []string{c.InfraID, age, machines, bootstrap})
 	}
 	writeTable(w, rows)
 	fmt.Fprintf(w, "\nTo see what one holds:\n  provisioner destroy --dry-run %s --infra-id ID\n", r.placeFlag)

@@ -2,6 +2,9 @@ package main
 
 import (
 	"context"
+	"log/slog"
+	"maps"
+	"slices"
 
 	"provisioner/backends"
 	"provisioner/internal/cloud"
@@ -12,7 +15,12 @@ import (
 type runnerCloud struct {
 	cloud.Cloud
 	policy sweep.Policy
-	left   *backends.State
+	// ask, if set, gets the reclaim policies from the cluster.
+	ask func(context.Context) (map[string]string, error)
+	// askAgain is for a user who was shown the lists, and may have changed a policy since.
+	askAgain bool
+	log      *slog.Logger
+	left     *backends.State
 }
 
 func (c *runnerCloud) Inventory(ctx context.Context) (*backends.State, error) {
@@ -20,10 +28,27 @@ func (c *runnerCloud) Inventory(ctx context.Context) (*backends.State, error) {
 	if err != nil {
 		return nil, err
 	}
+	switch {
+	case c.ask == nil || c.policy.IncludeData || !slices.ContainsFunc(listing.Items, sweep.Item.IsVolume):
+	case len(listing.Machines) == 0:
+		c.policy.NoAnswer = "the cluster has no machine left to ask"
+	default:
+		if c.policy.Reclaim, err = c.ask(ctx); err != nil {
+			c.policy.NoAnswer = "the cluster's API could not be asked"
+			c.log.Warn(c.policy.NoAnswer + " which volumes may go: " + err.Error())
+		}
+	}
 	return c.policy.State(listing), nil
 }
 
 func (c *runnerCloud) Destroy(ctx context.Context) (err error) {
+	if c.askAgain && c.policy.Reclaim != nil {
+		if now, err := c.ask(ctx); err == nil {
+			// Nothing goes that the user was told would stay.
+			maps.DeleteFunc(now, func(id, policy string) bool { return policy == sweep.ReclaimDelete && c.policy.Reclaim[id] != policy })
+			c.policy.Reclaim = now
+		}
+	}
 	c.left, err = c.Cloud.Destroy(ctx, c.policy)
 	return err
 }

@@ -54,7 +54,10 @@ type summary struct {
 	CollectedAt time.Time           `json:"collectedAt,omitzero"`
 	Machines    []backends.Machine  `json:"machines"`
 	Resources   []backends.Resource `json:"resources"`
-	Next        string              `json:"next,omitempty"`
+	// Found is set by a destroy that has listed the cloud.
+	Found *bool           `json:"found,omitempty"`
+	Kept  []backends.Kept `json:"kept,omitempty"`
+	Next  string          `json:"next,omitempty"`
 
 	// untouched marks a failed run that had not begun to build or to destroy.
 	untouched bool
@@ -78,6 +81,9 @@ func (s *session) summarize(runner *stages.Runner, outcome *stages.Result, failu
 		}
 	}
 	sum := s.newSummary(&outcome.Journal, state)
+	if s.command == "destroy" && outcome.State != nil {
+		sum.Account, sum.Found = outcome.Account, new(len(state.Resources)+len(state.Kept) > 0)
+	}
 	if failure != nil {
 		s.adviseAfter(failure, &sum)
 	}
@@ -130,6 +136,7 @@ func (s *session) newSummary(j *stages.Journal, state *backends.State) summary {
 		CollectedAt: state.CollectedAt,
 		Machines:    append([]backends.Machine{}, state.Machines...),
 		Resources:   append([]backends.Resource{}, state.Resources...),
+		Kept:        state.Kept,
 	}
 	sum.Next = s.nextCommand(sum)
 	return sum
@@ -163,6 +170,9 @@ func (sum summary) writeCluster(w io.Writer) {
 	}
 	if len(sum.Resources) > 0 {
 		fmt.Fprintf(w, "Recorded: %s, %s.\n", count(len(sum.Machines), "machine"), count(len(sum.Resources), "resource"))
+	}
+	if sum.Phase == phaseDestroyed && len(sum.Kept) > 0 {
+		fmt.Fprintf(w, "Its data stayed: %s. `provisioner destroy --dry-run` lists what is left.\n", count(len(sum.Kept), "item"))
 	}
 	if len(sum.Machines) == 0 {
 		return

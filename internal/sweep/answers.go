@@ -44,9 +44,7 @@ func (p Policy) withRecordedAnswers(listing Listing) Policy {
 }
 
 func volumes(listing Listing) []Item {
-	return slices.DeleteFunc(slices.Clone(listing.Items), func(item Item) bool {
-		return item.Foreign || item.Data == nil || item.Data.Reason != "" || item.Data.Record == nil
-	})
+	return slices.DeleteFunc(slices.Clone(listing.Items), func(item Item) bool { return !item.IsVolume() || item.Data.Record == nil })
 }
 
 // recordAnswers settles the policy for the whole sweep, and makes the tags say

@@ -25,6 +25,9 @@ type Data struct {
 	Record func(ctx context.Context, answer string) error
 }
 
+// IsVolume reports whether the item's reclaim policy decides its fate.
+func (i Item) IsVolume() bool { return !i.Foreign && i.Data != nil && i.Data.Reason == "" }
+
 // The reclaim policies that a Policy tells apart. Any other keeps the volume.
 const (
 	ReclaimDelete = "Delete"

@@ -27,6 +27,8 @@ type Terms struct {
 	// Open makes the backend. If it is nil, there is only the cloud.
 	Open  func() (backends.Backend, error)
 	Cloud Cloud
+	// Remains, if set, returns what a successful Destroy has left.
+	Remains func() *backends.State
 	// ListCloud makes every collection a listing of the cloud.
 	ListCloud bool
 	// Store puts a collected state on disk.

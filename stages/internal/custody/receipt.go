@@ -54,7 +54,11 @@ func (r *Receipt) Destroy(ctx context.Context) error {
 	}
 	// Destroy succeeds only on an empty listing, so that was a collection.
 	k.attempted = true
-	if err := k.terms.Store(&backends.State{Source: backends.SourceCloud}); err != nil {
+	left := &backends.State{Source: backends.SourceCloud}
+	if k.terms.Remains != nil {
+		left = k.terms.Remains()
+	}
+	if err := k.terms.Store(left); err != nil {
 		return err
 	}
 	if releases {
