@@ -23,13 +23,14 @@ func (c *Cloud) RemoveFailures(ctx context.Context) error {
 			return err
 		}
 	}
-	return c.sweep(ctx, func(ctx context.Context) ([]sweep.Item, error) {
+	_, err = c.sweep(ctx, sweep.Policy{}, func(ctx context.Context) (sweep.Listing, error) {
 		all, err := c.projectVolumes(ctx)
 		failed := filter(all, func(v volume) bool {
 			return v.Status == "error" && v.Description == c.tag() && len(v.Attachments) == 0
 		})
-		return c.volumeItems(&holdings{projectVolumes: failed}), err
+		return sweep.Listing{Items: c.volumeItems(&holdings{projectVolumes: failed})}, err
 	})
+	return err
 }
 
 // RemoveTwins removes unused namesakes of what the cluster was built with. One
