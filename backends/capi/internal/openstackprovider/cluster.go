@@ -48,7 +48,7 @@ func (c *clusterController) Reconcile(ctx context.Context, request reconcile.Req
 			if err != nil {
 				return err
 			}
-			_, err := cloud.Destroy(ctx, sweep.Policy{})
+			_, err = cloud.Destroy(ctx, sweep.Policy{})
 			return err
 		},
 	})
