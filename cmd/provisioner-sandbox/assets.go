@@ -39,10 +39,23 @@ func sampleFlags() []cli.Flag {
 		&cli.BoolFlag{Name: "old-names", Usage: "use the resource names of releases up to 4.15"},
 		&cli.StringSliceFlag{Name: "zone", Usage: "place machines in `ZONE` (repeatable)"},
 		&cli.PathFlag{Name: "install-config", Usage: "lay the YAML in `FILE` over the sample's install-config"},
+		&cli.PathFlag{Name: "manifests", Usage: "use the metadata.json and manifests that openshift-install wrote, from `DIR`"},
 	}
 }
 
 func sampleOptions(c *cli.Context) (sample.Options, error) {
+	if dir := c.Path("manifests"); dir != "" {
+		for _, flag := range sampleFlags() {
+			if name := flag.Names()[0]; name != "manifests" && c.IsSet(name) {
+				return sample.Options{}, fmt.Errorf("--manifests describes the whole cluster, so leave out --%s", name)
+			}
+		}
+		options, err := sample.ReadManifests(os.DirFS(dir))
+		if err != nil {
+			return options, fmt.Errorf("read the manifests in %s: %w", dir, err)
+		}
+		return options, nil
+	}
 	options := sample.Options{
 		Platform: c.String("platform"),
 		Name:     c.String("name"),

@@ -23,6 +23,8 @@ func TestBadArgumentsAreNamed(t *testing.T) {
 	wantFailure(t, `no scenario "sunny"`, "run", "--scenario=sunny", "--", "true")
 	wantFailure(t, `unknown platform "gcp"`, "run", "--platform=gcp", "--", "true")
 	wantFailure(t, `unexpected argument "more"`, "assets", "--to", t.TempDir(), "more")
+	wantFailure(t, "metadata.json", "assets", "--to", t.TempDir(), "--manifests", t.TempDir())
+	wantFailure(t, "leave out --zone", "assets", "--to", t.TempDir(), "--manifests", t.TempDir(), "--zone=a")
 }
 
 func TestALabThatFailsToStartSaysWhy(t *testing.T) {

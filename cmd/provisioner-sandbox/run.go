@@ -68,7 +68,7 @@ func runInSandbox(c *cli.Context) (status int, err error) {
 	}
 
 	log := newLogger(c.App.ErrWriter)
-	cloud, err := startCloud(c.Context, options.Platform, log)
+	cloud, err := startCloud(c.Context, options, log)
 	if err != nil {
 		return 0, err
 	}
@@ -94,14 +94,14 @@ func runInSandbox(c *cli.Context) (status int, err error) {
 	return status, err
 }
 
-func startCloud(ctx context.Context, platform string, log *slog.Logger) (sandbox.Cloud, error) {
-	switch platform {
+func startCloud(ctx context.Context, options sample.Options, log *slog.Logger) (sandbox.Cloud, error) {
+	switch options.Platform {
 	case sample.AWS:
-		return moto.Start(ctx, moto.Options{})
+		return moto.Start(ctx, moto.Options{Region: options.Region})
 	case sample.OpenStack:
 		return oscloud.Start(ctx, log)
 	}
-	return nil, fmt.Errorf("unknown platform %q: use %s or %s", platform, sample.AWS, sample.OpenStack)
+	return nil, fmt.Errorf("unknown platform %q: use %s or %s", options.Platform, sample.AWS, sample.OpenStack)
 }
 
 // runAttached keeps the cloud up until the command has ended, so that one that

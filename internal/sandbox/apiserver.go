@@ -23,6 +23,10 @@ const (
 	definition      = `{"metadata":{"name":"%[1]s.%[2]s"},"spec":{"group":"%[2]s","scope":"Cluster",
 		"names":{"kind":"%[3]s","plural":"%[1]s"},"versions":[{"name":"v1","served":true,"storage":true,
 		"schema":{"openAPIV3Schema":{"type":"object","x-kubernetes-preserve-unknown-fields":true}}}]}}`
+	persistentVolume = `{"metadata":{"name":%[1]q,"annotations":{"pv.kubernetes.io/provisioned-by":%[2]q}},
+		"spec":{"csi":{"driver":%[2]q,"volumeHandle":%[3]q,"fsType":"ext4"},"persistentVolumeReclaimPolicy":%[4]q,
+		"capacity":{"storage":"%[5]dGi"},"accessModes":["ReadWriteOnce"],
+		"claimRef":{"apiVersion":"v1","kind":"PersistentVolumeClaim","namespace":%[6]q,"name":%[7]q,"uid":%[8]q}}}`
 )
 
 // apiServer is the played cluster's API: a real etcd and kube-apiserver that
@@ -137,6 +141,21 @@ func adminClient(dir, serverName string) (*http.Client, error) {
 	}
 	config := &tls.Config{Certificates: []tls.Certificate{admin}, RootCAs: roots, ServerName: serverName, MinVersion: tls.VersionTLS12}
 	return &http.Client{Transport: &http.Transport{TLSClientConfig: config}, Timeout: time.Minute}, nil
+}
+
+// bindVolumes adds the PersistentVolumes as the CSI provisioner writes them.
+func (a *apiServer) bindVolumes(ctx context.Context, data Data) error {
+	for _, v := range data.Volumes {
+		const volumes = "/api/v1/persistentvolumes"
+		object := fmt.Sprintf(persistentVolume, v.VolumeName(), data.Driver, v.ID, v.Policy, VolumeGiB, v.Namespace, v.Name, v.UID)
+		if err := a.send(ctx, http.MethodPost, volumes, object); err != nil {
+			return err
+		}
+		if err := a.send(ctx, http.MethodPatch, volumes+"/"+v.VolumeName()+"/status", `{"status":{"phase":"Bound"}}`); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (a *apiServer) reportComplete(ctx context.Context) error {

@@ -33,6 +33,10 @@ type Cloud interface {
 	Judge(ctx context.Context, c *sample.Cluster) error
 	// Populate makes what a running cluster makes for itself.
 	Populate(ctx context.Context, c *sample.Cluster) error
+	// Store makes a volume for each claim, and their backups. The nodes are running.
+	Store(ctx context.Context, c *sample.Cluster, claims []Claim) (Data, error)
+	// Running names the cluster's running machines. It is cheaper than Machines.
+	Running(ctx context.Context, c *sample.Cluster) ([]string, error)
 	// Machines lists the cluster's live machines.
 	Machines(ctx context.Context, c *sample.Cluster) ([]Machine, error)
 

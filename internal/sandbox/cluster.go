@@ -8,6 +8,8 @@ import (
 	"net"
 	"net/http/httptest"
 	"os"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -49,6 +51,7 @@ type Cluster struct {
 	mu      sync.Mutex
 	verdict error
 	api     *apiServer
+	data    Data
 }
 
 // NewCluster writes assets and starts to watch the cloud for their machines.
@@ -107,6 +110,13 @@ func (c *Cluster) Verdict() error {
 // MemberRemoved reports whether the bootstrap machine may be deleted.
 func (c *Cluster) MemberRemoved() bool { return c.memberRemoved.Load() }
 
+// Data returns the cluster's volumes and backups. It is empty until the API is up.
+func (c *Cluster) Data() Data {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.data
+}
+
 // Stop ends the stand-in and its API server. The cloud stays as it is.
 func (c *Cluster) Stop() {
 	c.stop()
@@ -154,13 +164,20 @@ func (c *Cluster) comeUp(ctx context.Context) error {
 	if err := c.sandbox.Cloud.Populate(ctx, c.Cluster); err != nil {
 		return fmt.Errorf("make the running cluster's resources: %w", err)
 	}
+	data, err := c.sandbox.Cloud.Store(ctx, c.Cluster, newClaims())
+	if err != nil {
+		return fmt.Errorf("make the running cluster's volumes and backups: %w", err)
+	}
 	api, err := startAPIServer(ctx, c.sandbox.dir, c.Cluster)
 	if err != nil {
 		return err
 	}
 	c.mu.Lock()
-	c.api = api
+	c.api, c.data = api, data
 	c.mu.Unlock()
+	if err := api.bindVolumes(ctx, data); err != nil {
+		return err
+	}
 	if err := api.reportComplete(ctx); err != nil {
 		return err
 	}
@@ -208,10 +225,18 @@ func (c *Cluster) await(ctx context.Context, judge func(context.Context, *sample
 	return c.Verdict()
 }
 
+// dialAPI reaches the API only while a control-plane machine runs.
 func (c *Cluster) dialAPI(ctx context.Context) (net.Conn, error) {
 	api := c.currentAPI()
 	if api == nil {
 		return nil, c.Verdict()
+	}
+	running, err := c.sandbox.Cloud.Running(ctx, c.Cluster)
+	if err != nil {
+		return nil, err
+	}
+	if !slices.ContainsFunc(running, func(name string) bool { return strings.HasPrefix(name, c.InfraID+"-master-") }) {
+		return silence(), nil
 	}
 	return (&net.Dialer{}).DialContext(ctx, "tcp", api.address)
 }

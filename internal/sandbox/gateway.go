@@ -39,3 +39,11 @@ func gateway(dial func(context.Context) (net.Conn, error)) http.HandlerFunc {
 		_, _ = io.Copy(client, api)
 	}
 }
+
+// silence is a connection on which nothing ever comes back, as from an address
+// whose machines are gone.
+func silence() net.Conn {
+	near, far := net.Pipe()
+	go io.Copy(io.Discard, far) //nolint:errcheck // It ends when the near end is closed.
+	return near
+}

@@ -88,6 +88,17 @@ func (c *Cloud) fetchPresigned(ctx context.Context, source string) ([]byte, erro
 	return io.ReadAll(reply.Body)
 }
 
+// Running implements sandbox.Cloud.
+func (c *Cloud) Running(ctx context.Context, cluster *sample.Cluster) (names []string, err error) {
+	defer catch(&err)
+	for _, instance := range c.clusterInstances(ctx, cluster) {
+		if instance.State.Name == ec2types.InstanceStateNameRunning {
+			names = append(names, tagsOf(instance.Tags)["Name"])
+		}
+	}
+	return names, nil
+}
+
 // Machines implements sandbox.Cloud.
 func (c *Cloud) Machines(ctx context.Context, cluster *sample.Cluster) (machines []sandbox.Machine, err error) {
 	defer catch(&err)

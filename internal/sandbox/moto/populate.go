@@ -31,10 +31,6 @@ func (c *Cloud) Populate(ctx context.Context, cluster *sample.Cluster) (err erro
 	o.publishRouter(ctx)
 	o.makeRegistry(ctx)
 	o.mintUser(ctx)
-	must(c.EC2.CreateVolume(ctx, &ec2.CreateVolumeInput{
-		AvailabilityZone: &o.masters[0].Placement.AvailabilityZone, Size: new(int32(10)),
-		TagSpecifications: tagSpec(ec2types.ResourceTypeVolume, o.owned("Name", o.InfraID+"-dynamic-pvc-1")),
-	}))
 	return nil
 }
 
@@ -113,17 +109,19 @@ func (o operators) publishRouter(ctx context.Context) {
 	}
 }
 
-// makeRegistry leaves a bucket with old versions and a delete marker.
-func (o operators) makeRegistry(ctx context.Context) {
-	bucket := new(o.InfraID + "-image-registry-" + o.Region)
-	create := &s3.CreateBucketInput{Bucket: bucket}
+func (o operators) makeBucket(ctx context.Context, name string, tags map[string]string) *string {
+	create := &s3.CreateBucketInput{Bucket: &name}
 	if o.Region != "us-east-1" {
 		create.CreateBucketConfiguration = &s3types.CreateBucketConfiguration{LocationConstraint: s3types.BucketLocationConstraint(o.Region)}
 	}
 	must(o.S3.CreateBucket(ctx, create))
-	must(o.S3.PutBucketTagging(ctx, &s3.PutBucketTaggingInput{
-		Bucket: bucket, Tagging: &s3types.Tagging{TagSet: tagList[s3types.Tag](o.owned("Name", o.InfraID+"-image-registry"))},
-	}))
+	must(o.S3.PutBucketTagging(ctx, &s3.PutBucketTaggingInput{Bucket: &name, Tagging: &s3types.Tagging{TagSet: tagList[s3types.Tag](tags)}}))
+	return &name
+}
+
+// makeRegistry leaves a bucket with old versions and a delete marker.
+func (o operators) makeRegistry(ctx context.Context) {
+	bucket := o.makeBucket(ctx, o.InfraID+"-image-registry-"+o.Region, o.owned("Name", o.InfraID+"-image-registry"))
 	must(o.S3.PutBucketVersioning(ctx, &s3.PutBucketVersioningInput{
 		Bucket: bucket, VersioningConfiguration: &s3types.VersioningConfiguration{Status: s3types.BucketVersioningStatusEnabled},
 	}))

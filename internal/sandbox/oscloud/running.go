@@ -3,10 +3,7 @@ package oscloud
 import (
 	"context"
 	"fmt"
-	"time"
 
-	"github.com/cenkalti/backoff/v5"
-	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/volumes"
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/flavors"
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/attributestags"
@@ -16,18 +13,11 @@ import (
 )
 
 // runCluster makes what a running cluster does and no backend knows of: a
-// worker for each MachineSet that wants any, and a persistent volume.
+// worker for each MachineSet that wants any.
 func runCluster(ctx context.Context, project *lab.Project, want *expectation) error {
 	cloud, err := project.Contents(ctx)
 	if err != nil {
 		return err
-	}
-	_, err = volumes.Create(ctx, project.Volume, volumes.CreateOpts{
-		Name: "pvc-0f6e3c52-7d1b-4a89-b2c4-5e8a9d017f36", Size: 1,
-		Metadata: map[string]string{"cinder.csi.openstack.org/cluster": want.infraID},
-	}, nil).Extract()
-	if err != nil {
-		return fmt.Errorf("make a persistent volume: %w", err)
 	}
 	for _, set := range want.workerSets {
 		if set.replicas == 0 {
@@ -88,17 +78,14 @@ func flavorNamed(ctx context.Context, project *lab.Project, name string) (flavor
 }
 
 func awaitActive(ctx context.Context, project *lab.Project, id string) error {
-	_, err := backoff.Retry(ctx, func() (*servers.Server, error) {
+	return awaitStatus(ctx, "server "+id, "ACTIVE", func() (string, error) {
 		server, err := servers.Get(ctx, project.Compute, id).Extract()
 		switch {
 		case err != nil:
-			return nil, backoff.Permanent(err)
+			return "", err
 		case server.Status == "ERROR":
-			return nil, backoff.Permanent(fmt.Errorf("server %s failed: %s", server.Name, server.Fault.Message))
-		case server.Status != "ACTIVE":
-			return nil, fmt.Errorf("server %s is still %s", server.Name, server.Status)
+			return "", fmt.Errorf("server %s failed: %s", server.Name, server.Fault.Message)
 		}
-		return server, nil
-	}, backoff.WithBackOff(backoff.NewConstantBackOff(time.Second)), backoff.WithMaxElapsedTime(5*time.Minute))
-	return err
+		return server.Status, nil
+	})
 }

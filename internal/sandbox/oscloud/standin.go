@@ -132,6 +132,23 @@ func (c *Cloud) Populate(ctx context.Context, cluster *sample.Cluster) error {
 	return runCluster(ctx, c.Project, want)
 }
 
+// clusterServers returns the cluster's active servers.
+func (c *Cloud) clusterServers(ctx context.Context, cluster *sample.Cluster) ([]servers.Server, error) {
+	named, err := c.Project.Servers(ctx, cluster.InfraID)
+	return where(named, func(s servers.Server) bool {
+		return s.Metadata["openshiftClusterID"] == cluster.InfraID && s.Status == "ACTIVE"
+	}), err
+}
+
+// Running implements sandbox.Cloud.
+func (c *Cloud) Running(ctx context.Context, cluster *sample.Cluster) (names []string, err error) {
+	active, err := c.clusterServers(ctx, cluster)
+	for _, server := range active {
+		names = append(names, server.Name)
+	}
+	return names, err
+}
+
 // Machines implements sandbox.Cloud.
 func (c *Cloud) Machines(ctx context.Context, cluster *sample.Cluster) ([]sandbox.Machine, error) {
 	contents, err := c.Project.Contents(ctx)

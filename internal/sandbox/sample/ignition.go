@@ -43,6 +43,9 @@ func (g *generator) bootstrapFiles(kubeconfig []byte) (map[string][]byte, error)
 			return nil, err
 		}
 	}
+	if g.Manifests != nil {
+		g.Manifests.layOver(files, g.PublicZoneID)
+	}
 	maps.Copy(files, g.Files)
 	maps.DeleteFunc(files, func(_ string, content []byte) bool { return content == nil })
 	return files, nil

@@ -67,6 +67,9 @@ type Options struct {
 	// give. Maps are merged, lists replaced, and null removes a key. Machines and
 	// MachineSets follow the result.
 	InstallConfig string
+	// Manifests, from ReadManifests, take the place of the sample's own and of
+	// its install-config and metadata.json.
+	Manifests *Manifests
 	// Files adds to, replaces or, with nil, removes files of bootstrap.ign, by
 	// absolute path.
 	Files map[string][]byte

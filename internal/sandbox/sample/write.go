@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -94,6 +95,10 @@ func (g *generator) generate() (*Cluster, error) {
 	if g.document, err = installConfig(g.Options, g.pullSecret, c.UserSSHKey.Authorized); err != nil {
 		return nil, err
 	}
+	if g.Manifests != nil {
+		c.ClusterID, g.document = g.Manifests.clusterID, maps.Clone(g.Manifests.installConfig)
+		g.document["pullSecret"] = g.pullSecret
+	}
 	if err = convert(g.document, &g.config); err != nil {
 		return nil, err
 	}
@@ -120,6 +125,9 @@ func (g *generator) generate() (*Cluster, error) {
 	}
 	if in["metadata.json"], err = json.Marshal(g.metadata(c.ClusterID)); err != nil {
 		return nil, err
+	}
+	if g.Manifests != nil {
+		in["metadata.json"] = g.Manifests.metadata
 	}
 	if in[".openshift_install_state.json"], err = g.state(c); err != nil {
 		return nil, err
