@@ -161,11 +161,11 @@ func (m samples) timeApply(name string, s *site, backend string) (peak float64) 
 
 // timeDestroy returns the number of calls, and leaves the test's own checks
 // of the output out of the time.
-func (m samples) timeDestroy(name string, s *site) float64 {
+func (m samples) timeDestroy(name string, s *site, flags ...string) float64 {
 	before := len(s.Cloud.Faults().Calls())
 	var r *running
 	m.time(name, func() {
-		r = s.start("destroy")
+		r = s.start(append([]string{"destroy"}, flags...)...)
 		<-r.done
 	})
 	if o := r.wait(); o.code != 0 {
@@ -255,7 +255,7 @@ func (m samples) scale(t *testing.T) {
 			usual := strings.Count(s.run(0, "destroy", "--dry-run").stdout, "\ndelete ")
 			if name == ownTenfold {
 				addResources(s, s.InfraID, 9*usual)
-				m.timeDestroy(name, s)
+				m.timeDestroy(name, s, "--include-data")
 				return
 			}
 			if name == foreignTenfold {

@@ -136,6 +136,17 @@ func (k *killer) runToEnd(points []killPoint, args ...string) {
 	}
 }
 
+// unreached returns the kill points that the last command left, for the next one.
+func (k *killer) unreached() []killPoint {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	points := slices.Clone(k.pending)
+	for i := range points {
+		points[i].nth -= k.seen[points[i].action]
+	}
+	return points
+}
+
 func (k *killer) runOnce(args []string) (outcome, *killPoint) {
 	k.mu.Lock()
 	victim := k.site.start(args...)

@@ -95,9 +95,10 @@ func runUndisturbed(t *testing.T, p pair) *reference {
 	proxy := s.Cloud.Faults()
 	s.run(0, p.applyArgs()...)
 	r := &reference{apply: proxy.MutationsAfter(0), applied: s.snapshot()}
-	s.run(0, "destroy")
+	s.destroyKeeping(before, s.Data().Kept())
+	s.run(0, "destroy", "--include-data")
 	r.destroy = proxy.MutationsAfter(len(r.apply))
-	s.wantCloud(before, "after destroy")
+	s.wantCloud(before, "after destroy --include-data")
 	return r
 }
 
@@ -126,7 +127,9 @@ func runDisturbed(t *testing.T, p pair, undisturbed *reference, seed, kills int)
 		t.Errorf("apply removed bystanders: %v", gone)
 	}
 	k.runToEnd(destroyPoints, "destroy")
-	s.wantCloud(before, "after destroy")
+	s.wantOnly(before, s.Data().Kept())
+	k.runToEnd(k.unreached(), "destroy", "--include-data")
+	s.wantCloud(before, "after destroy --include-data")
 	if len(k.history) == 0 {
 		t.Error("no kill point was reached")
 	}

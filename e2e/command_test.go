@@ -164,8 +164,14 @@ func (s *site) run(code int, args ...string) outcome {
 // reply is sent.
 func (s *site) killAfter(call []faults.Match, args ...string) {
 	s.t.Helper()
+	s.killAt(faults.After, call, args...)
+}
+
+// killAt kills a command from the hook of a fault.
+func (s *site) killAt(fault func(hook func(faults.Call)) faults.Fault, call []faults.Match, args ...string) {
+	s.t.Helper()
 	started := make(chan *running, 1)
-	defer s.Cloud.Faults().Inject(faults.After(func(faults.Call) {
+	defer s.Cloud.Faults().Inject(fault(func(faults.Call) {
 		r := <-started
 		started <- r
 		r.signal(syscall.SIGKILL)

@@ -44,6 +44,8 @@ type lifecycle struct {
 	*site
 	platform platform
 	backend  string
+	// untouched is the cloud before the cluster.
+	untouched sandbox.Snapshot
 }
 
 // testConformance runs the same lifecycles on both backends. Each passes only
@@ -67,8 +69,8 @@ func testConformance(t *testing.T, p platform) {
 				cloud, options := c.setup(t)
 				w := newWorld(t, cloud, "")
 				before := w.snapshot()
-				c.steps(lifecycle{w.newSite(sandbox.ClusterOptions{Options: options, Held: c.held}), p, backend})
-				w.wantCloud(before, "after destroy")
+				c.steps(lifecycle{w.newSite(sandbox.ClusterOptions{Options: options, Held: c.held}), p, backend, before})
+				w.wantCloud(before, "after destroy --include-data")
 			})
 		}
 	}
@@ -102,9 +104,13 @@ func (l lifecycle) usual() {
 	wantText(l.t, l.run(0, "status").stdout, l.InfraID+"-master-0", l.backend)
 
 	l.wantNoMutation("a second apply", func() { l.run(0, "apply") })
-	l.wantNoMutation("a dry run", func() { wantText(l.t, l.run(0, "destroy", "--dry-run").stdout, l.InfraID+"-worker") })
-	l.run(0, "destroy")
-	l.wantNoMutation("a second destroy", func() { l.run(0, "destroy") })
+	l.wantDryRun(l.Data().Kept())
+	l.wantDryRun(l.Data().All(), l.byID()...)
+	l.destroyKeeping(l.untouched, l.Data().Kept())
+	l.wantListedAsDataOnly()
+	l.wantNoMutation("a second destroy", func() { l.wantKept(l.destroy(0), l.Data().Kept()) })
+	l.wantKept(l.destroy(0, "--include-data"), nil)
+	l.wantNoMutation("a destroy of nothing", func() { l.run(0, "destroy") })
 }
 
 func (l lifecycle) preserveThenDestroyBootstrap() {
@@ -126,7 +132,9 @@ func (l lifecycle) preserveThenDestroyBootstrap() {
 	l.run(0, "apply")
 	l.wantCloud(after, "after another destroy bootstrap and apply")
 	undo()
-	l.run(0, "destroy")
+	l.killDestroyBeforeVolumes()
+	l.destroyKeeping(l.untouched, l.Data().Kept())
+	l.run(0, "destroy", "--include-data")
 }
 
 func (l lifecycle) preserveThenDestroyAll() {
@@ -136,7 +144,10 @@ func (l lifecycle) preserveThenDestroyAll() {
 		// The cloud's marks protect the machine where there is no journal.
 		wantText(l.t, l.elsewhere().run(3, "destroy").stderr, "--include-bootstrap")
 	})
-	l.run(0, "destroy", "--include-bootstrap")
+	l.killDestroyBeforeVolumes("--include-bootstrap")
+	// Only the cloud can tell this run what the API answered.
+	l.destroyKeeping(l.untouched, l.Data().Kept(), l.byID("--include-bootstrap")...)
+	l.destroy(0, l.byID("--include-data")...)
 }
 
 func (l lifecycle) inTwoRuns() {
@@ -151,7 +162,11 @@ func (l lifecycle) inTwoRuns() {
 	l.Release()
 	l.run(0, "apply", "--api-timeout=4m")
 	l.wantUp(false)
-	l.elsewhere().run(0, "destroy")
+	// Without the kubeconfig, nobody can be asked for the volumes' policies.
+	bare := l.withMetadataAlone()
+	bare.destroyKeeping(l.untouched, l.Data().All())
+	l.wantNoMutation("destroy by ID", func() { l.wantKept(l.destroy(0, l.byID()...), l.Data().All()) })
+	bare.run(0, "destroy", "--include-data")
 }
 
 func (l lifecycle) refuseBadAssets() {

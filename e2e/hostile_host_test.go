@@ -103,7 +103,8 @@ func runOnHostileHost(t *testing.T, backend string) {
 	if o := apply.wait(); o.code != 0 {
 		t.Fatalf("apply: exit %d\n%s\nThe stand-in machines say: %v", o.code, o.output(), s.Verdict())
 	}
-	s.run(0, "destroy")
+	s.destroyKeeping(before, s.Data().Kept())
+	s.run(0, "destroy", "--include-data")
 	w.wantCloud(before, "after destroy")
 	for _, dir := range []string{temp, stray} {
 		if left, err := os.ReadDir(dir); err != nil || len(left) > 0 {
