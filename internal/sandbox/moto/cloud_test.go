@@ -60,6 +60,23 @@ func TestMotoBehavesAsAWS(t *testing.T) {
 		}
 	})
 
+	t.Run("a persistent volume is held by its node, and outlives it", func(t *testing.T) {
+		cluster := &sample.Cluster{Options: sample.Options{InfraID: "demo-x7k2p", Region: c.Region}}
+		node := must(c.EC2.RunInstances(ctx, &ec2.RunInstancesInput{
+			MinCount: new(int32(1)), MaxCount: new(int32(1)), ImageId: new(sample.AMI), SubnetId: &vpc.Private[0].ID,
+			TagSpecifications: tagSpec(ec2types.ResourceTypeInstance, map[string]string{clusterTag(cluster): "owned"}),
+		})).Instances[0].InstanceId
+		volume := must(c.Store(ctx, cluster, []sandbox.Claim{{UID: "1", Attached: true, BackedUp: true}})).Volumes[0].ID
+		_, err := c.EC2.DeleteVolume(ctx, &ec2.DeleteVolumeInput{VolumeId: &volume})
+		wantCode(t, err, "VolumeInUse")
+		must(c.EC2.TerminateInstances(ctx, &ec2.TerminateInstancesInput{InstanceIds: []string{*node}}))
+		left := must(c.EC2.DescribeVolumes(ctx, &ec2.DescribeVolumesInput{VolumeIds: []string{volume}})).Volumes[0]
+		if left.State != ec2types.VolumeStateAvailable || len(left.Attachments) > 0 {
+			t.Errorf("the volume is %s, with %d attachments", left.State, len(left.Attachments))
+		}
+		must(c.EC2.DeleteVolume(ctx, &ec2.DeleteVolumeInput{VolumeId: &volume}))
+	})
+
 	t.Run("a repeated creation is recognised", func(t *testing.T) {
 		create := &elb.CreateLoadBalancerInput{Name: new("twice"), Type: "network", Subnets: []string{vpc.Private[0].ID}}
 		first, second := must(c.ELB.CreateLoadBalancer(ctx, create)), must(c.ELB.CreateLoadBalancer(ctx, create))
