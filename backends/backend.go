@@ -45,14 +45,20 @@ type Releaser interface {
 	Forget(ctx context.Context) error
 }
 
+// Sharer is a Backend whose records other directories may use too.
+type Sharer interface {
+	// Place says where the records are, in words that are the same on every
+	// machine and hold no secret. It is empty if they are in this directory.
+	Place() (string, error)
+	// Lock keeps others from the records until Close, or fails with ErrLocked.
+	// The holder is the same only for runs of one directory, of which there is
+	// one at a time. If the lock is lost, Lock's lost is called.
+	Lock(ctx context.Context, holder string, lost func(error)) error
+}
+
 // ErrNoData means that a backend has no record of the cluster: it never wrote
 // one, or it was lost. The runner then lists the cloud instead.
 var ErrNoData = errors.New("the backend has no record of this cluster")
 
-// ConfigError marks a failure that the user's input or set-up caused, so that
-// trying again unchanged cannot help.
-type ConfigError struct{ Err error }
-
-func (e *ConfigError) Error() string { return e.Err.Error() }
-
-func (e *ConfigError) Unwrap() error { return e.Err }
+// ErrLocked means that another run holds the lock of a Sharer's records.
+var ErrLocked = errors.New("another run is at work on this cluster")

@@ -1,98 +1,33 @@
 package backends
 
-import "time"
+import "provisioner/internal/model"
 
-// State is what exists of a cluster, in a form that is the same for every
-// backend and cloud. It holds no secrets.
-type State struct {
-	// Source is who reported it: a backend's name, or SourceCloud.
-	Source string `json:"source"`
-	// CollectedAt is set by the runner.
-	CollectedAt time.Time  `json:"collectedAt"`
-	Machines    []Machine  `json:"machines"`
-	Resources   []Resource `json:"resources"`
-	// Kept is people's data, which a destroy leaves. None of it is in Resources.
-	Kept []Kept `json:"kept,omitempty"`
-	// Unseen are the kinds that could not be listed, so that more may exist.
-	Unseen []Unseen `json:"unseen,omitempty"`
-
-	// Files are further records for the runner to write, keyed by their
-	// slash-separated path below the asset directory.
-	Files map[string][]byte `json:"-"`
-}
-
-// SourceCloud is the Source of a State that was listed from the cloud itself.
-const SourceCloud = "cloud"
-
-// Role is the part that a machine plays in the cluster.
-type Role string
+// These are the public names of what backends and clouds report.
+type (
+	// State is what exists of a cluster: its Machines and Resources, and further
+	// Files for the runner to write. It holds no secrets.
+	State = model.State
+	// Machine is an instance or server that has not been terminated.
+	Machine = model.Machine
+	// Role is the part that a machine plays in the cluster.
+	Role = model.Role
+	// Resource is anything that belongs to the cluster, machines included.
+	Resource = model.Resource
+	// Kept is something with the cluster's tag that a destroy leaves on purpose.
+	Kept = model.Kept
+	// Unseen is a kind of resource of which the cloud would not say what exists.
+	Unseen = model.Unseen
+	// ConfigError marks a failure that the user's input or set-up caused, so that
+	// trying again unchanged cannot help.
+	ConfigError = model.ConfigError
+)
 
 // The roles of machines.
 const (
-	RoleBootstrap    Role = "bootstrap"
-	RoleControlPlane Role = "control-plane"
-	RoleWorker       Role = "worker"
+	RoleBootstrap    = model.RoleBootstrap
+	RoleControlPlane = model.RoleControlPlane
+	RoleWorker       = model.RoleWorker
 )
 
-// Machine is an instance or server that has not been terminated.
-type Machine struct {
-	Name string `json:"name"`
-	Role Role   `json:"role"`
-	// ID is the cloud's own, and empty until the cloud has made the machine.
-	ID             string `json:"id,omitempty"`
-	Zone           string `json:"zone,omitempty"`
-	State          string `json:"state,omitempty"`
-	PrivateAddress string `json:"privateAddress,omitempty"`
-	PublicAddress  string `json:"publicAddress,omitempty"`
-	// Protection names the setting by which the cloud refuses to delete the
-	// machine, and how to lift it.
-	Protection string `json:"protection,omitempty"`
-}
-
-// Resource is anything that belongs to the cluster, machines included.
-type Resource struct {
-	Kind string `json:"kind"`
-	ID   string `json:"id"`
-	Name string `json:"name,omitempty"`
-	// Evidence says why a resource listed from the cloud counts as ours.
-	Evidence string `json:"evidence,omitempty"`
-	// Bootstrap marks a member of the set that goes once bootstrap is complete.
-	Bootstrap bool `json:"bootstrap,omitempty"`
-	// Shared marks someone else's resource: destroy removes only our tag.
-	Shared bool `json:"shared,omitempty"`
-	// Blocked says why a destroy will fail to remove it.
-	Blocked string `json:"blocked,omitempty"`
-	// Value is the content of a DNS record that others put in the cluster's
-	// zone, from which they can make it again.
-	Value string `json:"value,omitempty"`
-}
-
-// Kept is something with the cluster's tag that a destroy leaves on purpose.
-type Kept struct {
-	Kind   string `json:"kind"`
-	ID     string `json:"id"`
-	Name   string `json:"name,omitempty"`
-	Reason string `json:"reason"`
-	// Size is for people, as in "120 GiB".
-	Size string `json:"size,omitempty"`
-	// Command removes this one item, with the cloud's own command line.
-	Command string `json:"command,omitempty"`
-	// Always marks what stays even when the user asks for the data to go.
-	Always bool `json:"always,omitempty"`
-}
-
-// Unseen is a kind of resource of which the cloud would not say what exists.
-type Unseen struct {
-	Kind   string `json:"kind"`
-	Reason string `json:"reason"`
-}
-
-// BootstrapMachine returns the bootstrap machine, if there is one.
-func (s *State) BootstrapMachine() (Machine, bool) {
-	for _, m := range s.Machines {
-		if m.Role == RoleBootstrap {
-			return m, true
-		}
-	}
-	return Machine{}, false
-}
+// SourceCloud is the Source of a State that was listed from the cloud itself.
+const SourceCloud = model.SourceCloud

@@ -4,17 +4,18 @@ import (
 	"context"
 
 	"provisioner/backends"
+	"provisioner/internal/model"
 )
 
-// Mark is a fact about a run that is kept both in the journal and as a tag in
-// the cloud, so that it holds when the journal is lost.
-type Mark string
+// Mark is a fact about a run that is kept as a tag in the cloud, so that it
+// holds in every directory.
+type Mark = model.Mark
 
 // The marks. None is ever taken back while the cluster exists.
 const (
-	MarkProvisioned       Mark = "provisioned"
-	MarkBootstrapComplete Mark = "bootstrap-complete"
-	MarkPreserved         Mark = "preserved"
+	MarkProvisioned       = model.MarkProvisioned
+	MarkBootstrapComplete = model.MarkBootstrapComplete
+	MarkPreserved         = model.MarkPreserved
 )
 
 // Cloud is one cluster's place in a cloud, reached without any backend.

@@ -8,10 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
-	"provisioner/backends"
-	"provisioner/internal/panics"
+	"provisioner/internal/model"
+	"provisioner/internal/parallel"
 )
 
 // AnswerTag is the tag, or key of metadata, that carries the answer Delete past
@@ -32,7 +30,7 @@ func (p Policy) withRecordedAnswers(listing Listing) Policy {
 	if p.Reclaim != nil {
 		return p
 	}
-	alive := slices.ContainsFunc(listing.Machines, func(m backends.Machine) bool { return m.Role == backends.RoleControlPlane })
+	alive := slices.ContainsFunc(listing.Machines, func(m model.Machine) bool { return m.Role == model.RoleControlPlane })
 	p.Reclaim, p.NoAnswer = map[string]string{}, cmp.Or(p.NoAnswer, "the cluster's API was not asked")
 	for _, item := range volumes(listing) {
 		when, named := strings.CutPrefix(item.Data.Answer, ReclaimDelete+" "+item.ID+" ")
@@ -85,10 +83,10 @@ func (r *run) erase(ctx context.Context, item Item) error {
 }
 
 func (r *run) eachVolume(do func(Item) error) error {
-	var group errgroup.Group
+	var group parallel.Group
 	group.SetLimit(r.Parallel)
 	for _, item := range volumes(r.listing) {
-		group.Go(func() error { return panics.Catch(func() error { return do(item) }) })
+		group.Go(func() error { return do(item) })
 	}
 	return group.Wait()
 }

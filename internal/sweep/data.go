@@ -5,7 +5,7 @@ import (
 	"context"
 	"slices"
 
-	"provisioner/backends"
+	"provisioner/internal/model"
 )
 
 // Data describes an item that holds people's data. The cluster's tag proves who
@@ -16,7 +16,7 @@ type Data struct {
 	Reason string
 	// Always keeps it, for that Reason, even under Policy.IncludeData.
 	Always bool
-	// Size and Command are those of backends.Kept.
+	// Size and Command are those of model.Kept.
 	Size, Command string
 
 	// Answer is the value of the item's tag AnswerTag, and Record writes it, or
@@ -48,13 +48,13 @@ type Policy struct {
 }
 
 // State says what a sweep of the listing would remove, and what it would keep.
-func (p Policy) State(listing Listing) *backends.State {
+func (p Policy) State(listing Listing) *model.State {
 	doomed, kept := p.divide(listing)
 	g := graph{known: map[Key]*task{}}
 	g.merge(doomed)
 	obstacles := g.obstacles()
-	state := &backends.State{
-		Source: backends.SourceCloud, Machines: listing.Machines, Resources: []backends.Resource{}, Kept: kept, Unseen: listing.Unseen,
+	state := &model.State{
+		Source: model.SourceCloud, Machines: listing.Machines, Resources: []model.Resource{}, Kept: kept, Unseen: listing.Unseen,
 	}
 	for _, t := range g.tasks {
 		if !t.Foreign {
@@ -67,20 +67,20 @@ func (p Policy) State(listing Listing) *backends.State {
 }
 
 // divide parts a listing into what is to go and what stays.
-func (p Policy) divide(listing Listing) (doomed []Item, kept []backends.Kept) {
+func (p Policy) divide(listing Listing) (doomed []Item, kept []model.Kept) {
 	p = p.withRecordedAnswers(listing)
 	items := map[Key]Item{}
 	for _, item := range listing.Items {
 		items[item.Key()] = item
 	}
-	stays := map[Key]backends.Kept{}
+	stays := map[Key]model.Kept{}
 	var keep func(item Item, reason string, always bool)
 	keep = func(item Item, reason string, always bool) {
 		if before, known := stays[item.Key()]; known && (before.Always || !always) {
 			return
 		}
 		data := cmp.Or(item.Data, &Data{})
-		stays[item.Key()] = backends.Kept{
+		stays[item.Key()] = model.Kept{
 			Kind: item.Kind, ID: item.ID, Name: item.Name, Reason: reason, Size: data.Size, Command: data.Command, Always: always,
 		}
 		for _, key := range item.Before {
@@ -104,7 +104,7 @@ func (p Policy) divide(listing Listing) (doomed []Item, kept []backends.Kept) {
 			kept = append(kept, k)
 		}
 	}
-	slices.SortFunc(kept, func(a, b backends.Kept) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.ID, b.ID)) })
+	slices.SortFunc(kept, func(a, b model.Kept) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.ID, b.ID)) })
 	return doomed, kept
 }
 

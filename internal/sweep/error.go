@@ -4,14 +4,14 @@ import (
 	"fmt"
 	"strings"
 
-	"provisioner/backends"
+	"provisioner/internal/model"
 )
 
 const mostWaitingNamed = 12
 
 // Blocker is a resource that did not go, for a reason of its own.
 type Blocker struct {
-	Resource backends.Resource
+	Resource model.Resource
 	Err      error
 }
 
@@ -21,7 +21,7 @@ type Error struct {
 	Cause    error
 	Blockers []Blocker
 	// Waiting were not touched, because something else had to go first.
-	Waiting []backends.Resource
+	Waiting []model.Resource
 }
 
 func (e *Error) Error() string {

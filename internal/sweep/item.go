@@ -8,7 +8,7 @@ import (
 	"context"
 	"fmt"
 
-	"provisioner/backends"
+	"provisioner/internal/model"
 )
 
 // Key names an item. In a dependency, an empty ID means every item of the kind,
@@ -17,7 +17,7 @@ type Key struct{ Kind, ID string }
 
 // Item is one thing in a listing.
 type Item struct {
-	backends.Resource
+	model.Resource
 
 	// After names what must be gone before this item is touched.
 	After []Key
@@ -58,17 +58,17 @@ func (i Item) obstacle() string {
 
 // Listing is what a cloud holds of a cluster at one moment.
 type Listing struct {
-	Machines []backends.Machine
+	Machines []model.Machine
 	Items    []Item
 	// Unseen names each kind that the cloud would not list.
-	Unseen []backends.Unseen
+	Unseen []model.Unseen
 }
 
-func compareResources(a, b backends.Resource) int {
+func compareResources(a, b model.Resource) int {
 	return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.ID, b.ID))
 }
 
-func label(r backends.Resource) string {
+func label(r model.Resource) string {
 	if r.Name == "" || r.Name == r.ID {
 		return r.Kind + " " + r.ID
 	}

@@ -9,7 +9,7 @@ import (
 	"math"
 	"time"
 
-	"provisioner/backends"
+	"provisioner/internal/model"
 	"provisioner/internal/panics"
 	"provisioner/internal/progress"
 )
@@ -45,7 +45,7 @@ type Sweep struct {
 // listing. It logs a permanent error at once and goes on with all that does not
 // depend on it. When nothing more can be done, or the context ends, it returns
 // an *Error that names what is left.
-func (s Sweep) Run(ctx context.Context) (*backends.State, error) {
+func (s Sweep) Run(ctx context.Context) (*model.State, error) {
 	working, cancel := context.WithCancel(ctx)
 	defer cancel()
 	s.Parallel = cmp.Or(s.Parallel, defaultParallel)

@@ -14,7 +14,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"provisioner/backends"
+	"provisioner/internal/model"
 )
 
 var (
@@ -32,7 +32,7 @@ type fakeCloud struct {
 	listErrs []error
 	log      strings.Builder
 	policy   Policy
-	left     *backends.State
+	left     *model.State
 }
 
 func newCloud(items ...Item) *fakeCloud {
@@ -80,7 +80,7 @@ func (c *fakeCloud) list(context.Context) (Listing, error) {
 	listing := Listing{Items: slices.Collect(maps.Values(c.items))}
 	for _, item := range listing.Items {
 		if item.Creator {
-			listing.Machines = append(listing.Machines, backends.Machine{ID: item.ID, Role: backends.RoleControlPlane})
+			listing.Machines = append(listing.Machines, model.Machine{ID: item.ID, Role: model.RoleControlPlane})
 		}
 	}
 	return listing, nil
@@ -100,7 +100,7 @@ func (c *fakeCloud) sweep(limit time.Duration) (time.Duration, error) {
 }
 
 func thing(id string, outcome func(context.Context) error, after ...string) Item {
-	item := Item{Resource: backends.Resource{Kind: "thing", ID: id}, Remove: outcome}
+	item := Item{Resource: model.Resource{Kind: "thing", ID: id}, Remove: outcome}
 	for _, other := range after {
 		item.After = append(item.After, Key{"thing", other})
 	}
