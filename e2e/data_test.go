@@ -163,8 +163,11 @@ func (s *site) killDestroyBeforeVolumes(flags ...string) {
 			s.t.Errorf("%s went before the kill", id)
 		}
 	}
-	if s.askAPI(2*time.Second) == nil {
-		s.t.Fatalf("the API still answers, with the machines %q", left.Names(sandbox.KindMachine))
+	// The stand-in may take a moment to hear from a busy cloud.
+	for deadline := time.Now().Add(time.Minute); s.askAPI(2*time.Second) == nil; time.Sleep(time.Second) {
+		if time.Now().After(deadline) {
+			s.t.Fatalf("the API still answers, with the machines %q", left.Names(sandbox.KindMachine))
+		}
 	}
 }
 

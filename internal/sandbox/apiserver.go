@@ -97,6 +97,7 @@ func (a *apiServer) start(ctx context.Context, parent string, c *sample.Cluster)
 	}
 	return errors.Join(
 		a.define(ctx, "operator.openshift.io", "Etcd", "cluster", `{"conditions":[]}`),
+		a.define(ctx, "config.openshift.io", "Infrastructure", "cluster", `{"infrastructureName":"`+c.InfraID+`"}`),
 		a.define(ctx, "config.openshift.io", "ClusterVersion", "version", `{"desired":{"version":"`+release+`"}}`))
 }
 

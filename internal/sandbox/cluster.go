@@ -47,6 +47,8 @@ type Cluster struct {
 	done    chan struct{}
 	// memberRemoved is set just before the API says so.
 	memberRemoved atomic.Bool
+	// down is set while no control-plane machine is known to run.
+	down atomic.Bool
 
 	mu      sync.Mutex
 	verdict error
@@ -231,14 +233,29 @@ func (c *Cluster) dialAPI(ctx context.Context) (net.Conn, error) {
 	if api == nil {
 		return nil, c.Verdict()
 	}
-	running, err := c.sandbox.Cloud.Running(ctx, c.Cluster)
-	if err != nil {
-		return nil, err
-	}
-	if !slices.ContainsFunc(running, func(name string) bool { return strings.HasPrefix(name, c.InfraID+"-master-") }) {
+	if c.controlPlaneIsDown(ctx) {
 		return silence(), nil
 	}
 	return (&net.Dialer{}).DialContext(ctx, "tcp", api.address)
+}
+
+// controlPlaneIsDown goes by the cloud's last answer if the next one is slow,
+// since a busy emulator must not make the API seem dead.
+func (c *Cluster) controlPlaneIsDown(ctx context.Context) bool {
+	answered := make(chan struct{})
+	go func() {
+		defer close(answered)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+		defer cancel()
+		if running, err := c.sandbox.Cloud.Running(ctx, c.Cluster); err == nil {
+			c.down.Store(!slices.ContainsFunc(running, func(name string) bool { return strings.HasPrefix(name, c.InfraID+"-master-") }))
+		}
+	}()
+	select {
+	case <-answered:
+	case <-time.After(tick):
+	}
+	return c.down.Load()
 }
 
 func (c *Cluster) currentAPI() *apiServer {
