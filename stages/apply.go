@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 
-	"provisioner/stages/internal/custody"
+	"provisioner/backends"
+	"provisioner/internal/model"
+	"provisioner/stages/internal/collection"
 )
 
 // ApplyOptions are the choices of one Apply.
@@ -14,6 +16,9 @@ type ApplyOptions struct {
 	Preserve bool
 	// NoWait stops after the first collection, with bootstrap in place.
 	NoWait bool
+	// AssumeNotUp lets Provision run though the cluster shows signs of life and
+	// its API cannot be asked.
+	AssumeNotUp bool
 }
 
 const preserveWarning = "preserve mode keeps the bootstrap machine: this is for debugging, and a risk to the " +
@@ -21,32 +26,49 @@ const preserveWarning = "preserve mode keeps the bootstrap machine: this is for 
 
 // Apply builds the cluster, or resumes building it.
 func (runner *Runner) Apply(ctx context.Context, options ApplyOptions) (*Result, error) {
-	return runner.locked("apply", func(r *run) error {
-		if err := r.admitApply(); err != nil {
+	return runner.locked(ctx, "apply", func(ctx context.Context, r *run) error {
+		if err := r.checkJournalForApply(); err != nil {
 			return err
 		}
-		if err := r.stage(ctx, StagePreflight, func() error { return r.preflight(ctx) }); err != nil {
+		if err := r.stage(ctx, StagePreflight, func() error { return r.preflight(ctx, options) }); err != nil {
 			return err
 		}
-		backend := cmp.Or(r.journal.Backend, r.Backend, r.DefaultBackend)
-		return custody.With(ctx, r.terms(backend), func(keeper *custody.Keeper) error {
-			return r.apply(ctx, keeper, backend, options)
+		backend := r.backend()
+		// Nothing may say which backend built a cluster that is older than its record.
+		if !r.journal.Provisioned() || r.live == nil {
+			backend = cmp.Or(backend, r.DefaultBackend)
+		}
+		return collection.With(ctx, r.collectionConfig(backend), func(session *collection.Session) error {
+			return r.apply(ctx, session, backend, options)
 		})
 	})
 }
 
+// CheckApply is Inspect, with the refusals that Apply would make before its Preflight.
+func (runner *Runner) CheckApply(ctx context.Context, options ApplyOptions) (*Result, error) {
+	return runner.reading("apply", func(r *run) error {
+		if err := r.checkJournalForApply(); err != nil {
+			return err
+		}
+		if err := r.inspectAll(ctx); err != nil {
+			return err
+		}
+		return r.checkApply(ctx, options)
+	})
+}
+
 // apply is the order of things.
-func (r *run) apply(ctx context.Context, keeper *custody.Keeper, backend string, options ApplyOptions) error {
-	if err := r.provision(ctx, keeper, backend, options.Preserve); err != nil {
+func (r *run) apply(ctx context.Context, session *collection.Session, backend string, options ApplyOptions) error {
+	if err := r.provision(ctx, session, backend, options.Preserve); err != nil {
 		if errors.Is(err, errDeadline) {
 			// No error says why it hung, but the machines and the backend's logs may.
-			_, collectErr := keeper.Collect(ctx)
+			_, collectErr := session.Collect(ctx)
 			r.diagnose(ctx)
 			return errors.Join(err, collectErr)
 		}
 		return err
 	}
-	receipt, err := keeper.Collect(ctx)
+	receipt, err := session.Collect(ctx)
 	if err != nil {
 		return err
 	}
@@ -54,7 +76,7 @@ func (r *run) apply(ctx context.Context, keeper *custody.Keeper, backend string,
 		return nil
 	}
 	if !r.journal.Has(MarkBootstrapComplete) {
-		if receipt, err = r.waitAndCollect(ctx, keeper); err != nil {
+		if receipt, err = r.waitAndCollect(ctx, session); err != nil {
 			return err
 		}
 	}
@@ -64,48 +86,65 @@ func (r *run) apply(ctx context.Context, keeper *custody.Keeper, backend string,
 	case r.journal.Has(MarkPreserved):
 		return r.skip(StageDestroyBootstrap)
 	}
-	return r.destroyBootstrap(ctx, keeper, receipt)
+	return r.destroyBootstrap(ctx, session, receipt)
 }
 
-func (r *run) admitApply() error {
-	if err := r.claim(); err != nil {
+func (r *run) checkJournalForApply() error {
+	if err := r.checkJournal(); err != nil || !r.journal.Destroyed {
 		return err
 	}
-	switch {
-	case r.journal.Destroyed:
-		return r.startAfresh()
-	case r.journal.Destroying:
-		return refuse("a destroy of cluster %s was begun; finish it with `provisioner destroy` before you apply again", r.InfraID)
-	}
-	return nil
+	return r.startAfresh()
 }
 
-func (r *run) provisioned() bool {
-	return r.journal.Has(MarkProvisioned) || r.journal.Has(MarkBootstrapComplete)
-}
-
-func (r *run) preflight(ctx context.Context) error {
-	if err := r.survey(ctx); err != nil {
+func (r *run) preflight(ctx context.Context, options ApplyOptions) error {
+	if err := r.inspect(ctx); err != nil {
 		return err
 	}
-	if r.provisioned() {
-		return nil
+	if r.live != nil && (r.exists() || r.journal.Account != "") {
+		if err := r.list(ctx, r.storeState); err != nil {
+			return err
+		}
 	}
-	// A run that died in its last moments leaves machines that bootstrap alone.
-	if complete, _ := r.Bootstrap.Complete(ctx); complete {
-		r.journal.add(MarkProvisioned)
-		r.journal.add(MarkBootstrapComplete)
-		return nil
-	}
-	if r.Preflight == nil {
-		return nil
+	if err := r.checkApply(ctx, options); err != nil || r.journal.Provisioned() || r.Preflight == nil {
+		return err
 	}
 	return r.Preflight(ctx)
 }
 
+// checkApply refuses a cluster that Apply cannot go on with, and notes one that
+// has come up by itself.
+func (r *run) checkApply(ctx context.Context, options ApplyOptions) error {
+	const again = "To build it anew, run `provisioner destroy`, which also clears this directory, and then apply"
+	switch j := r.journal; {
+	case j.Gone:
+		return model.Refuse("nothing of cluster %s is in this account, %s: %w. %s", r.InfraID, r.account, ErrGone, again)
+	case j.Destroying:
+		return model.Refuse("a destroy of cluster %s was begun; finish it with `provisioner destroy` before you apply again", r.InfraID)
+	case j.Provisioned() && r.live != nil && r.state != nil && !r.state.Has(backends.RoleControlPlane):
+		return model.Refuse("cluster %s has no control-plane machine left in %s. %s", r.InfraID, r.account, again)
+	}
+	if err := r.checkBackend(); err != nil || r.journal.Provisioned() || r.Bootstrap == nil {
+		return err
+	}
+	// A run that died in its last moments leaves machines that bootstrap alone.
+	complete, err := r.Bootstrap.Complete(ctx)
+	if complete {
+		r.journal.add(MarkProvisioned)
+		r.journal.add(MarkBootstrapComplete)
+	} else if sign := r.signOfLife(); sign != "" && errors.Is(err, ErrCannotTell) && !options.AssumeNotUp {
+		return model.Refuse("cluster %s may be running, since %s, but %w; nothing was changed. Building on could undo what the cluster "+
+			"has changed. Run this where the API can be reached or, if the cluster is not up, add --skip-preflight running-cluster",
+			r.InfraID, sign, err)
+	}
+	return nil
+}
+
 // provision leaves the cluster provisioned and the cloud with every mark.
-func (r *run) provision(ctx context.Context, keeper *custody.Keeper, backend string, preserve bool) error {
+func (r *run) provision(ctx context.Context, session *collection.Session, backend string, preserve bool) error {
 	recordIntent := func() error {
+		if err := r.hold(ctx, session, backend, !r.journal.Provisioned()); err != nil {
+			return err
+		}
 		r.journal.Backend, r.journal.Account = backend, r.account
 		if preserve {
 			r.journal.add(MarkPreserved)
@@ -115,8 +154,11 @@ func (r *run) provision(ctx context.Context, keeper *custody.Keeper, backend str
 		}
 		return r.save()
 	}
-	if r.provisioned() {
-		if err := errors.Join(recordIntent(), r.skip(StageProvision)); err != nil {
+	if r.journal.Provisioned() {
+		if err := recordIntent(); err != nil {
+			return err
+		}
+		if err := r.skip(StageProvision); err != nil {
 			return err
 		}
 		if err := r.publishMarks(ctx); err != nil {
@@ -126,13 +168,13 @@ func (r *run) provision(ctx context.Context, keeper *custody.Keeper, backend str
 	}
 	return r.stage(ctx, StageProvision, func() error {
 		// Until this passes, the directory is still free for another backend.
-		if err := keeper.Preflight(ctx); err != nil {
+		if err := session.Preflight(ctx); err != nil {
 			return err
 		}
 		if err := recordIntent(); err != nil {
 			return err
 		}
-		if err := within(ctx, r.ProvisionTimeout, "--provision-timeout", r.markingPreserved(keeper.Provision)); err != nil {
+		if err := within(ctx, r.ProvisionTimeout, "--provision-timeout", r.markingPreserved(session.Provision)); err != nil {
 			r.markHalfBuilt(ctx)
 			return err
 		}
@@ -140,8 +182,8 @@ func (r *run) provision(ctx context.Context, keeper *custody.Keeper, backend str
 	})
 }
 
-func (r *run) waitAndCollect(ctx context.Context, keeper *custody.Keeper) (*custody.Receipt, error) {
-	keeper.Expire()
+func (r *run) waitAndCollect(ctx context.Context, session *collection.Session) (*collection.Receipt, error) {
+	session.Expire()
 	var waitErr error
 	err := r.stage(ctx, StageWait, func() error {
 		if waitErr = r.Bootstrap.Wait(ctx); waitErr != nil {
@@ -149,7 +191,7 @@ func (r *run) waitAndCollect(ctx context.Context, keeper *custody.Keeper) (*cust
 		}
 		return r.mark(ctx, MarkBootstrapComplete)
 	})
-	receipt, collectErr := keeper.Collect(ctx)
+	receipt, collectErr := session.Collect(ctx)
 	if waitErr != nil {
 		r.diagnose(ctx)
 	}

@@ -42,3 +42,11 @@ type DataKeeper interface {
 	// Remains returns the listing on which Destroy last succeeded.
 	Remains() *backends.State
 }
+
+// liveCloud is a Cloud that holds the cluster's record. Its word then counts
+// above the journal's and the backend's.
+type liveCloud interface {
+	model.RecordStore
+	// Machines is a cheap part of Inventory.
+	Machines(ctx context.Context) ([]backends.Machine, error)
+}

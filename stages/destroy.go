@@ -8,8 +8,9 @@ import (
 	"slices"
 
 	"provisioner/backends"
+	"provisioner/internal/model"
 	"provisioner/internal/workdir"
-	"provisioner/stages/internal/custody"
+	"provisioner/stages/internal/collection"
 )
 
 // DestroyOptions are the choices of one Destroy.
@@ -30,16 +31,13 @@ func (runner *Runner) Destroy(ctx context.Context, options DestroyOptions) (*Res
 	if options.DryRun {
 		return runner.previewDestroy(ctx, options)
 	}
-	return runner.locked("destroy", func(r *run) error {
-		if err := r.claim(); err != nil {
+	return runner.locked(ctx, "destroy", func(ctx context.Context, r *run) error {
+		if err := r.startTeardown(ctx, func() error { return nil }); err != nil {
 			return err
 		}
-		if err := r.stage(ctx, StagePreflight, func() error { return r.survey(ctx) }); err != nil {
-			return err
-		}
-		terms := r.terms(cmp.Or(r.journal.Backend, r.Backend))
-		terms.ListCloud = true
-		err := custody.With(ctx, terms, func(keeper *custody.Keeper) error { return r.destroy(ctx, keeper, options) })
+		config := r.collectionConfig(r.backend())
+		config.Sources = collection.CloudOnly
+		err := collection.With(ctx, config, func(session *collection.Session) error { return r.destroy(ctx, session, options) })
 		if err != nil || !r.journal.Destroyed {
 			return err
 		}
@@ -51,8 +49,24 @@ func (runner *Runner) Destroy(ctx context.Context, options DestroyOptions) (*Res
 	})
 }
 
-func (r *run) destroy(ctx context.Context, keeper *custody.Keeper, options DestroyOptions) error {
-	receipt, err := keeper.Collect(ctx)
+// startTeardown is the preflight stage of both teardowns.
+func (r *run) startTeardown(ctx context.Context, check func() error) error {
+	if err := r.checkJournal(); err != nil {
+		return err
+	}
+	return r.stage(ctx, StagePreflight, func() error {
+		if err := r.inspect(ctx); err != nil {
+			return err
+		}
+		if err := r.checkBackend(); err != nil {
+			return err
+		}
+		return check()
+	})
+}
+
+func (r *run) destroy(ctx context.Context, session *collection.Session, options DestroyOptions) error {
+	receipt, err := session.Collect(ctx)
 	if err != nil {
 		return err
 	}
@@ -61,7 +75,10 @@ func (r *run) destroy(ctx context.Context, keeper *custody.Keeper, options Destr
 		return err
 	}
 	if r.mayBeElsewhere(state) {
-		return r.checkAccount(ctx, options)
+		if err := r.checkAccount(ctx, options); err != nil {
+			return err
+		}
+		return r.deleteRecord(ctx) // of which a killed apply may have made a part
 	}
 	if options.Confirm != nil && len(state.Resources) > 0 {
 		agreed, err := options.Confirm(ctx, r.account, state)
@@ -74,19 +91,39 @@ func (r *run) destroy(ctx context.Context, keeper *custody.Keeper, options Destr
 	}
 	r.removed = state.Resources
 	return r.stage(ctx, StageDestroy, func() error {
-		r.journal.Account, r.journal.Destroying, r.journal.Destroyed = r.account, true, false
-		if err := r.save(); err != nil {
+		if err := r.holdForDestroy(ctx, session, len(state.Resources) > 0); err != nil {
 			return err
 		}
-		if err := within(ctx, r.DestroyTimeout, "--destroy-timeout", receipt.Destroy); err != nil {
+		err := within(ctx, r.DestroyTimeout, "--destroy-timeout", func(ctx context.Context) error {
+			if err := receipt.Destroy(ctx, r.beginDestroy); err != nil {
+				return err
+			}
+			if err := r.deleteRecord(ctx); err != nil || r.live == nil {
+				return err
+			}
+			r.state.Resources = nil // the record was the last
+			return r.writeInventory(r.state, workdir.Inventory)
+		})
+		if err != nil {
 			return err
 		}
 		r.removed = slices.DeleteFunc(slices.Clone(r.removed), func(gone backends.Resource) bool {
 			return slices.ContainsFunc(r.state.Kept, func(k backends.Kept) bool { return k.Kind == gone.Kind && k.ID == gone.ID })
 		})
-		r.journal.Destroying, r.journal.Destroyed = false, true
+		r.journal.Destroying, r.journal.Destroyed, r.journal.Gone = false, true, false
 		return nil
 	})
+}
+
+// beginDestroy tells every directory that the cluster is on its way out.
+func (r *run) beginDestroy(ctx context.Context) error {
+	if r.claim != nil {
+		if err := r.claim.Update(ctx, func(record *model.Record) { record.Destroying = true }); err != nil {
+			return fmt.Errorf("note in the cluster's record that a destroy has begun: %w", err)
+		}
+	}
+	r.journal.Account, r.journal.Destroying, r.journal.Destroyed = r.account, true, false
+	return r.save()
 }
 
 func (r *run) protectPreserved(state *backends.State, options DestroyOptions) error {
@@ -94,7 +131,7 @@ func (r *run) protectPreserved(state *backends.State, options DestroyOptions) er
 	if !exists || !r.journal.Has(MarkPreserved) || options.IncludeBootstrap {
 		return nil
 	}
-	return refuse("%w %s; nothing was deleted. Take what you need from it, then pass --include-bootstrap",
+	return model.Refuse("%w %s; nothing was deleted. Take what you need from it, then pass --include-bootstrap",
 		ErrPreserved, machine.Name)
 }
 
@@ -110,7 +147,7 @@ func protectedMachines(state *backends.State) error {
 	if names == "" {
 		return nil
 	}
-	return refuse("%w; nothing was deleted. If the cluster should go, lift the protection:%s", ErrProtected, names)
+	return model.Refuse("%w; nothing was deleted. If the cluster should go, lift the protection:%s", ErrProtected, names)
 }
 
 // mayBeElsewhere is true where nothing shows that this is the cluster's account,
@@ -131,28 +168,15 @@ func (r *run) checkAccount(ctx context.Context, options DestroyOptions) error {
 }
 
 func (runner *Runner) previewDestroy(ctx context.Context, options DestroyOptions) (*Result, error) {
-	r, err := runner.newRun("destroy")
-	if err != nil {
-		return nil, err
-	}
-	if r.journal.InfraID != r.InfraID {
-		r.journal = r.newJournal()
-	}
-	if err := r.survey(ctx); err != nil {
-		return nil, err
-	}
-	state, err := r.Cloud.Inventory(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if r.protectPreserved(state, options) != nil {
-		r.Log.Warn(ErrPreserved.Error() + ", so the destroy itself will need --include-bootstrap")
-	}
-	if err := protectedMachines(state); err != nil {
-		r.Log.Warn("the destroy itself will be refused: " + err.Error())
-	}
-	if r.mayBeElsewhere(state) {
-		err = r.checkAccount(ctx, options)
-	}
-	return &Result{Journal: *r.journal, Account: r.account, State: state, Removed: state.Resources}, err
+	return runner.inspecting(ctx, func(r *run) error {
+		for _, err := range []error{r.protectPreserved(r.state, options), protectedMachines(r.state)} {
+			if err != nil {
+				r.Log.Warn("the destroy itself will be refused: " + err.Error())
+			}
+		}
+		if r.removed = r.state.Resources; r.mayBeElsewhere(r.state) {
+			return r.checkAccount(ctx, options)
+		}
+		return nil
+	})
 }

@@ -1,11 +1,11 @@
 package stages
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 
-	"provisioner/stages/internal/custody"
+	"provisioner/internal/model"
+	"provisioner/stages/internal/collection"
 )
 
 // DestroyBootstrapOptions are the choices of one DestroyBootstrap.
@@ -17,25 +17,21 @@ type DestroyBootstrapOptions struct {
 // DestroyBootstrap removes the bootstrap set and nothing else, whatever
 // preserve mode says.
 func (runner *Runner) DestroyBootstrap(ctx context.Context, options DestroyBootstrapOptions) (*Result, error) {
-	return runner.locked("destroy bootstrap", func(r *run) error {
-		if err := r.claim(); err != nil {
+	return runner.locked(ctx, "destroy bootstrap", func(ctx context.Context, r *run) error {
+		if err := r.startTeardown(ctx, func() error { return r.requireCompletion(ctx, options.Force) }); err != nil {
 			return err
 		}
-		err := r.stage(ctx, StagePreflight, func() error {
-			if err := r.survey(ctx); err != nil {
-				return err
+		return collection.With(ctx, r.collectionConfig(r.backend()), func(session *collection.Session) error {
+			if r.live == nil || r.exists() {
+				if err := r.hold(ctx, session, r.backend(), false); err != nil {
+					return err
+				}
 			}
-			return r.requireCompletion(ctx, options.Force)
-		})
-		if err != nil {
-			return err
-		}
-		return custody.With(ctx, r.terms(cmp.Or(r.journal.Backend, r.Backend)), func(keeper *custody.Keeper) error {
-			receipt, err := keeper.Collect(ctx)
+			receipt, err := session.Collect(ctx)
 			if err != nil {
 				return err
 			}
-			return r.destroyBootstrap(ctx, keeper, receipt)
+			return r.destroyBootstrap(ctx, session, receipt)
 		})
 	})
 }
@@ -55,10 +51,10 @@ func (r *run) requireCompletion(ctx context.Context, force bool) error {
 	if err != nil {
 		reason = " (" + err.Error() + ")"
 	}
-	return refuse("%w%s; nothing was deleted. Run `provisioner apply` to wait for it, or pass --force", ErrNotComplete, reason)
+	return model.Refuse("%w%s; nothing was deleted. Run `provisioner apply` to wait for it, or pass --force", ErrNotComplete, reason)
 }
 
-func (r *run) destroyBootstrap(ctx context.Context, keeper *custody.Keeper, receipt *custody.Receipt) error {
+func (r *run) destroyBootstrap(ctx context.Context, session *collection.Session, receipt *collection.Receipt) error {
 	err := r.stage(ctx, StageDestroyBootstrap, func() error {
 		if err := within(ctx, r.DestroyTimeout, "--destroy-timeout", receipt.DestroyBootstrap); err != nil {
 			if r.journal.Has(MarkBootstrapComplete) {
@@ -67,12 +63,12 @@ func (r *run) destroyBootstrap(ctx context.Context, keeper *custody.Keeper, rece
 			return err
 		}
 		// A Provision that is yet to finish will make the machine again.
-		r.journal.BootstrapDestroyed = r.provisioned()
+		r.journal.BootstrapDestroyed = r.journal.Provisioned()
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	_, err = keeper.Collect(ctx)
+	_, err = session.Collect(ctx)
 	return err
 }

@@ -1,11 +1,6 @@
 package stages
 
-import (
-	"errors"
-	"fmt"
-
-	"provisioner/backends"
-)
+import "errors"
 
 // Error is the failure of one stage. A run that meets several joins them, and
 // errors.As finds the first.
@@ -24,6 +19,10 @@ var (
 	ErrPreserved = errors.New("preserve mode kept the bootstrap machine")
 	// ErrProtected refuses to destroy a cluster whose machines the cloud protects.
 	ErrProtected = errors.New("the cloud protects machines from deletion")
+	// ErrGone refuses to go on with a cluster that was destroyed from elsewhere.
+	ErrGone = errors.New("it was destroyed from elsewhere")
+	// ErrClaimed refuses to change a cluster that another command is changing.
+	ErrClaimed = errors.New("another command is at work on cluster")
 	// ErrNotComplete refuses to remove a bootstrap machine that may be needed.
 	ErrNotComplete = errors.New("bootstrap is not known to be complete")
 )
@@ -31,6 +30,5 @@ var (
 // ErrDeclined means that the destroy's confirmation was answered with no.
 var ErrDeclined = errors.New("not confirmed; nothing was deleted")
 
-func refuse(format string, args ...any) error {
-	return &backends.ConfigError{Err: fmt.Errorf(format, args...)}
-}
+// ErrCannotTell is wrapped by a Bootstrap whose cluster gave no answer at all.
+var ErrCannotTell = errors.New("the cluster's API cannot be asked")

@@ -3,7 +3,6 @@ package stages
 import (
 	"fmt"
 	"path/filepath"
-	"time"
 
 	"provisioner/backends"
 	"provisioner/internal/workdir"
@@ -31,7 +30,7 @@ func ReadInventory(dir string) (*backends.State, error) {
 }
 
 func (r *run) storeState(state *backends.State) error {
-	state.CollectedAt = time.Now().UTC()
+	r.see(state)
 	for name, content := range state.Files {
 		if !filepath.IsLocal(name) {
 			return fmt.Errorf("the backend's file %q lies outside the asset directory", name)

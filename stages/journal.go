@@ -38,11 +38,14 @@ const (
 	Skipped     Outcome = "skipped"
 )
 
-// Journal is what a directory remembers of its cluster.
+// Journal is what a directory remembers of its cluster. It is a history and a
+// cache: where the cloud disagrees, the runner corrects it.
 type Journal struct {
 	Version int    `json:"version"`
 	InfraID string `json:"infraID"`
-	// Backend and Account are recorded before the first change to the cloud.
+	// Build, Backend and Account are recorded before anything is built. The
+	// journal counts only for that build.
+	Build   string `json:"build,omitempty"`
 	Backend string `json:"backend,omitempty"`
 	Account string `json:"account,omitempty"`
 	Marks   []Mark `json:"marks,omitempty"`
@@ -51,6 +54,8 @@ type Journal struct {
 	// Destroying is recorded before the first deletion, Destroyed after the last.
 	Destroying bool `json:"destroying,omitempty"`
 	Destroyed  bool `json:"destroyed,omitempty"`
+	// Gone means that the cloud held nothing of what this directory had built.
+	Gone bool `json:"gone,omitempty"`
 
 	Timeline []Entry `json:"timeline"`
 }
@@ -69,6 +74,43 @@ type Entry struct {
 
 // Has reports whether a mark is recorded.
 func (j *Journal) Has(mark Mark) bool { return slices.Contains(j.Marks, mark) }
+
+// Provisioned reports whether the infrastructure was built to the end.
+func (j *Journal) Provisioned() bool { return j.Has(MarkProvisioned) || j.Has(MarkBootstrapComplete) }
+
+// Phase is how far a cluster has got, in a word for scripts.
+type Phase string
+
+// The phases.
+const (
+	PhaseNotApplied        Phase = "not-applied"
+	PhaseProvisioning      Phase = "provisioning"
+	PhaseProvisioned       Phase = "provisioned"
+	PhaseBootstrapComplete Phase = "bootstrap-complete"
+	PhaseUp                Phase = "up"
+	PhaseDestroying        Phase = "destroying"
+	PhaseDestroyed         Phase = "destroyed"
+)
+
+// Phase is the cluster's as of the last inspection.
+func (j *Journal) Phase() Phase {
+	complete := j.Has(MarkBootstrapComplete)
+	switch {
+	case j.Destroyed || j.Gone:
+		return PhaseDestroyed
+	case j.Destroying:
+		return PhaseDestroying
+	case complete && j.BootstrapDestroyed:
+		return PhaseUp
+	case complete:
+		return PhaseBootstrapComplete
+	case j.Has(MarkProvisioned):
+		return PhaseProvisioned
+	case j.Backend != "" || j.Account != "":
+		return PhaseProvisioning
+	}
+	return PhaseNotApplied
+}
 
 func (j *Journal) add(mark Mark) {
 	if !j.Has(mark) {

@@ -67,8 +67,8 @@ func (r *run) markingPreserved(provision func(context.Context) error) func(conte
 	}
 }
 
-// restorePreserved asks each time: a backend that is still making the tag's
-// carrier may overwrite its tags.
+// restorePreserved asks each time: a backend that is still making the tagged
+// resource may overwrite its tags.
 func (r *run) restorePreserved(ctx context.Context) error {
 	marks, err := r.Cloud.Marks(ctx)
 	if err != nil || slices.Contains(marks, MarkPreserved) {

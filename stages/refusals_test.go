@@ -220,7 +220,7 @@ func TestVersion1FilesOpenWhole(t *testing.T) {
 	state, err := stages.ReadInventory("testdata/v1")
 	must(t, err)
 	const want = "demo-x7k2p capi 123456789012 [provisioned preserved] wait-for-bootstrap failed 45m0s " +
-		"{demo-x7k2p-bootstrap bootstrap i-0abc us-east-2a running 10.0.0.9 203.0.113.9 } {instance i-0abc demo-x7k2p-bootstrap tag true false  }"
+		"{demo-x7k2p-bootstrap bootstrap i-0abc us-east-2a running 10.0.0.9 203.0.113.9 } {instance i-0abc demo-x7k2p-bootstrap tag true false false  }"
 	entry := journal.Timeline[0]
 	got := fmt.Sprintln(journal.InfraID, journal.Backend, journal.Account, journal.Marks, entry.Stage, entry.Outcome,
 		entry.End.Sub(entry.Start), state.Machines[0], state.Resources[0])

@@ -9,27 +9,39 @@ import (
 	"time"
 
 	"provisioner/backends"
+	"provisioner/internal/claim"
+	"provisioner/internal/model"
 	"provisioner/internal/panics"
 	"provisioner/internal/progress"
 	"provisioner/internal/workdir"
-	"provisioner/stages/internal/custody"
+	"provisioner/stages/internal/collection"
 )
 
-// run is one command's hold on a directory.
+// run is one command's work on a directory.
 type run struct {
 	Runner
 	command string
 	number  int
 	journal *Journal
-	// account and cloudMarks are what the cloud said when the run began.
-	account    string
-	cloudMarks []Mark
+	// readOnly runs change neither the cloud nor the directory.
+	readOnly bool
+	// stop ends the work, once a lock is lost.
+	stop context.CancelCauseFunc
+
+	// live is nil for a Cloud that holds no record.
+	live liveCloud
+	inspection
+	// claim is nil until it is taken, and once the record is deleted.
+	claim *claim.Claim
+
 	state      *backends.State
 	removed    []backends.Resource
+	duplicates map[string]bool
 }
 
-// locked calls work with the directory locked and its journal read.
-func (runner *Runner) locked(command string, work func(*run) error) (*Result, error) {
+// locked calls work with the directory locked and its journal read. The work's
+// context ends if any lock that it takes is lost.
+func (runner *Runner) locked(ctx context.Context, command string, work func(context.Context, *run) error) (*Result, error) {
 	release, err := workdir.Lock(runner.Dir, command)
 	if err != nil {
 		return nil, err
@@ -40,17 +52,24 @@ func (runner *Runner) locked(command string, work func(*run) error) (*Result, er
 	if err != nil {
 		return nil, err
 	}
-	err = panics.Catch(func() error { return work(r) })
-	return &Result{Journal: *r.journal, Account: r.account, State: r.state, Removed: r.removed}, err
+	ctx, r.stop = context.WithCancelCause(ctx)
+	defer r.stop(nil)
+	err = panics.Catch(func() error { return work(ctx, r) })
+	return r.result(), cmp.Or(err, lostLock(ctx), r.releaseClaim(ctx))
+}
+
+func (r *run) result() *Result {
+	return &Result{Journal: *r.journal, Account: r.account, State: r.state, Removed: r.removed}
 }
 
 func (runner *Runner) newRun(command string) (*run, error) {
 	journal, err := ReadJournal(runner.Dir)
 	if err != nil {
-		return nil, &backends.ConfigError{Err: err}
+		return nil, model.AsConfigError(err)
 	}
-	r := &run{Runner: *runner, command: command, number: 1, journal: journal}
+	r := &run{Runner: *runner, command: command, number: 1, journal: journal, duplicates: map[string]bool{}}
 	r.Log = cmp.Or(r.Log, slog.New(slog.DiscardHandler))
+	r.live, _ = r.Cloud.(liveCloud)
 	if journal == nil {
 		r.journal = r.newJournal()
 	} else if n := len(journal.Timeline); n > 0 {
@@ -61,49 +80,37 @@ func (runner *Runner) newRun(command string) (*run, error) {
 
 func (r *run) newJournal() *Journal { return &Journal{Version: JournalVersion, InfraID: r.InfraID} }
 
-// startAfresh archives the records of a cluster that no longer exists.
+// startAfresh archives the records of a cluster that no longer exists. The stage
+// under way, if any, moves to the new journal.
 func (r *run) startAfresh() error {
-	if err := workdir.ArchiveRecords(r.Dir, time.Now().UTC().Format(fileTimeLayout)); err != nil {
-		return err
-	}
-	r.journal, r.number = r.newJournal(), 1
-	return nil
-}
-
-// claim makes sure that the journal is this cluster's and this backend's.
-func (r *run) claim() error {
-	j := r.journal
-	if j.InfraID != r.InfraID {
-		if j.Account != "" && !j.Destroyed {
-			return refuse("%s holds the records of cluster %s, which was never destroyed, but its metadata.json names %s. "+
-				"Run `provisioner destroy --infra-id %[2]s` with its --region or --cloud if that cluster should go, then move %[4]s aside",
-				r.Dir, j.InfraID, r.InfraID, workdir.Path(r.Dir))
+	if !r.readOnly {
+		if err := workdir.ArchiveRecords(r.Dir, time.Now().UTC().Format(fileTimeLayout)); err != nil {
+			return err
 		}
-		return r.startAfresh()
 	}
-	if r.Backend != "" && j.Backend != "" && r.Backend != j.Backend && !j.Destroyed {
-		return refuse("%s is in use by the %s backend, so --backend=%s is refused; nothing was changed. Leave out the flag",
-			r.Dir, j.Backend, r.Backend)
+	fresh := r.newJournal()
+	for _, entry := range r.journal.Timeline {
+		if entry.Run == r.number {
+			entry.Run = 1
+			fresh.Timeline = append(fresh.Timeline, entry)
+		}
 	}
+	r.journal, r.number = fresh, 1
 	return nil
 }
 
-// survey checks the account and learns the marks that the cloud holds.
-func (r *run) survey(ctx context.Context) (err error) {
-	if r.account, err = r.Cloud.Account(ctx); err != nil {
-		return &backends.ConfigError{Err: fmt.Errorf("check the credentials: %w", err)}
+// checkJournal makes sure that the journal is this cluster's.
+func (r *run) checkJournal() error {
+	j := r.journal
+	if j.InfraID == r.InfraID {
+		return nil
 	}
-	if recorded := r.journal.Account; recorded != "" && recorded != r.account {
-		return refuse("cluster %s was made in %s, but these credentials act in %s; nothing was changed. Use credentials for the first",
-			r.InfraID, recorded, r.account)
+	if j.Account != "" && j.Phase() != PhaseDestroyed {
+		return model.Refuse("%s holds the records of cluster %s, which was never destroyed, but its metadata.json names %s. "+
+			"Run `provisioner destroy --infra-id %[2]s` with its --region or --cloud if that cluster should go, then move %[4]s aside",
+			r.Dir, j.InfraID, r.InfraID, workdir.Path(r.Dir))
 	}
-	if r.cloudMarks, err = r.Cloud.Marks(ctx); err != nil {
-		return fmt.Errorf("read the cluster's tags: %w", err)
-	}
-	for _, mark := range r.cloudMarks {
-		r.journal.add(mark)
-	}
-	return nil
+	return r.startAfresh()
 }
 
 func (r *run) save() error { return workdir.WriteJSON(workdir.Path(r.Dir, workdir.Journal), r.journal) }
@@ -111,15 +118,18 @@ func (r *run) save() error { return workdir.WriteJSON(workdir.Path(r.Dir, workdi
 // stage records the intent, does the work, and records how it ended.
 func (r *run) stage(ctx context.Context, stage Stage, work func() error) error {
 	if err := ctx.Err(); err != nil {
-		return &Error{Stage: stage, Err: err}
+		return &Error{Stage: stage, Err: cmp.Or(lostLock(ctx), err)}
 	}
-	index := r.begin(stage, Started)
+	r.begin(stage, Started)
 	err := r.save()
 	// A collection is tried even where the journal cannot be written.
 	if err == nil || stage == StageCollect {
 		err = panics.Catch(work)
 	}
-	r.end(ctx, index, err)
+	if err != nil {
+		err = cmp.Or(lostLock(ctx), err)
+	}
+	r.end(ctx, err)
 	if err = cmp.Or(err, r.save()); err != nil {
 		return &Error{Stage: stage, Err: err}
 	}
@@ -127,25 +137,26 @@ func (r *run) stage(ctx context.Context, stage Stage, work func() error) error {
 }
 
 func (r *run) skip(stage Stage) error {
-	index := r.begin(stage, Skipped)
-	r.journal.Timeline[index].End = r.journal.Timeline[index].Start
+	entry := r.begin(stage, Skipped)
+	entry.End = entry.Start
 	return r.save()
 }
 
-func (r *run) begin(stage Stage, outcome Outcome) int {
+func (r *run) begin(stage Stage, outcome Outcome) *Entry {
 	entry := Entry{Run: r.number, Command: r.command, Stage: stage, Start: time.Now().UTC(), Outcome: outcome}
 	r.journal.Timeline = append(r.journal.Timeline, entry)
 	progress.Stage(r.Log, string(stage), string(outcome), 0)
-	return len(r.journal.Timeline) - 1
+	return &r.journal.Timeline[len(r.journal.Timeline)-1]
 }
 
-func (r *run) end(ctx context.Context, index int, err error) {
-	entry := &r.journal.Timeline[index]
+// end closes the last entry, as no stage lies within another.
+func (r *run) end(ctx context.Context, err error) {
+	entry := &r.journal.Timeline[len(r.journal.Timeline)-1]
 	entry.End = time.Now().UTC()
 	switch {
 	case err == nil:
 		entry.Outcome = Succeeded
-	case ctx.Err() != nil:
+	case ctx.Err() != nil && lostLock(ctx) == nil:
 		entry.Outcome = Interrupted
 	default:
 		entry.Outcome, entry.Error = Failed, err.Error()
@@ -156,24 +167,27 @@ func (r *run) end(ctx context.Context, index int, err error) {
 	progress.Stage(r.Log, string(entry.Stage), string(entry.Outcome), entry.End.Sub(entry.Start))
 }
 
-// terms hands the named backend, or none, and the cloud into custody.
-func (r *run) terms(backend string) custody.Terms {
-	terms := custody.Terms{
+// collectionConfig is for the named backend, or for none.
+func (r *run) collectionConfig(backend string) collection.Config {
+	config := collection.Config{
 		Cloud:          r.Cloud,
 		Store:          r.storeState,
 		Retain:         r.retainState,
 		CollectTimeout: cmp.Or(r.CollectTimeout, DefaultCollectTimeout),
 		Observe:        r.observeCollection,
 	}
-	if keeper, ok := r.Cloud.(DataKeeper); ok {
-		terms.Remains = keeper.Remains
+	if r.live != nil {
+		config.Sources = collection.Both
+	}
+	if cloud, ok := r.Cloud.(DataKeeper); ok {
+		config.Remains = cloud.Remains
 	}
 	if backend != "" && r.OpenBackend != nil {
-		terms.Open = func() (backends.Backend, error) {
+		config.Open = func() (backends.Backend, error) {
 			return r.OpenBackend(backend, workdir.Path(r.Dir, workdir.Backend))
 		}
 	}
-	return terms
+	return config
 }
 
 // observeCollection takes no context, because a signal does not end a collection.

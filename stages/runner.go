@@ -11,6 +11,9 @@
 //  5. Intent is recorded before action, and marks are kept in the cloud too.
 //  6. Provision never runs again once it has succeeded, so what the running
 //     cluster changes stays changed.
+//
+// With provisioner's own clouds, every command also starts from an inspection of
+// the cloud, and one that changes the cluster holds a claim on it there.
 package stages
 
 import (
@@ -60,7 +63,7 @@ type Bootstrap interface {
 	// Wait returns nil once the bootstrap machine is no longer needed.
 	Wait(ctx context.Context) error
 	// Complete reports, without waiting, whether that can be seen now. If it
-	// cannot, the error may say why.
+	// cannot, the error may say why, and wraps ErrCannotTell if there was no answer.
 	Complete(ctx context.Context) (bool, error)
 	// Diagnose gathers and analyses after Wait has failed or Provision has
 	// run out of time.
@@ -74,6 +77,9 @@ type Result struct {
 	Account string
 	// State is the latest that this command collected, or nil.
 	State *backends.State
+	// Holder names another command that claims the cluster, and Place is where
+	// the cloud says that the backend's shared records are. Inspect sets both.
+	Holder, Place string
 	// Removed is what Destroy found to remove.
 	Removed []backends.Resource
 }

@@ -19,6 +19,9 @@ const (
 // RecordVersion is the format version of a Record.
 const RecordVersion = 1
 
+// KindRecord is the kind under which the record is listed, in either cloud.
+const KindRecord = "cluster-record"
+
 // RecordName is the name of a cluster's record in the cloud.
 func RecordName(infraID string) string { return infraID + "-provisioner" }
 

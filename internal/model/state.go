@@ -2,7 +2,10 @@
 // share. It imports none of them.
 package model
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // State is what exists of a cluster, in a form that is the same for every
 // backend and cloud. It holds no secrets.
@@ -62,6 +65,8 @@ type Resource struct {
 	Bootstrap bool `json:"bootstrap,omitempty"`
 	// Shared marks someone else's resource: destroy removes only our tag.
 	Shared bool `json:"shared,omitempty"`
+	// ByCluster marks what the running cluster made, and no backend does.
+	ByCluster bool `json:"byCluster,omitempty"`
 	// Blocked says why a destroy will fail to remove it.
 	Blocked string `json:"blocked,omitempty"`
 	// Value is the content of a DNS record that others put in the cluster's
@@ -97,4 +102,39 @@ func (s *State) BootstrapMachine() (Machine, bool) {
 		}
 	}
 	return Machine{}, false
+}
+
+// Has reports whether there is a machine of the role.
+func (s *State) Has(role Role) bool {
+	return slices.ContainsFunc(s.Machines, func(m Machine) bool { return m.Role == role })
+}
+
+// Duplicate is a name that several resources of one kind have.
+type Duplicate struct {
+	Kind string   `json:"kind"`
+	Name string   `json:"name"`
+	IDs  []string `json:"ids"`
+}
+
+// uniqueKinds are those of which a cluster has one for each name, though the
+// cloud would allow more.
+var uniqueKinds = []string{
+	"instance", "vpc", "subnet", "internet-gateway", "security-group", "hosted-zone",
+	"server", "network", "router", "server-group",
+}
+
+// Duplicates returns what was made twice.
+func (s *State) Duplicates() []Duplicate {
+	var all []Duplicate
+	for _, r := range s.Resources {
+		if r.Name == "" || r.Shared || r.ByCluster || !slices.Contains(uniqueKinds, r.Kind) {
+			continue
+		}
+		i := slices.IndexFunc(all, func(d Duplicate) bool { return d.Kind == r.Kind && d.Name == r.Name })
+		if i < 0 {
+			i, all = len(all), append(all, Duplicate{Kind: r.Kind, Name: r.Name})
+		}
+		all[i].IDs = append(all[i].IDs, r.ID)
+	}
+	return slices.DeleteFunc(all, func(d Duplicate) bool { return len(d.IDs) < 2 })
 }

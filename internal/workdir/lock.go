@@ -1,12 +1,17 @@
 package workdir
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"os"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"provisioner/internal/model"
 )
 
 // probeTime outlasts the moment for which Running holds the lock.
@@ -31,15 +36,37 @@ func Lock(dir, command string) (release func(), err error) {
 	if !taken {
 		return nil, fmt.Errorf("%s is in use by %s; wait for it to end, or stop it", dir, holder(path))
 	}
-	host, _ := os.Hostname()
-	note := fmt.Sprintf("provisioner %s (process %d on %s, since %s)\n",
-		command, os.Getpid(), host, time.Now().Format(time.RFC3339))
+	note := fmt.Sprintf("%s since %s\n", Process(command), time.Now().Format(time.RFC3339))
 	// Written in place: a rename would give the next run another file to lock.
 	if err := os.WriteFile(path, []byte(note), 0o600); err != nil {
 		_ = lock.Unlock()
 		return nil, err
 	}
 	return func() { _ = lock.Unlock() }, nil
+}
+
+// Process names this run for people.
+func Process(command string) string {
+	host, _ := os.Hostname()
+	return fmt.Sprintf("provisioner %s (process %d on %s)", command, os.Getpid(), host)
+}
+
+// Identity tells a locked directory from its copies, and from another
+// container's of the same path. It is the same for every run in it until the
+// machine restarts.
+func Identity(dir string) (string, error) {
+	var file syscall.Stat_t
+	if err := syscall.Stat(Path(dir, lockFile), &file); err != nil {
+		return "", fmt.Errorf("read %s: %w", Path(dir, lockFile), err)
+	}
+	// Only Linux has a boot ID. Elsewhere the host's name tells machines apart.
+	machine, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		host, _ := os.Hostname()
+		machine = []byte(host)
+	}
+	sum := sha256.Sum256(fmt.Appendf(machine, " %d %d", file.Dev, file.Ino))
+	return hex.EncodeToString(sum[:])[:model.MaxRecordID], nil
 }
 
 // Running reports whether a process holds dir's lock. It creates nothing.

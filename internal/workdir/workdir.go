@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 
 	"github.com/google/renameio/v2"
+
+	"provisioner/internal/model"
 )
 
 // Name is the folder, inside the asset directory, that holds our files.
@@ -73,8 +75,8 @@ func WriteJSON(path string, value any) error {
 // ErrDamaged marks a file that is not what was written.
 var ErrDamaged = errors.New("is damaged")
 
-// ReadJSON reads a file whose "version" field must be the one given. It
-// returns false if there is no such file.
+// ReadJSON reads a file whose "version" field is the one given or an older one,
+// which the caller migrates. It returns false if there is no such file.
 func ReadJSON(path string, version int, value any) (bool, error) {
 	content, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -89,9 +91,9 @@ func ReadJSON(path string, version int, value any) (bool, error) {
 	}
 	switch {
 	case header.Version > version:
-		return false, fmt.Errorf("%s has format version %d and this provisioner reads up to %d: use a newer one",
+		return false, model.Refuse("%s has format version %d and this provisioner reads up to %d: use a newer one",
 			path, header.Version, version)
-	case header.Version != version:
+	case header.Version < 1:
 		return false, fmt.Errorf("%s %w: it has no valid format version", path, ErrDamaged)
 	}
 	if err := json.Unmarshal(content, value); err != nil {

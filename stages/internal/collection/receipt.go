@@ -1,4 +1,4 @@
-package custody
+package collection
 
 import (
 	"context"
@@ -11,7 +11,7 @@ import (
 // Receipt proves that the current state is on disk, and is good for one
 // teardown. A later change or collection voids it.
 type Receipt struct {
-	keeper      *Keeper
+	session     *Session
 	state       *backends.State
 	fromBackend bool
 }
@@ -25,40 +25,44 @@ func (r *Receipt) State() *backends.State { return r.state }
 // DestroyBootstrap removes the bootstrap set: first what the backend knows of,
 // then whatever the cloud still holds of it.
 func (r *Receipt) DestroyBootstrap(ctx context.Context) error {
-	if err := r.redeem(ctx, "destroy-bootstrap"); err != nil {
+	if err := r.use(ctx, "destroy-bootstrap"); err != nil {
 		return err
 	}
 	if r.fromBackend {
-		err := r.keeper.backend.DestroyBootstrap(ctx)
+		err := r.session.backend.DestroyBootstrap(ctx)
 		if err != nil && !errors.Is(err, backends.ErrNoData) {
 			return err
 		}
 	}
-	return r.keeper.terms.Cloud.RemoveBootstrap(ctx)
+	return r.session.config.Cloud.RemoveBootstrap(ctx)
 }
 
-// Destroy removes the cluster, and then the backend's outside records of it.
-func (r *Receipt) Destroy(ctx context.Context) error {
-	if err := r.redeem(ctx, "destroy"); err != nil {
+// Destroy removes the cluster, and then the backend's outside records of it. It
+// calls begin once nothing can refuse any more, before the first deletion.
+func (r *Receipt) Destroy(ctx context.Context, begin func(context.Context) error) error {
+	if err := r.use(ctx, "destroy"); err != nil {
 		return err
 	}
-	k := r.keeper
-	releaser, releases := k.backend.(backends.Releaser)
+	s := r.session
+	releaser, releases := s.backend.(backends.Releaser)
 	if releases {
 		if err := releaser.Suspend(ctx); err != nil {
 			return fmt.Errorf("stop the backend from rebuilding the cluster: %w", err)
 		}
 	}
-	if err := k.terms.Cloud.Destroy(ctx); err != nil {
+	if err := begin(ctx); err != nil {
+		return err
+	}
+	if err := s.config.Cloud.Destroy(ctx); err != nil {
 		return err
 	}
 	// Destroy succeeds only on an empty listing, so that was a collection.
-	k.attempted = true
+	s.attempted = true
 	left := &backends.State{Source: backends.SourceCloud}
-	if k.terms.Remains != nil {
-		left = k.terms.Remains()
+	if s.config.Remains != nil {
+		left = s.config.Remains()
 	}
-	if err := k.terms.Store(left); err != nil {
+	if err := s.config.Store(left); err != nil {
 		return err
 	}
 	if releases {
@@ -69,17 +73,17 @@ func (r *Receipt) Destroy(ctx context.Context) error {
 	return nil
 }
 
-func (r *Receipt) redeem(ctx context.Context, teardown string) error {
-	if r == nil || r.keeper == nil || r.keeper.current != r {
+func (r *Receipt) use(ctx context.Context, teardown string) error {
+	if r == nil || r.session == nil || r.session.current != r {
 		return ErrVoid
 	}
 	// Collection outlives a signal; the deletion after it must not begin.
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if err := r.keeper.terms.Retain(r.state, teardown); err != nil {
+	if err := r.session.config.Retain(r.state, teardown); err != nil {
 		return err
 	}
-	r.keeper.Expire()
+	r.session.Expire()
 	return nil
 }

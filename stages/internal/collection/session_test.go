@@ -1,4 +1,4 @@
-package custody
+package collection
 
 import (
 	"context"
@@ -21,27 +21,27 @@ func (c *countingCloud) Destroy(context.Context) error { c.deletions++; return n
 
 func TestOnlyTheCurrentReceiptDeletes(t *testing.T) {
 	ctx, cloud := t.Context(), &countingCloud{}
-	terms := Terms{
+	config := Config{
 		Cloud: cloud, CollectTimeout: time.Minute,
 		Store:   func(*backends.State) error { return nil },
 		Retain:  func(*backends.State, string) error { return nil },
 		Observe: func(collect func() error) error { return collect() },
 	}
 	requireVoid := func(name string, r *Receipt) {
-		if err := r.Destroy(ctx); !errors.Is(err, ErrVoid) {
+		if err := r.Destroy(ctx, nil); !errors.Is(err, ErrVoid) {
 			t.Errorf("a %s receipt gave %v", name, err)
 		}
 	}
 	var escaped *Receipt
-	err := With(ctx, terms, func(k *Keeper) error {
+	err := With(ctx, config, func(s *Session) error {
 		requireVoid("forged", &Receipt{})
-		expired, _ := k.Collect(ctx)
-		k.Expire()
+		expired, _ := s.Collect(ctx)
+		s.Expire()
 		requireVoid("stale", expired)
-		spent, _ := k.Collect(ctx)
+		spent, _ := s.Collect(ctx)
 		err := spent.DestroyBootstrap(ctx)
 		requireVoid("spent", spent)
-		escaped, _ = k.Collect(ctx)
+		escaped, _ = s.Collect(ctx)
 		return err
 	})
 	requireVoid("leaked", escaped)

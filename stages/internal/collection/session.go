@@ -1,0 +1,177 @@
+// Package collection makes "collection precedes teardown" a matter of types.
+//
+// The runner never holds a backend. It gets a Session, which can provision and
+// collect. Only a Receipt can delete, only a collection that reached the disk
+// yields one, and only With can close the backend, after collecting.
+package collection
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"provisioner/backends"
+	"provisioner/internal/panics"
+	"provisioner/internal/parallel"
+)
+
+// Cloud is the part of a cloud that lists and deletes.
+type Cloud interface {
+	Inventory(ctx context.Context) (*backends.State, error)
+	RemoveBootstrap(ctx context.Context) error
+	Destroy(ctx context.Context) error
+}
+
+// Sources says whom a collection asks.
+type Sources int
+
+// The sources. Without a backend, or without its data, there is only the cloud.
+const (
+	// Backend takes the backend's word.
+	Backend Sources = iota
+	// Both takes what exists from the cloud, and the backend's Files.
+	Both
+	// CloudOnly is for a destroy, which must work without the backend's records.
+	CloudOnly
+)
+
+// Config is what a Session works with.
+type Config struct {
+	// Open makes the backend. If it is nil, there is only the cloud.
+	Open  func() (backends.Backend, error)
+	Cloud Cloud
+	// Remains, if set, returns what a successful Destroy has left.
+	Remains func() *backends.State
+	Sources Sources
+	// Store puts a collected state on disk.
+	Store func(*backends.State) error
+	// Retain keeps a copy, which later collections leave alone, of the state
+	// that precedes the named teardown.
+	Retain func(state *backends.State, teardown string) error
+	// Observe wraps each collection, so that the runner can record it.
+	Observe func(collect func() error) error
+	// CollectTimeout bounds a collection, which cancellation does not end.
+	CollectTimeout time.Duration
+}
+
+// Session holds a backend for the length of one call of With.
+type Session struct {
+	config  Config
+	backend backends.Backend
+	// current is the one valid Receipt, if nothing has changed since it was made.
+	current *Receipt
+	// attempted is whether a collection was tried since the last change.
+	attempted bool
+}
+
+// With opens the backend and calls work. However work ends, a collection has
+// been attempted since the last change before the backend is closed.
+func With(ctx context.Context, config Config, work func(*Session) error) error {
+	s := &Session{config: config}
+	if config.Open != nil {
+		var err error
+		if s.backend, err = config.Open(); err != nil {
+			return err
+		}
+	}
+	errs := []error{panics.Catch(func() error { return work(s) })}
+	if !s.attempted {
+		errs = append(errs, panics.Catch(func() error {
+			_, err := s.Collect(ctx)
+			return err
+		}))
+	}
+	s.current = nil
+	if s.backend != nil {
+		if err := panics.Catch(s.backend.Close); err != nil {
+			errs = append(errs, fmt.Errorf("stop the backend: %w", err))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// Preflight runs the backend's own checks, if it has any.
+func (s *Session) Preflight(ctx context.Context) error {
+	if p, ok := s.backend.(backends.Preflighter); ok {
+		return p.Preflight(ctx)
+	}
+	return nil
+}
+
+// Place says where the backend's shared records are, if it has any.
+func (s *Session) Place() (string, error) {
+	if sharer, ok := s.backend.(backends.Sharer); ok {
+		return sharer.Place()
+	}
+	return "", nil
+}
+
+// Lock locks the backend's shared records, if it has any, until it is closed.
+func (s *Session) Lock(ctx context.Context, holder string, lost func(error)) error {
+	if sharer, ok := s.backend.(backends.Sharer); ok {
+		return sharer.Lock(ctx, holder, lost)
+	}
+	return nil
+}
+
+// Provision calls the backend's.
+func (s *Session) Provision(ctx context.Context) error {
+	s.Expire()
+	return s.backend.Provision(ctx)
+}
+
+// Expire declares that what was collected may no longer be true.
+func (s *Session) Expire() { s.current, s.attempted = nil, false }
+
+// Collect puts the current state on disk, even if ctx is cancelled.
+func (s *Session) Collect(ctx context.Context) (*Receipt, error) {
+	s.current, s.attempted = nil, true
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), s.config.CollectTimeout)
+	defer cancel()
+
+	receipt := &Receipt{session: s}
+	err := s.config.Observe(func() (err error) {
+		if receipt.state, receipt.fromBackend, err = s.read(ctx); err != nil {
+			if ctx.Err() != nil {
+				return fmt.Errorf("not finished after %s (--collect-timeout): %w", s.config.CollectTimeout, err)
+			}
+			return err
+		}
+		return s.config.Store(receipt.state)
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.current = receipt
+	return receipt, nil
+}
+
+func (s *Session) read(ctx context.Context) (state *backends.State, fromBackend bool, err error) {
+	var listed *backends.State
+	list := parallel.Into(&listed, s.config.Cloud.Inventory)
+	// Neither source is cut short by the other's failure.
+	var listing parallel.Group
+	if s.config.Sources == Both {
+		listing.Go(func() error { return list(ctx) })
+	}
+	if s.backend != nil && s.config.Sources != CloudOnly {
+		err = panics.Catch(func() error { return parallel.Into(&state, s.backend.CollectState)(ctx) })
+		if fromBackend = !errors.Is(err, backends.ErrNoData); !fromBackend {
+			state, err = nil, nil
+		}
+	}
+	if s.config.Sources == Both {
+		if err = errors.Join(err, listing.Wait()); state != nil && listed != nil {
+			listed.Files = state.Files
+		}
+		state = listed
+	} else if !fromBackend {
+		err = list(ctx)
+		state = listed
+	}
+	if err == nil && state == nil {
+		err = errors.New("the collection returned no state")
+	}
+	return state, fromBackend, err
+}
