@@ -79,6 +79,13 @@ func (c *Cloud) list(ctx context.Context) ([]cloud.Summary, error) {
 			}
 			exists = slices.ContainsFunc(s.items, func(item sweep.Item) bool { return !item.Foreign && !item.Shared })
 		}
+		if !exists && seen[id] == rumoured {
+			record, err := c.taggedRecordBucket(ctx, id)
+			if err != nil {
+				return nil, err
+			}
+			exists = record != nil
+		}
 		if exists {
 			summaries = append(summaries, summarise(owner{infraID: id}, instances))
 		}

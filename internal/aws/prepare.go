@@ -19,6 +19,7 @@ func (c *Cloud) Prepare(ctx context.Context, d *cluster.Description) error {
 	return together(ctx,
 		func(ctx context.Context) error { return failure("tag the existing subnets", c.shareSubnets(ctx, d)) },
 		func(ctx context.Context) error { return failure("tag the existing hosted zone", c.shareZone(ctx, d)) },
+		func(ctx context.Context) error { return failure("tag the cluster's record", c.tagRecord(ctx, d)) },
 		func(ctx context.Context) error { return c.copyImage(ctx, d) })
 }
 

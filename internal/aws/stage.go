@@ -95,9 +95,17 @@ func (c *Cloud) ensureBucket(ctx context.Context, d *cluster.Description) error 
 	if judged.evidence != emptyBucketEvidence {
 		return nil
 	}
-	// The tags come last, so that they also say that the bucket is ready.
-	err = onceVisible(ctx, func() error {
-		return only(c.S3.PutPublicAccessBlock(ctx, &s3.PutPublicAccessBlockInput{Bucket: &name, PublicAccessBlockConfiguration: &types.PublicAccessBlockConfiguration{
+	if err = sealBucket(ctx, c.S3, name, OwnedTags(d, name)); err == nil {
+		progress.Resource(c.log, kindBucket, name, progress.Created)
+	}
+	return err
+}
+
+// sealBucket blocks public access. The tags come last, so that they also say
+// that the bucket is ready.
+func sealBucket(ctx context.Context, client *s3.Client, name string, t tags) error {
+	err := onceVisible(ctx, func() error {
+		return only(client.PutPublicAccessBlock(ctx, &s3.PutPublicAccessBlockInput{Bucket: &name, PublicAccessBlockConfiguration: &types.PublicAccessBlockConfiguration{
 			BlockPublicAcls: new(true), BlockPublicPolicy: new(true), IgnorePublicAcls: new(true), RestrictPublicBuckets: new(true),
 		}}))
 	})
@@ -105,26 +113,30 @@ func (c *Cloud) ensureBucket(ctx context.Context, d *cluster.Description) error 
 	if err != nil && !isDenied(err) {
 		return err
 	}
-	list := tagList(OwnedTags(d, name), func(k, v *string) types.Tag { return types.Tag{Key: k, Value: v} })
-	err = onceVisible(ctx, func() error {
-		return only(c.S3.PutBucketTagging(ctx, &s3.PutBucketTaggingInput{Bucket: &name, Tagging: &types.Tagging{TagSet: list}}))
+	list := tagList(t, func(k, v *string) types.Tag { return types.Tag{Key: k, Value: v} })
+	return onceVisible(ctx, func() error {
+		return only(client.PutBucketTagging(ctx, &s3.PutBucketTaggingInput{Bucket: &name, Tagging: &types.Tagging{TagSet: list}}))
 	})
-	if err == nil {
-		progress.Resource(c.log, kindBucket, name, progress.Created)
+}
+
+// makeBucket also succeeds if the account has the bucket.
+func (c *Cloud) makeBucket(ctx context.Context, name string) error {
+	input := &s3.CreateBucketInput{Bucket: &name}
+	if c.id.Region != "us-east-1" { // which S3 refuses to have named
+		input.CreateBucketConfiguration = &types.CreateBucketConfiguration{LocationConstraint: types.BucketLocationConstraint(c.id.Region)}
+	}
+	err := onceVisible(ctx, func() error { return only(c.S3.CreateBucket(ctx, input)) })
+	if ErrorCode(err) == "BucketAlreadyOwnedByYou" {
+		return nil
 	}
 	return err
 }
 
 func (c *Cloud) createBucket(ctx context.Context, name string) (judged claim, err error) {
-	input := &s3.CreateBucketInput{Bucket: &name}
-	if c.id.Region != "us-east-1" { // which S3 refuses to have named
-		input.CreateBucketConfiguration = &types.CreateBucketConfiguration{LocationConstraint: types.BucketLocationConstraint(c.id.Region)}
-	}
 	progress.Resource(c.log, kindBucket, name, progress.Creating)
-	err = onceVisible(ctx, func() error { return only(c.S3.CreateBucket(ctx, input)) })
-	if ErrorCode(err) == "BucketAlreadyExists" {
+	if err = c.makeBucket(ctx, name); ErrorCode(err) == "BucketAlreadyExists" {
 		return claim{}, nil
-	} else if err != nil && ErrorCode(err) != "BucketAlreadyOwnedByYou" {
+	} else if err != nil {
 		return claim{}, err
 	}
 	// Success does not prove it new: the listing may have lagged.

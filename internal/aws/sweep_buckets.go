@@ -61,7 +61,7 @@ func (s *survey) listBuckets(ctx context.Context) error {
 		if s.scope == bootstrapSet {
 			return !slices.Contains(s.bootstrapBuckets(), name)
 		}
-		return !s.isBucketName(name) && !slices.Contains(s.indexedNames("s3", ""), name)
+		return name == recordBucketName(s.infraID) || !s.isBucketName(name) && !slices.Contains(s.indexedNames("s3", ""), name)
 	})
 	return each(ctx, names, func(ctx context.Context, name string) error {
 		c, err := s.judgeBucket(ctx, s.owner, name)
@@ -97,15 +97,8 @@ func (s *survey) deleteBucket(ctx context.Context, name string) error {
 		if err != nil {
 			return err
 		}
-		objects := append(
-			convert(page.Versions, func(v types.ObjectVersion) types.ObjectIdentifier {
-				return types.ObjectIdentifier{Key: v.Key, VersionId: v.VersionId}
-			}),
-			convert(page.DeleteMarkers, func(m types.DeleteMarkerEntry) types.ObjectIdentifier {
-				return types.ObjectIdentifier{Key: m.Key, VersionId: m.VersionId}
-			})...)
-		for batch := range slices.Chunk(objects, objectsPerDelete) {
-			if err := s.deleteObjects(ctx, name, batch); err != nil {
+		for batch := range slices.Chunk(versionsOf(page), objectsPerDelete) {
+			if err := deleteObjects(ctx, s.S3, name, batch); err != nil {
 				return err
 			}
 		}
@@ -115,8 +108,18 @@ func (s *survey) deleteBucket(ctx context.Context, name string) error {
 	}
 }
 
-func (s *survey) deleteObjects(ctx context.Context, bucket string, objects []types.ObjectIdentifier) error {
-	out, err := s.S3.DeleteObjects(ctx, &s3.DeleteObjectsInput{Bucket: &bucket, Delete: &types.Delete{Objects: objects, Quiet: new(true)}})
+func versionsOf(page *s3.ListObjectVersionsOutput) []types.ObjectIdentifier {
+	return append(
+		convert(page.Versions, func(v types.ObjectVersion) types.ObjectIdentifier {
+			return types.ObjectIdentifier{Key: v.Key, VersionId: v.VersionId}
+		}),
+		convert(page.DeleteMarkers, func(m types.DeleteMarkerEntry) types.ObjectIdentifier {
+			return types.ObjectIdentifier{Key: m.Key, VersionId: m.VersionId}
+		})...)
+}
+
+func deleteObjects(ctx context.Context, client *s3.Client, bucket string, objects []types.ObjectIdentifier) error {
+	out, err := client.DeleteObjects(ctx, &s3.DeleteObjectsInput{Bucket: &bucket, Delete: &types.Delete{Objects: objects, Quiet: new(true)}})
 	if err != nil {
 		return err
 	}

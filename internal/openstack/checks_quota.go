@@ -49,6 +49,12 @@ func (k *checker) checkQuotas(ctx context.Context) ([]preflight.Finding, error) 
 		return nil, err
 	}
 	own, workers := k.demand(h, flavors)
+	if record, candidates, err := k.recordGroups(ctx); err != nil {
+		return nil, err
+	} else if record == nil && len(candidates) == 0 {
+		own[quotaGroups]++
+		own[quotaRules] += defaultRules
+	}
 	allowances, err := k.allowances(ctx, own[quotaVolumes]+workers[quotaVolumes] > 0)
 
 	var findings []preflight.Finding

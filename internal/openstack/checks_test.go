@@ -139,7 +139,7 @@ func TestEachCheckTripsWithOnlyReads(t *testing.T) {
 
 		"quota failure: quota cores: the cluster needs 16 more, and the project uses 1 of 16": func(s *site) { s.quotas["maxTotalCores"] = 16 },
 		"quota failure: quota ports: the cluster needs 6 more":                                func(s *site) { s.quotas["port"] = 6 },
-		"quota failure: quota secgroup-rules: the cluster needs 4 more":                       func(s *site) { s.quotas["security_group_rule"] = 4 },
+		"quota failure: quota secgroup-rules: the cluster needs 6 more":                       func(s *site) { s.quotas["security_group_rule"] = 4 },
 		"quota failure: quota routers: the cluster needs 1 more":                              func(s *site) { s.quotas["router"], s.o.Network.Router = 1, "r" },
 		"quota failure: quota gigabytes: the cluster needs 60 more": func(s *site) {
 			s.quotas["maxTotalVolumeGigabytes"], s.o.Workers[0].RootVolume = 60, &cluster.RootVolume{SizeGiB: 30}
@@ -181,6 +181,7 @@ func TestAResumedRunDoesNotTripOverItsOwnResources(t *testing.T) {
 		s.add("compute/servers", `{"name": "$ID-`+name+`", "metadata": {"openshiftClusterID": "$ID"}}`)
 		s.add("network/ports", `{"name": "$ID-`+name+`", "description": "$TAG"}`)
 	}
+	s.add("network/security-groups", `{"name": "$ID-provisioner", "description": "$TAG"}`)
 	s.quotas = map[string]int{"maxTotalInstances": 1, "maxTotalCores": 1, "maxServerGroups": 1, "port": 1, "security_group": 1}
 	if got := s.findings(); len(got) > 0 {
 		t.Errorf("got %q", got)

@@ -13,6 +13,8 @@ import (
 	"github.com/gophercloud/gophercloud/v2"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/attributestags"
 	"golang.org/x/sync/errgroup"
+
+	"provisioner/internal/model"
 )
 
 // collection is one kind of Neutron resource. All kinds are listed, made, tagged
@@ -112,7 +114,7 @@ func (s *Session) inProject(ctx context.Context, in collection, query url.Values
 // evidence says why an object is the cluster's, or nothing if it is not.
 func (c *Cloud) evidence(o object) string {
 	switch {
-	case o.ProjectID != c.project.ID:
+	case o.ProjectID != c.project.ID, o.Name == model.RecordName(c.infraID): // the record goes last, by itself
 		return ""
 	case slices.Contains(o.Tags, c.tag()):
 		return "tag " + c.tag()

@@ -1,0 +1,197 @@
+package openstack
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/gophercloud/gophercloud/v2"
+
+	"provisioner/internal/model"
+)
+
+// electionSteps leaves room for every step to be upset by a rival a few times.
+const electionSteps = 20
+
+// recordGroup is a security group that is named as the cluster's record. It is
+// made as a candidate, with the cluster's tag as its description, and becomes
+// the record when one is written there.
+type recordGroup struct {
+	object
+	// Number is nil where Neutron keeps no revisions.
+	Number    *int   `json:"revision_number"`
+	UpdatedAt string `json:"updated_at"`
+	age       time.Duration
+}
+
+// revision goes by content, which also works where Neutron keeps no revisions.
+func (g recordGroup) revision() string {
+	return fmt.Sprintf("%s/%.8x", g.ID, sha256.Sum256([]byte(g.Description)))
+}
+
+// ReadRecord returns the cluster's record in this project, or nil.
+func (c *Cloud) ReadRecord(ctx context.Context) (*model.StoredRecord, error) {
+	current, _, err := c.recordGroups(ctx)
+	if current == nil {
+		return nil, c.recordFailure("read", err)
+	}
+	record, readable, err := decodeRecord(current.Description)
+	if err != nil {
+		return nil, c.recordFailure("read", err)
+	}
+	return &model.StoredRecord{Record: record, Revision: current.revision(), Age: current.age, Unreadable: !readable}, nil
+}
+
+// WriteRecord replaces the given revision, or with none makes the record.
+func (c *Cloud) WriteRecord(ctx context.Context, record model.Record, revision string) (string, error) {
+	description, err := encodeRecord(record)
+	var written string
+	if err == nil {
+		err = c.onRecordGroups(ctx, func(current *recordGroup, others []recordGroup) (err error) {
+			switch {
+			case current == nil && revision == "":
+				current, err = c.elect(ctx, others)
+			case current == nil || current.revision() != revision:
+				err = cmp.Or(c.deleteGroups(ctx, others), model.ErrConflict)
+			}
+			if err != nil {
+				return err
+			}
+			current.Description = description
+			written = current.revision()
+			return c.ifUnchanged(ctx, http.MethodPut, *current, fields{"security_group": fields{"description": description}})
+		})
+	}
+	if err != nil {
+		return "", c.recordFailure("write", err)
+	}
+	return written, nil
+}
+
+// DeleteRecord removes the given revision, and the candidates that are left.
+func (c *Cloud) DeleteRecord(ctx context.Context, revision string) error {
+	return c.recordFailure("delete", c.onRecordGroups(ctx, func(current *recordGroup, groups []recordGroup) error {
+		if current != nil && revision != "" {
+			if current.revision() != revision {
+				return model.ErrConflict
+			}
+			groups = append(groups, *current)
+		}
+		return c.deleteGroups(ctx, groups)
+	}))
+}
+
+// errLookAgain says that the groups are no longer as they were listed.
+var errLookAgain = errors.New("the groups keep changing")
+
+// onRecordGroups runs a step on a new listing until it no longer asks for one.
+func (c *Cloud) onRecordGroups(ctx context.Context, step func(current *recordGroup, others []recordGroup) error) error {
+	for try := 1; ; try++ {
+		current, others, err := c.recordGroups(ctx)
+		if err == nil {
+			err = step(current, others)
+		}
+		if !errors.Is(err, errLookAgain) || try == electionSteps {
+			return err
+		}
+	}
+}
+
+// elect returns the oldest candidate, whoever made it, once all others that were
+// listed with it are gone. Of two candidates, a listing that shows the later one
+// shows both, and neither can be deleted once written to. So only one can become
+// the record, even where two runs disagree on which is the oldest.
+func (c *Cloud) elect(ctx context.Context, candidates []recordGroup) (*recordGroup, error) {
+	var err error
+	switch {
+	case len(candidates) == 0:
+		group := fields{"name": model.RecordName(c.infraID), "description": c.tag()}
+		err = c.send(ctx, http.MethodPost, fields{"security_group": group}, nil, securityGroups().path)
+		if outcomeUnknown(err) && sleep(ctx, c.backoff(2)) == nil {
+			return nil, fmt.Errorf("%w: %w", errLookAgain, err)
+		}
+		// A rival's candidate may have taken the last of the quota.
+		if err != nil {
+			if current, others, _ := c.recordGroups(ctx); current != nil || len(others) > 0 {
+				err = nil
+			}
+		}
+	case !slices.Contains(candidates[0].Tags, c.tag()):
+		err = ignoreNotFound(c.addTag(ctx, securityGroups(), candidates[0].object, c.tag()))
+	default:
+		return &candidates[0], c.deleteGroups(ctx, candidates[1:])
+	}
+	return nil, cmp.Or(err, errLookAgain)
+}
+
+// recordGroups returns the record's group, if any, and the others, oldest first.
+func (c *Cloud) recordGroups(ctx context.Context) (current *recordGroup, others []recordGroup, err error) {
+	name := model.RecordName(c.infraID)
+	query := url.Values{"name": {name}, "project_id": {c.project.ID}}
+	var body struct {
+		Groups []recordGroup `json:"security_groups"`
+	}
+	reply, err := c.network.Get(ctx, c.network.ServiceURL(securityGroups().path)+"?"+query.Encode(), &body, nil) //nolint:bodyclose // gophercloud closes it
+	if err != nil {
+		return nil, nil, err
+	}
+	slices.SortFunc(body.Groups, func(a, b recordGroup) int { return cmp.Compare(a.CreatedAt+a.ID, b.CreatedAt+b.ID) })
+	// Age goes by the reply's date, since our own clock may be wrong.
+	now, _ := http.ParseTime(reply.Header.Get("Date")) // unknown is zero
+	for _, g := range body.Groups {
+		if updated := (object{CreatedAt: g.UpdatedAt}).created(); !updated.IsZero() {
+			g.age = max(0, now.Sub(updated))
+		}
+		candidate := g.Description == c.tag()
+		switch {
+		case g.Name != name || g.ProjectID != c.project.ID || !candidate && !slices.Contains(g.Tags, c.tag()):
+		case current == nil && !candidate:
+			current = &g
+		default:
+			others = append(others, g)
+		}
+	}
+	return current, others, nil
+}
+
+func (c *Cloud) deleteGroups(ctx context.Context, groups []recordGroup) error {
+	for _, g := range groups {
+		if err := c.ifUnchanged(ctx, http.MethodDelete, g, nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// ifUnchanged acts on a group only if it is as it was listed. A Neutron without
+// the extension revision-if-match ignores the condition.
+func (c *Cloud) ifUnchanged(ctx context.Context, method string, g recordGroup, body any) error {
+	options := anySuccess(body, nil)
+	if g.Number != nil {
+		options.MoreHeaders = map[string]string{"If-Match": "revision_number=" + strconv.Itoa(*g.Number)}
+	}
+	_, err := c.network.Request(ctx, method, c.network.ServiceURL(securityGroups().path, g.ID), options) //nolint:bodyclose // gophercloud closes it
+	if isNotFound(err) || gophercloud.ResponseCodeIs(err, http.StatusPreconditionFailed) {
+		return errLookAgain
+	}
+	return err
+}
+
+// recordFailure turns Neutron's refusals into those of a model.RecordStore.
+func (c *Cloud) recordFailure(verb string, err error) error {
+	if err == nil {
+		return nil
+	}
+	refusal, refused := errors.AsType[*apiError](err)
+	if refused && verb != "read" && (refusal.reply.Actual == http.StatusForbidden || refusal.code == "OverQuota") {
+		err = fmt.Errorf("%w: %w", model.ErrNotAllowed, err)
+	}
+	return fmt.Errorf("%s the record in the security group %s: %w", verb, model.RecordName(c.infraID), err)
+}
