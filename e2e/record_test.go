@@ -40,22 +40,32 @@ type recordStore struct {
 
 func newRecordStore(t *testing.T, c sandbox.Cloud) *recordStore {
 	s := &recordStore{world: newWorld(t, c, "")}
-	for _, variable := range c.Env() {
+	ctx, log, secrets := t.Context(), slog.New(slog.DiscardHandler), &redact.Set{}
+	if m, ok := c.(*moto.Cloud); ok {
+		s.cloud = openAWS(t, m.Region, m.Env()...)
+		s.list = func() ([]cloud.Summary, error) { return aws.List(ctx, m.Region, log, secrets) }
+	} else {
+		setVariables(t, c.Env())
+		project, err := openstack.Open(ctx, cluster.Identity{InfraID: pairInfraID, Cloud: oscloud.Name}, log, secrets)
+		noError(t, err)
+		s.cloud, s.list = project, func() ([]cloud.Summary, error) { return openstack.List(ctx, oscloud.Name, log, secrets) }
+	}
+	s.empty = s.snapshot()
+	return s
+}
+
+func setVariables(t *testing.T, variables []string) {
+	for _, variable := range variables {
 		name, value, _ := strings.Cut(variable, "=")
 		t.Setenv(name, value)
 	}
-	ctx, log, secrets := t.Context(), slog.New(slog.DiscardHandler), &redact.Set{}
-	var err error
-	if m, ok := c.(*moto.Cloud); ok {
-		s.cloud, err = aws.Open(ctx, cluster.Identity{InfraID: pairInfraID, Region: m.Region}, log, secrets)
-		s.list = func() ([]cloud.Summary, error) { return aws.List(ctx, m.Region, log, secrets) }
-	} else {
-		s.cloud, err = openstack.Open(ctx, cluster.Identity{InfraID: pairInfraID, Cloud: oscloud.Name}, log, secrets)
-		s.list = func() ([]cloud.Summary, error) { return openstack.List(ctx, oscloud.Name, log, secrets) }
-	}
+}
+
+func openAWS(t *testing.T, region string, variables ...string) *aws.Cloud {
+	setVariables(t, variables)
+	c, err := aws.Open(t.Context(), cluster.Identity{InfraID: pairInfraID, Region: region}, slog.New(slog.DiscardHandler), &redact.Set{})
 	noError(t, err)
-	s.empty = s.snapshot()
-	return s
+	return c
 }
 
 func (s *recordStore) write(build, revision string) (string, error) {
@@ -251,24 +261,28 @@ func TestRecordOnAWS(t *testing.T) {
 	s.wantCloud(s.empty, "after a deletion without s3:GetObject")
 
 	// The name is taken in another account, in another region, or by the user.
-	wantTaken := func() {
-		t.Helper()
-		s.wantNoMutation("a store whose name is taken", func() {
-			_, err := s.write("taken", s.read().Revision)
-			s.want(err, model.ErrNotAllowed)
-			noError(t, s.remove(""))
-		})
-	}
-	for _, answer := range []faults.Fault{denied, faults.Fail(http.StatusMovedPermanently, "PermanentRedirect")} {
-		stop = proxy.Inject(answer, faults.Mentions(*bucket))
-		wantTaken()
-		stop()
-	}
+	revision = s.create("ours")
+	wantTaken(s.world, openAWS(t, m.Region, m.OtherAccountEnv()...))
+	wantTaken(s.world, openAWS(t, "us-west-2", m.Env()...))
+	noError(t, s.remove(revision))
 	_, err = m.S3.CreateBucket(ctx, &s3.CreateBucketInput{Bucket: bucket, CreateBucketConfiguration: &s3types.CreateBucketConfiguration{LocationConstraint: "us-east-2"}})
 	noError(t, err)
 	_, err = m.S3.PutObject(ctx, &s3.PutObjectInput{Bucket: bucket, Key: new("the user's")})
 	noError(t, err)
-	wantTaken()
+	wantTaken(s.world, s.cloud)
+}
+
+func wantTaken(w *world, store model.RecordStore) {
+	t, ctx := w.t, w.t.Context()
+	t.Helper()
+	w.wantNoMutation("a store whose name is taken", func() {
+		stored, readErr := store.ReadRecord(ctx)
+		_, writeErr := store.WriteRecord(ctx, model.Record{}, "")
+		if stored != nil || readErr != nil || !errors.Is(writeErr, model.ErrNotAllowed) {
+			t.Errorf("the read gives %+v and %v, and the write %v", stored, readErr, writeErr)
+		}
+		noError(t, store.DeleteRecord(ctx, ""))
+	})
 }
 
 func (s *recordStore) spoil(fault faults.Fault, actions ...string) {

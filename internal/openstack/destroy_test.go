@@ -148,7 +148,7 @@ func TestAnEgressIPThatMovesDuringDestroyIsRemoved(t *testing.T) {
 }
 
 func TestAServerThatNovaDoesNotListIsStillRemoved(t *testing.T) {
-	for _, removal := range []func(*Cloud, context.Context) error{(*Cloud).Destroy, (*Cloud).RemoveBootstrap} {
+	for _, removal := range []func(*Cloud, context.Context) error{(*Cloud).destroyAll, (*Cloud).RemoveBootstrap} {
 		f := newFake(t)
 		f.add("compute/servers", `{"id": "unlisted", "name": "$ID-bootstrap", `+ownedServer+`}`)
 		f.add("network/ports", `{"name": "$ID-bootstrap-port", "tags": ["$TAG"], "device_id": "unlisted", "device_owner": "compute:nova"}`)

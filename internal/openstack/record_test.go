@@ -112,7 +112,7 @@ func TestTheLongestRecordFitsADescription(t *testing.T) {
 	noError(t, err)
 	got, readable, err := decodeRecord(description)
 	noError(t, err)
-	want.Claim.Holder = strings.Repeat("é", 43)
+	want.Claim.Holder = strings.Repeat("é", 44)
 	if !readable || got != want || utf8.RuneCountInString(description) != maxDescription {
 		t.Errorf("%q gives %+v", description, got)
 	}

@@ -11,6 +11,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
+import buckets  # noqa: F401
 import missing  # noqa: F401
 import refusals  # noqa: F401
 import repeats  # noqa: F401
