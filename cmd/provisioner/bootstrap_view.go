@@ -37,6 +37,7 @@ func (b *bootstrapView) Wait(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	client.OnAPIUp = b.revokeAccess
 	waiting, stop := context.WithCancelCause(ctx)
 	watched := make(chan struct{})
 	go func() {
@@ -71,7 +72,18 @@ func (b *bootstrapView) Complete(ctx context.Context) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	return client.Complete(ctx)
+	complete, err := client.Complete(ctx)
+	if complete {
+		b.revokeAccess(ctx)
+	}
+	return complete, err
+}
+
+// revokeAccess is for a bootstrap machine that has evidently fetched its config.
+func (b *bootstrapView) revokeAccess(ctx context.Context) {
+	if err := b.job.Cloud.RevokeBootstrapAccess(ctx); err != nil && ctx.Err() == nil {
+		b.session.log.Warn("the bootstrap machine keeps its access to the cloud until it is removed: " + err.Error())
+	}
 }
 
 func (b *bootstrapView) Diagnose(ctx context.Context) error {

@@ -51,6 +51,10 @@ func (c *Cloud) StageBootstrap(ctx context.Context, d *cluster.Description, igni
 	return shim.Build(spec)
 }
 
+// RevokeBootstrapAccess does nothing: the presigned URL opens one object, which
+// goes with the machine.
+func (*Cloud) RevokeBootstrapAccess(context.Context) error { return nil }
+
 // shimSpec makes no call: signing a URL is local.
 func (c *Cloud) shimSpec(ctx context.Context, d *cluster.Description, ignition []byte) (shim.Spec, error) {
 	signed, err := s3.NewPresignClient(c.S3).PresignGetObject(ctx,

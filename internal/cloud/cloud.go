@@ -41,6 +41,9 @@ type Cloud interface {
 	// StageBootstrap stores bootstrap.ign in the cloud, unless it is there, and
 	// returns user data that fetches it with a newly issued URL or token.
 	StageBootstrap(ctx context.Context, d *cluster.Description, ignition []byte) ([]byte, error)
+	// RevokeBootstrapAccess takes back what the bootstrap machine was given to
+	// fetch its config with. RemoveBootstrap and Destroy do so too.
+	RevokeBootstrapAccess(ctx context.Context) error
 	// ChildEnv returns the variables, as KEY=VALUE, with which a child process
 	// logs in exactly as we do. They replace the cloud's inherited variables.
 	ChildEnv(ctx context.Context) ([]string, error)

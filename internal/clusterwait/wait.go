@@ -29,6 +29,9 @@ const (
 
 // Cluster is a client of the cluster that is being installed.
 type Cluster struct {
+	// OnAPIUp, if set, is called by Wait once the API has answered.
+	OnAPIUp func(context.Context)
+
 	server  string
 	raw     rest.Interface
 	objects dynamic.Interface
@@ -63,7 +66,7 @@ type step func(ctx context.Context, follow func(observation string)) error
 // Wait returns once the API is up, bootstrap is complete and the bootstrap
 // machine has left etcd.
 func (c *Cluster) Wait(ctx context.Context, timeouts Timeouts, log *slog.Logger) error {
-	for _, w := range []struct {
+	for i, w := range []struct {
 		name, flag string
 		limit      time.Duration
 		step       step
@@ -80,6 +83,9 @@ func (c *Cluster) Wait(ctx context.Context, timeouts Timeouts, log *slog.Logger)
 		}
 		if !satisfied {
 			return fmt.Errorf("gave up waiting for %s after %s (%s): %s", w.name, w.limit, w.flag, wait.Last())
+		}
+		if i == 0 && c.OnAPIUp != nil {
+			c.OnAPIUp(ctx)
 		}
 	}
 	return nil

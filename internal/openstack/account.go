@@ -1,10 +1,88 @@
 package openstack
 
 import (
+	"cmp"
 	"context"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gophercloud/gophercloud/v2/openstack"
 
 	"provisioner/internal/cluster"
 )
 
-// CheckAccount refuses an account that lacks what the cluster was built on.
-func (c *Cloud) CheckAccount(context.Context, *cluster.Description) error { return nil }
+// otherRegionsLimit is how long the other regions together may take to answer.
+const otherRegionsLimit = 15 * time.Second
+
+// CheckAccount refuses a project that lacks what the cluster was built on. A
+// lookup that fails shows nothing.
+func (c *Cloud) CheckAccount(ctx context.Context, d *cluster.Description) error {
+	o := d.OpenStack
+	var missing []string
+	want := func(in collection, field, value string) {
+		if value == "" {
+			return
+		}
+		found, err := c.visible(ctx, in, url.Values{field: {value}})
+		if err != nil {
+			c.log.Debug("cannot tell whether there is a "+in.kind+" "+value, "error", err)
+		} else if len(found) == 0 {
+			missing = append(missing, in.kind+" "+value)
+		}
+	}
+	want(networks(), "name", o.ExternalNetwork)
+	if n := o.Network; n.Existing {
+		want(networks(), "id", n.ID)
+		want(subnets(), "id", n.SubnetID)
+		if n.ID == "" {
+			want(networks(), "name", n.Name)
+		}
+		if n.SubnetID == "" {
+			want(subnets(), "name", n.SubnetName)
+		}
+	}
+	for _, vip := range filter(o.VIPPorts, func(p cluster.VIPPort) bool { return p.FloatingIP.IsValid() }) {
+		want(floatingIPs(), "floating_ip_address", vip.FloatingIP.String())
+	}
+	if _, absent, err := c.lookUpExtras(ctx, o, networks(), func(v *cluster.Server) []string { return v.ExtraNetworkIDs }); err == nil {
+		for _, id := range absent {
+			missing = append(missing, KindNetwork+" "+id)
+		}
+	}
+	if len(missing) > 0 {
+		return configErrorf("the cluster was built on %s, which this project does not have; check the credentials and the region", strings.Join(missing, ", "))
+	}
+	return ctx.Err()
+}
+
+// checkRegion refuses a listing of one region while the cluster's servers are in
+// another. Regions may share Swift and Glance, and with them its registry and image.
+func (c *Cloud) checkRegion(ctx context.Context, h *holdings) error {
+	if len(h.securityGroups) > 0 || slices.ContainsFunc(h.projectServers, c.ownsServer) {
+		return nil
+	}
+	limited, cancel := context.WithTimeout(ctx, otherRegionsLimit)
+	defer cancel()
+	others := filter(c.regions, func(region string) bool { return region != c.region })
+	found, failures := make([]error, len(others)), make([]error, len(others))
+	lookups := make([]lookup, len(others))
+	for i, region := range others {
+		lookups[i] = func(ctx context.Context) error {
+			there := *c.Session
+			there.region = region
+			if there.compute = there.client(openstack.NewComputeV2, c.availability, "compute"); there.compute == nil {
+				return nil
+			}
+			switch all, err := there.projectServers(ctx, nil); {
+			case slices.ContainsFunc(all, c.ownsServer):
+				found[i] = configErrorf("cluster %s has its servers in region %s, not in %s; set OS_REGION_NAME=%[2]s", c.infraID, region, c.region)
+			case err != nil && !isDenied(err) && len(h.images)+len(c.containerItems(h)) > 0:
+				failures[i] = failuref("cannot tell whether cluster %s runs in region %s, which may share its images and containers: %v", c.infraID, region, err)
+			}
+			return nil
+		}
+	}
+	return cmp.Or(together(limited, lookups...), ctx.Err(), cmp.Or(found...), cmp.Or(failures...))
+}

@@ -84,7 +84,7 @@ func (k *checker) demand(h *holdings, flavors []flavor) (own, workers demand) {
 		if !slices.ContainsFunc(owned, func(s server) bool { return s.Name == v.Name }) {
 			own.addServers(1, v, flavors)
 		}
-		if !slices.ContainsFunc(h.projectVolumes, func(f volume) bool { return f.Name == v.Name && k.volumeEvidence(h, f) != "" }) {
+		if !slices.ContainsFunc(h.projectVolumes, func(f volume) bool { return f.Name == v.Name && k.isOwnRoot(f) }) {
 			own.addVolumes(1, v)
 		}
 		made := filter(h.ports, func(p object) bool { return belongsTo(v.Name, p.Name) })

@@ -145,7 +145,7 @@ func loadCredentials(name string, getenv func(string) string) (*Credentials, err
 	_, listed := file.Clouds[name]
 	switch {
 	case listed:
-		c.Source = fmt.Sprintf("cloud %q of %s", name, file.path)
+		c.Source, c.name = fmt.Sprintf("cloud %q of %s", name, file.path), name
 		dirs = slices.Insert(dirs, 0, filepath.Dir(file.path))
 		if c.entry, err = mergeEntry(name, file, dirs, getenv); err != nil {
 			return nil, fmt.Errorf("%s: %w", c.Source, err)

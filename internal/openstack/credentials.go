@@ -17,6 +17,8 @@ type Credentials struct {
 	// Source says where they came from, for messages.
 	Source string
 
+	// name is the entry's in clouds.yaml, if they came from there.
+	name              string
 	entry             cloudEntry
 	caCert, cert, key []byte
 }

@@ -3,6 +3,8 @@ package openstack
 import (
 	"context"
 	"slices"
+	"strings"
+	"sync"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/image/v2/images"
 	"golang.org/x/sync/errgroup"
@@ -18,8 +20,9 @@ type holdings struct {
 	projectServerGroups []serverGroup
 	zones               []string
 	images              []images.Image
-	// seenServers are the IDs of the cluster's in any listing of the same sweep.
-	seenServers map[string]bool
+	// seen has the IDs of the cluster's servers and server groups in the earlier
+	// listings of the same sweep.
+	seen map[string]bool
 
 	projectVolumes   []volume
 	projectSnapshots []snapshot
@@ -28,15 +31,32 @@ type holdings struct {
 	projectFloatingIPs, projectTrunks, projectEgressPorts []object
 	// neighbours are all ports on the cluster's networks and routers.
 	neighbours []object
-	// borrowed are the user's networks that carry the cluster's marker.
-	borrowed []object
-	// serviceGroups were added to the cluster's ports by its cloud controller.
-	serviceGroups []object
+	// borrowedNetworks and borrowedPorts are the user's, with the cluster's marker.
+	borrowedNetworks, borrowedPorts []object
+	// projectServiceGroups were made by a cluster's cloud controller.
+	projectServiceGroups []object
 
 	projectLoadBalancers  []loadBalancer
-	containers            []string
+	projectContainers     []container
 	projectShares         []share
 	projectShareSnapshots []share
+
+	mu     sync.Mutex
+	unseen []backends.Unseen
+}
+
+// noteDenial lets a listing go on without a kind that the user has no role for.
+func (h *holdings) noteDenial(kind string, err error) error {
+	if !isDenied(err) {
+		return err
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !slices.ContainsFunc(h.unseen, func(u backends.Unseen) bool { return u.Kind == kind }) {
+		h.unseen = append(h.unseen, backends.Unseen{Kind: kind, Reason: err.Error()})
+		slices.SortFunc(h.unseen, func(a, b backends.Unseen) int { return strings.Compare(a.Kind, b.Kind) })
+	}
+	return nil
 }
 
 type lookup = func(context.Context) error
@@ -86,12 +106,14 @@ func (c *Cloud) foundationLookups(h *holdings) []lookup {
 func (c *Cloud) listAll(ctx context.Context, hasTrunks bool) (*holdings, error) {
 	h := &holdings{}
 	lookups := slices.Concat(c.machineLookups(h), c.foundationLookups(h), []lookup{
-		into(&h.borrowed, c.borrowedNetworks),
+		into(&h.borrowedNetworks, func(ctx context.Context) ([]object, error) { return c.borrowed(ctx, networks()) }),
+		into(&h.borrowedPorts, func(ctx context.Context) ([]object, error) { return c.borrowed(ctx, ports()) }),
+		into(&h.projectServiceGroups, c.projectServiceGroups),
 		into(&h.projectEgressPorts, c.projectEgressPorts),
 		into(&h.projectSnapshots, c.projectSnapshots),
-		into(&h.projectLoadBalancers, c.projectLoadBalancers),
-		into(&h.containers, c.ownedContainers),
-		func(ctx context.Context) error { return c.listShares(ctx, h) },
+		func(ctx context.Context) error { return c.listLoadBalancers(ctx, h) },
+		func(ctx context.Context) error { return c.listContainers(ctx, h) },
+		func(ctx context.Context) error { return c.listShares(ctx, h, c.ownsShare) },
 	})
 	if hasTrunks {
 		lookups = append(lookups, into(&h.projectTrunks, c.projectTrunks))
@@ -99,18 +121,20 @@ func (c *Cloud) listAll(ctx context.Context, hasTrunks bool) (*holdings, error) 
 	if err := together(ctx, lookups...); err != nil {
 		return nil, err
 	}
-	return h, together(ctx,
+	err := together(ctx,
 		func(ctx context.Context) error { return c.listNeighbours(ctx, h) },
-		func(ctx context.Context) error { return c.listServiceGroups(ctx, h) },
 		func(ctx context.Context) error { return c.listGroupZones(ctx, h) },
-		func(ctx context.Context) error { return c.addUnlistedServers(ctx, h) },
 	)
+	if err != nil {
+		return nil, err
+	}
+	return h, c.addUnlistedServers(ctx, h)
 }
 
 func (c *Cloud) items(h *holdings) []sweep.Item {
 	return slices.Concat(
 		c.serverItems(h), c.serverGroupItems(h), c.imageItems(h), c.volumeItems(h),
-		c.networkItems(h), c.egressItems(h), c.loadBalancerItems(h), c.containerItems(h), c.shareItems(h),
+		c.networkItems(h), c.borrowedItems(h), c.egressItems(h), c.loadBalancerItems(h), c.containerItems(h), c.shareItems(h),
 	)
 }
 
@@ -127,6 +151,11 @@ func machineKinds() []string {
 // obstacle is someone else's resource that keeps some of ours from going.
 func obstacle(kind, id, name, why string, holds ...sweep.Key) sweep.Item {
 	return sweep.Item{Resource: backends.Resource{Kind: kind, ID: id, Name: name}, Foreign: true, Obstacle: why, Before: holds}
+}
+
+// dependant is someone else's resource that needs some of ours, which stay for it.
+func dependant(kind, id, name string, needs ...sweep.Key) sweep.Item {
+	return sweep.Item{Resource: backends.Resource{Kind: kind, ID: id, Name: name}, Foreign: true, Data: &sweep.Data{}, Before: needs}
 }
 
 // every names all items of these kinds.
@@ -148,11 +177,11 @@ func (c *Cloud) Observe(ctx context.Context) (sweep.Listing, error) {
 	if err != nil {
 		return sweep.Listing{}, err
 	}
-	return c.listing(h), nil
+	return c.listing(h), c.checkRegion(ctx, h)
 }
 
 func (c *Cloud) listing(h *holdings) sweep.Listing {
-	return sweep.Listing{Machines: c.machines(filter(h.projectServers, c.ownsServer)), Items: c.items(h)}
+	return sweep.Listing{Machines: c.machines(filter(h.projectServers, c.ownsServer)), Items: c.items(h), Unseen: h.unseen}
 }
 
 // Destroy removes the cluster, with all that it made while it ran.
@@ -161,23 +190,39 @@ func (c *Cloud) Destroy(ctx context.Context, policy sweep.Policy) (*backends.Sta
 	if err != nil {
 		return nil, err
 	}
-	servers := map[string]bool{}
-	return c.sweep(ctx, policy, func(ctx context.Context) (sweep.Listing, error) {
+	var last *holdings
+	seen := map[string]bool{}
+	state, err := c.sweep(ctx, policy, func(ctx context.Context) (sweep.Listing, error) {
 		h, err := c.listAll(ctx, hasTrunks)
+		if err == nil && last == nil {
+			if err = c.checkRegion(ctx, h); err == nil {
+				c.revokeTokens(ctx, h.images...)
+			}
+		}
 		if err != nil {
 			return sweep.Listing{}, err
 		}
-		for _, v := range filter(h.projectServers, c.ownsServer) {
-			servers[v.ID] = true
+		last, h.seen = h, seen
+		listing := c.listing(h)
+		for _, item := range listing.Items {
+			if item.Kind == KindServer || item.Kind == KindServerGroup {
+				seen[item.ID] = true
+			}
 		}
-		h.seenServers = servers
-		return c.listing(h), nil
+		return listing, nil
 	})
+	if err == nil {
+		c.warnOfUnprovenGroups(last)
+	}
+	return state, err
 }
 
-// RemoveBootstrap removes the bootstrap server, what was made for it, and the
-// Ignition image.
+// RemoveBootstrap removes the bootstrap server, what was made for it, its token
+// and the Ignition image.
 func (c *Cloud) RemoveBootstrap(ctx context.Context) error {
+	if err := c.RevokeBootstrapAccess(ctx); err != nil {
+		return err
+	}
 	return c.removeMachineParts(ctx, func(r backends.Resource) bool { return r.Bootstrap })
 }
 
@@ -189,21 +234,32 @@ func (c *Cloud) RemoveServer(ctx context.Context, name string) error {
 }
 
 func (c *Cloud) removeMachineParts(ctx context.Context, chosen func(backends.Resource) bool) error {
-	_, err := c.sweep(ctx, sweep.Policy{}, func(ctx context.Context) (sweep.Listing, error) {
+	state, err := c.sweep(ctx, sweep.Policy{}, func(ctx context.Context) (sweep.Listing, error) {
 		h := &holdings{}
-		if err := together(ctx, c.machineLookups(h)...); err != nil {
+		if err := together(ctx, append(c.machineLookups(h), into(&h.projectSnapshots, c.projectSnapshots))...); err != nil {
 			return sweep.Listing{}, err
 		}
 		if err := c.addUnlistedServers(ctx, h); err != nil {
 			return sweep.Listing{}, err
 		}
-		items := filter(c.items(h), func(item sweep.Item) bool { return !item.Foreign && chosen(item.Resource) })
-		for i := range items {
-			items[i].Creator = false // the set is fixed, so no second listing is needed
+		var items []sweep.Item
+		for _, item := range c.items(h) {
+			if item.Data != nil && !item.Data.Disposable { // none goes, whatever its name or recorded answer
+				items = append(items, dependant(item.Kind, item.ID, item.Name, item.Before...))
+			} else if !item.Foreign && chosen(item.Resource) {
+				item.Creator = false // the set is fixed, so no second listing is needed
+				items = append(items, item)
+			}
 		}
 		return sweep.Listing{Items: items}, nil
 	})
-	return err
+	if err != nil {
+		return err
+	}
+	for _, kept := range state.Kept {
+		c.log.Warn("keeping " + kept.Kind + " " + kept.Name + ": " + kept.Reason)
+	}
+	return nil
 }
 
 func (c *Cloud) sweep(ctx context.Context, policy sweep.Policy, list func(context.Context) (sweep.Listing, error)) (*backends.State, error) {

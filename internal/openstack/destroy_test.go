@@ -15,7 +15,23 @@ import (
 
 	"provisioner/backends"
 	"provisioner/internal/cloud"
+	"provisioner/internal/sweep"
 )
+
+// rootVolume is what a backend's root volume shows.
+const rootVolume = `"description": "$TAG", "metadata": {"openshiftClusterID": "$ID"}, "volume_image_metadata": {"image_id": "base"}`
+
+func (c *Cloud) destroyAll(ctx context.Context) error {
+	_, err := c.Destroy(ctx, sweep.Policy{IncludeData: true})
+	return err
+}
+
+func wantEqual[T any](t *testing.T, want, got T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
+	}
+}
 
 // populate stores a cluster that has been running, among bystanders. An ID that
 // starts with "keep" is not the cluster's, and one with "boot" is bootstrap's.
@@ -43,6 +59,7 @@ func populate(f *fake) {
 	f.add("network/routers", `{"id": "router", "tags": ["$TAG"]}`)
 	f.add("network/security-groups", `{"id": "group", "name": "$ID-master", "tags": ["$TAG"]}`,
 		`{"id": "boot-group", "name": "$ID-bootstrap", "description": "$TAG"}`, `{"id": "service-group", "name": "lb-sg-1"}`,
+		`{"id": "unused-service-group", "name": "lb-sg-3", "description": "Security Group for a/b Service LoadBalancer in cluster $ID"}`,
 		`{"id": "keep-extra", "name": "extra"}`, `{"id": "keep-service-group", "name": "lb-sg-2"}`)
 	f.add("network/ports",
 		`{"id": "boot-port", "name": "$ID-bootstrap-port", "tags": ["$TAG"], "network_id": "net"}`,
@@ -62,7 +79,7 @@ func populate(f *fake) {
 		`{"id": "keep-inherited", "floating_ip_address": "192.0.2.5", "port_id": "vip-2", "description": "Floating IP for Kubernetes external service a/c from cluster earlier-abcde"}`,
 		`{"id": "keep-given", "floating_ip_address": "192.0.2.4", "port_id": "vip-2"}`)
 	f.add("volumev3/volumes",
-		`{"id": "boot-volume", "name": "$ID-bootstrap", "metadata": {"openshiftClusterID": "$ID"}}`, `{"id": "unnamed-root"}`,
+		`{"id": "boot-volume", "name": "$ID-bootstrap", `+rootVolume+`}`, `{"id": "unnamed-root"}`,
 		`{"id": "claim", "name": "pvc-1", "metadata": {"cinder.csi.openstack.org/cluster": "$ID"}}`, `{"id": "worker-root", "name": "$ID-worker-0-x7k2p-root"}`,
 		`{"id": "keep-data", "name": "$ID-backup"}`, `{"id": "keep-root", "name": "$ID-abcde-master-0"}`,
 		`{"id": "keep-marked", "name": "$ID-master-1", "metadata": {"openshiftClusterID": "other"}}`)
@@ -92,8 +109,9 @@ func startingWith(prefix string, want bool, all []string) []string {
 func TestDestroyRemovesWhatTheInventoryListsAndNoMore(t *testing.T) {
 	f, c := populated(t)
 	before := f.left()
-	state, err := c.inventory(t.Context())
+	listing, err := c.Observe(t.Context())
 	noError(t, err)
+	state := sweep.Policy{IncludeData: true}.State(listing)
 	f.wantOnlyReads()
 	listed := distinctValues(filter(state.Resources, func(r backends.Resource) bool { return !r.Shared && r.Evidence != "" }), func(r backends.Resource) string { return r.ID })
 	if diff := cmp.Diff(startingWith("keep", false, before), listed); diff != "" {
@@ -109,11 +127,12 @@ func TestDestroyRemovesWhatTheInventoryListsAndNoMore(t *testing.T) {
 	}
 	calls := f.callsLike("")
 	for _, order := range [][]string{
-		{"DELETE compute/os-server-groups/custom", "DELETE compute/servers/worker", "DELETE network/trunks/trunk",
+		{"DELETE compute/servers/worker", "DELETE compute/os-server-groups/custom"},
+		{"DELETE compute/servers/worker", "DELETE network/trunks/trunk",
 			"PUT network/security-groups/service-group/tags/" + testTag, "DELETE network/ports/port",
 			"PUT network/routers/router/remove_router_interface", "DELETE network/subnets/untagged-subnet", "DELETE network/networks/net"},
 		{"DELETE network/floatingips/service-address", "DELETE load-balancer/loadbalancers/on-network", "DELETE network/routers/router"},
-		{"DELETE network/ports/guest-egress", "DELETE compute/servers/worker"},
+		{"PUT network/ports/guest-egress/tags/" + testTag, "DELETE compute/servers/worker", "DELETE network/ports/guest-egress"},
 		{"DELETE volumev3/snapshots/snapshot", "DELETE volumev3/volumes/claim"},
 		{"DELETE sharev2/snapshots/share-snapshot", "DELETE sharev2/shares/share"},
 	} {
@@ -179,11 +198,10 @@ func TestDestroyNamesBlockersAndLeavesThemConnected(t *testing.T) {
 	f, c := populated(t)
 	f.add("network/ports", `{"id": "keep-guest", "network_id": "net", "device_id": "keep-namesake", "device_owner": "compute:nova"}`)
 	f.add("network/ports", `{"id": "keep-egress", "network_id": "net", "device_id": "OpenShiftEgressIP_keep-neighbour", "device_owner": "OpenShiftEgressIP"}`)
-	f.add("volumev3/snapshots", `{"id": "keep-backup", "volume_id": "claim"}`)
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	wantError(t, c.destroyAll(ctx), "port keep-guest", "port keep-egress", "server "+testID+"-bootstrap (keep-namesake)", "volume-snapshot keep-backup")
-	if diff := cmp.Diff([]string{"claim", "interface", "net", "router", "untagged-subnet"}, startingWith("keep", false, f.left())); diff != "" {
+	wantError(t, c.destroyAll(ctx), "port keep-guest", "port keep-egress", "server "+testID+"-bootstrap (keep-namesake)")
+	if diff := cmp.Diff([]string{"interface", "net", "router", "untagged-subnet"}, startingWith("keep", false, f.left())); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -216,19 +234,34 @@ func TestDestroyRefusesWhereTagFiltersAreNotHonoured(t *testing.T) {
 	}
 }
 
-func TestOnlyOptionalServicesMayDenyAListing(t *testing.T) {
-	for service, skipped := range map[string]bool{"load-balancer": true, "object-store": true, "sharev2": true, "volumev3": false} {
-		f := newFake(t, service)
+func TestADeniedListingIsReportedOnceOrFails(t *testing.T) {
+	for denied, want := range map[string]string{
+		"GET load-balancer": kindLoadBalancer, "GET object-store": kindContainer, "HEAD object-store": kindContainer,
+		"GET sharev2/shares": kindShare, "GET sharev2/snapshots": kindShareSnapshot, "GET volumev3": "",
+	} {
+		f := newFake(t, "load-balancer", "object-store", "sharev2", "volumev3")
+		f.add("sharev2/shares", `{"metadata": {"manila.csi.openstack.org/cluster": "$ID"}}`)
+		store := &swift{containers: map[string]map[string]bool{"a": {}, "b": {}}}
 		f.intercept = func(call string, w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
-			if strings.Contains(call, service) {
+			switch {
+			case strings.HasPrefix(call, denied):
 				w.WriteHeader(http.StatusForbidden)
-			} else {
+			case strings.Contains(call, " object-store"):
+				store.ServeHTTP(w, r)
+			default:
 				serve(w, r)
 			}
 		}
-		if err := f.open().destroyAll(t.Context()); (err == nil) != skipped {
-			t.Errorf("denied by %s: %v", service, err)
+		state, err := f.open().Destroy(t.Context(), sweep.Policy{})
+		if want == "" {
+			wantError(t, err, "403")
+		} else if noError(t, err); len(state.Unseen) != 1 || state.Unseen[0].Kind != want || !strings.Contains(state.Unseen[0].Reason, "403") {
+			t.Errorf("%s was denied, and unseen is %v", denied, state.Unseen)
 		}
+	}
+	state, err := newFake(t).open().Destroy(t.Context(), sweep.Policy{})
+	if noError(t, err); len(state.Unseen) > 0 {
+		t.Errorf("services that the cloud lacks are unseen: %v", state.Unseen)
 	}
 }
 
@@ -253,9 +286,9 @@ func TestABusyLoadBalancerIsAwaitedAndThenCascaded(t *testing.T) {
 
 // swift serves containers, each a set of objects, as the Swift API documents.
 type swift struct {
-	mu         sync.Mutex
-	containers map[string]map[string]bool
-	owners     map[string]string
+	mu                 sync.Mutex
+	containers         map[string]map[string]bool
+	owners, givenNames map[string]string
 }
 
 func (s *swift) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -269,10 +302,12 @@ func (s *swift) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	status := http.StatusNoContent
 	switch {
-	case !exists:
+	case !exists, strings.Contains(r.URL.EscapedPath(), "%2F"): // as Apache does
 		status = http.StatusNotFound
 	case r.Method == http.MethodHead:
 		w.Header().Set("X-Container-Meta-Openshiftclusterid", s.owners[container])
+		w.Header().Set("X-Container-Meta-Name", s.givenNames[container])
+		w.Header().Set("X-Container-Bytes-Used", "1536")
 	case r.Method == http.MethodGet:
 		page := []fields{}
 		for _, name := range filter(names, func(name string) bool { return name > r.URL.Query().Get("marker") }) {
@@ -295,13 +330,19 @@ func (s *swift) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.WriteHeader(status)
 }
 
-func TestDestroyEmptiesAndRemovesTheRegistrysContainer(t *testing.T) {
+func TestOfTheContainersOnlyTheRegistrysGoes(t *testing.T) {
+	const registry, older = testID + "-image-registry-abcdefghijklmnopqrstuvwxyz", testID + "-image-registry"
 	store := &swift{
-		containers: map[string]map[string]bool{"a": {"x": true}, testID + "-other": {}, "the registry": {"what?#%.txt": true}},
-		owners:     map[string]string{"the registry": testID, "a": testID + "-abcde"},
+		containers: map[string]map[string]bool{
+			"a": {"x": true}, registry: {"what?#%.txt": true, "folder/": true}, older: {}, "the logs": {"x": true}, registry + "copy": {}, older + "-backup": {},
+		},
+		owners: map[string]string{
+			"a": testID + "-abcde", registry: testID, older: testID, "the logs": testID, registry + "copy": testID, older + "-backup": testID,
+		},
+		givenNames: map[string]string{registry: registry, registry + "copy": registry},
 	}
 	for i := range 5 {
-		store.containers["the registry"][fmt.Sprintf("files/blobs/%d/data", i)] = true
+		store.containers[registry][fmt.Sprintf("files/blobs/%d/data", i)] = true
 	}
 	f := newFake(t, "object-store")
 	f.intercept = func(call string, w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
@@ -312,20 +353,28 @@ func TestDestroyEmptiesAndRemovesTheRegistrysContainer(t *testing.T) {
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	noError(t, f.open().destroyAll(ctx))
-	if diff := cmp.Diff(map[string]map[string]bool{"a": {"x": true}, testID + "-other": {}}, store.containers); diff != "" {
-		t.Error(diff)
-	}
+	c := f.open()
+	state, err := c.Destroy(ctx, sweep.Policy{})
+	noError(t, err)
+	wantEqual(t, []string{"a", registry + "copy", older + "-backup", "the logs"}, slices.Sorted(maps.Keys(store.containers)))
+	logs := state.Kept[len(state.Kept)-1]
+	wantEqual(t, "1.5 KiB: openstack --os-cloud 'my cloud' container delete --recursive -- 'the logs'", logs.Size+": "+logs.Command)
+	listed, err := c.clusters(ctx)
+	noError(t, err)
+	wantEqual(t, cloud.Summary{InfraID: testID, DataOnly: true}, listed[0])
+
+	noError(t, c.destroyAll(ctx))
+	wantEqual(t, map[string]map[string]bool{"a": {"x": true}}, store.containers)
 }
 
 func TestListFindsClustersByWhateverIsLeft(t *testing.T) {
 	f, c := populated(t)
-	f.add("image/images", `{"tags": ["openshiftClusterID=remnant-abcde"]}`)
+	f.add("image/images", `{"name": "remnant-abcde-rhcos", "tags": ["openshiftClusterID=remnant-abcde"]}`)
 	got, err := c.clusters(t.Context())
 	noError(t, err)
 	want := []cloud.Summary{
 		{InfraID: testID, Machines: 3, BootstrapRunning: true, Created: time.Date(2030, 1, 2, 3, 4, 5, 0, time.UTC)},
-		{InfraID: testID + "-abcde", Machines: 1}, {InfraID: testID + "2"}, {InfraID: "other"}, {InfraID: "remnant-abcde"},
+		{InfraID: testID + "-abcde", Machines: 1}, {InfraID: testID + "2"}, {InfraID: "other", DataOnly: true}, {InfraID: "remnant-abcde"},
 	}
 	want = filter(want, func(s cloud.Summary) bool { return validateInfraID(s.InfraID) == nil })
 	if diff := cmp.Diff(want, got); diff != "" {

@@ -136,7 +136,7 @@ func (c *Cloud) ensureRootVolume(ctx context.Context, v cluster.Server, made *[]
 		find: func(ctx context.Context) (*volume, error) {
 			found, err := list[volume](ctx, c.volume, "volumes/detail", "volumes", url.Values{"name": {v.Name}})
 			return first(found, func(f volume) bool {
-				return f.Name == v.Name && f.Metadata[ownerKey] == c.infraID && f.Status != "deleting"
+				return f.Name == v.Name && c.isOwnRoot(f) && f.Status != "deleting"
 			}), err
 		},
 		create: func(ctx context.Context) (*volume, error) {

@@ -57,7 +57,7 @@ func (c *Cloud) Existing(ctx context.Context) ([]Existing, error) {
 	group.Go(func() error {
 		volumes, err := c.projectVolumes(ctx)
 		for _, v := range volumes {
-			if v.Metadata[ownerKey] == c.infraID {
+			if c.isOwnRoot(v) {
 				add(Existing{Kind: KindVolume, ID: v.ID, Name: v.Name, Status: v.Status, Remove: remover(c.volume, "volumes", v.ID)})
 			}
 		}

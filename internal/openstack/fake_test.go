@@ -46,6 +46,8 @@ type fake struct {
 	tokenLife time.Duration
 	// services are the catalog's types.
 	services []string
+	// otherRegion, if set, is the URL of the compute service of a region "two".
+	otherRegion string
 	// intercept may answer a call itself. serve is the fake's own answer.
 	intercept func(call string, w http.ResponseWriter, r *http.Request, serve http.HandlerFunc)
 }
@@ -82,7 +84,13 @@ func (f *fake) login(c *Credentials) (*Session, error) {
 
 func (f *fake) open() *Cloud {
 	f.t.Helper()
-	s, err := f.login(&Credentials{entry: cloudEntry{Auth: auth{URL: f.URL + "/identity/v3", Username: "u", Password: "secret-password", ProjectID: testProject}}})
+	return f.openAs(auth{Username: "u", Password: "secret-password", ProjectID: testProject})
+}
+
+func (f *fake) openAs(who auth) *Cloud {
+	f.t.Helper()
+	who.URL = f.URL + "/identity/v3"
+	s, err := f.login(&Credentials{name: "my cloud", entry: cloudEntry{Auth: who, Region: "one"}})
 	noError(f.t, err)
 	c, err := s.Cluster(testID)
 	noError(f.t, err)
@@ -182,6 +190,9 @@ func (f *fake) serve(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case readErr != nil:
 		w.WriteHeader(http.StatusBadRequest)
+	case path[0] == "identity" && r.Method == http.MethodDelete:
+		delete(f.tokens, r.Header.Get("X-Subject-Token"))
+		w.WriteHeader(http.StatusNoContent)
 	case path[0] == "identity":
 		f.issueToken(w, body)
 	case !f.tokens[r.Header.Get("X-Auth-Token")]:
@@ -206,6 +217,9 @@ func (f *fake) issueToken(w http.ResponseWriter, body []byte) {
 			{"interface": "internal", "region_id": "one", "url": f.URL + "/" + service + "/v3"},
 		}})
 	}
+	if f.otherRegion != "" {
+		catalog = append(catalog, fields{"type": "compute", "endpoints": []fields{{"interface": "public", "region_id": "two", "url": f.otherRegion}}})
+	}
 	w.Header().Set("X-Subject-Token", token)
 	reply(w, http.StatusCreated, fields{"token": fields{
 		"expires_at": time.Now().Add(cmp.Or(f.tokenLife, time.Hour)), "catalog": catalog, "project": fields{"id": testProject},
@@ -229,7 +243,7 @@ func matches(o fields, query url.Values) bool {
 			if tags, _ := o["tags"].([]any); !slices.Contains(tags, any(values[0])) {
 				return false
 			}
-		case "id", "name", "description", "network_id", "device_id":
+		case "id", "name", "description", "network_id", "device_id", "floating_ip_address":
 			if text, _ := o[name].(string); !slices.Contains(values, text) && !slices.Contains(values, "^"+text+"$") {
 				return false
 			}
@@ -309,7 +323,32 @@ func (f *fake) serveObject(w http.ResponseWriter, r *http.Request, path []string
 		w.WriteHeader(http.StatusCreated)
 		return
 	case action == "POST metadata":
-		_ = json.Unmarshal(body, &o)
+		var given struct{ Metadata fields }
+		_ = json.Unmarshal(body, &given)
+		if o["metadata"] == nil {
+			o["metadata"] = fields{}
+		}
+		maps.Copy(o["metadata"].(fields), given.Metadata)
+	case action == "DELETE metadata":
+		delete(o["metadata"].(fields), path[4])
+	case action == "PUT":
+		var given map[string]fields
+		_ = json.Unmarshal(body, &given)
+		for _, changes := range given {
+			maps.Copy(o, changes)
+		}
+		reply(w, http.StatusOK, given)
+		return
+	case action == "PATCH":
+		var changes []struct{ Op, Path, Value string }
+		_ = json.Unmarshal(body, &changes)
+		for _, change := range changes {
+			if o[change.Path[1:]] = change.Value; change.Op == "remove" {
+				delete(o, change.Path[1:])
+			}
+		}
+		reply(w, http.StatusOK, o)
+		return
 	case action == "PUT file":
 		o["status"], o["size"], o["content"] = "active", len(body), string(body)
 	case action == "PUT remove_router_interface":

@@ -29,9 +29,7 @@ const (
 	uploadedTag = markPrefix + "uploaded"
 	uploadTries = 4
 	imageLimit  = 30 * time.Minute
-	// A bootstrap machine needs about this long to boot and fetch its config.
-	shortTokenLife = 10 * time.Minute
-	cloudCAPath    = "/opt/openshift/tls/cloud-ca-cert.pem"
+	cloudCAPath = "/opt/openshift/tls/cloud-ca-cert.pem"
 )
 
 // upload is an image to put into Glance.
@@ -82,7 +80,7 @@ func (c *Cloud) Prepare(ctx context.Context, d *cluster.Description) error {
 }
 
 // StageBootstrap puts bootstrap.ign into a private image, and returns user data
-// that fetches it with a new token.
+// that fetches it with a token of its own.
 func (c *Cloud) StageBootstrap(ctx context.Context, d *cluster.Description, ignition []byte) ([]byte, error) {
 	id, err := c.ensureImage(ctx, upload{
 		name:    c.ignitionImageName(),
@@ -94,13 +92,11 @@ func (c *Cloud) StageBootstrap(ctx context.Context, d *cluster.Description, igni
 	if err != nil {
 		return nil, err
 	}
-	if err := c.provider.Reauthenticate(ctx, ""); err != nil {
-		return nil, fmt.Errorf("get a token for the bootstrap machine: %w", err)
+	token, err := c.bootstrapToken(ctx, id)
+	if err != nil {
+		return nil, err
 	}
-	if life := time.Until(c.provider.TokenExpiry()); life < shortTokenLife {
-		c.log.Warn("the bootstrap machine's token expires in " + life.Round(time.Second).String() + ", and it must have fetched its config by then")
-	}
-	spec := c.shimSpec(d, ignition, id, c.provider.Token())
+	spec := c.shimSpec(d, ignition, id, token)
 	spec.Log = c.log
 	return shim.Build(spec)
 }
@@ -111,7 +107,7 @@ func (c *Cloud) shimSpec(d *cluster.Description, ignition []byte, imageID, token
 	if glance := c.client(openstack.NewImageV2, gophercloud.AvailabilityPublic, "image"); glance != nil {
 		spec.Source = glance.ServiceURL("images", imageID, "file")
 	}
-	spec.Headers = map[string]string{"X-Auth-Token": token}
+	spec.Headers = map[string]string{tokenHeader: token}
 	if pem := c.credentials.caCert; pem != nil {
 		origin := "cacert " + c.credentials.entry.CACert
 		spec.Trust = append(spec.Trust, shim.Bundle{Origin: origin, PEM: pem})
@@ -148,11 +144,12 @@ func (c *Cloud) keepWholeImage(ctx context.Context, u upload) (id string, err er
 	if err != nil {
 		return "", err
 	}
-	for _, image := range filter(found, func(i images.Image) bool { return i.Name == u.name }) {
+	for _, image := range filter(found, func(i images.Image) bool { return i.Name == u.name && !isServerSnapshot(i) }) {
 		if isWhole(image, u.doneTag) {
 			id = image.ID
 			continue
 		}
+		c.revokeTokens(ctx, image)
 		if err := remove(ctx, c.image, "images", image.ID); err != nil {
 			return "", fmt.Errorf("delete its unfinished copy %s: %w", image.ID, err)
 		}

@@ -26,7 +26,7 @@ func (c *Cloud) RemoveFailures(ctx context.Context) error {
 	_, err = c.sweep(ctx, sweep.Policy{}, func(ctx context.Context) (sweep.Listing, error) {
 		all, err := c.projectVolumes(ctx)
 		failed := filter(all, func(v volume) bool {
-			return v.Status == "error" && v.Description == c.tag() && len(v.Attachments) == 0
+			return v.Status == "error" && v.Description == c.tag() && c.isOwnRoot(v) && len(v.Attachments) == 0
 		})
 		return sweep.Listing{Items: c.volumeItems(&holdings{projectVolumes: failed})}, err
 	})

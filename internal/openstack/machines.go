@@ -41,6 +41,11 @@ type server struct {
 	Fault      struct{ Message string }
 	Addresses  addresses        `json:"addresses"`
 	Volumes    []attachedVolume `json:"os-extended-volumes:volumes_attached"`
+	Locked     bool             `json:"locked"`
+	// Image is an object with an ID, or an empty text for a server on a volume.
+	Image any `json:"image"`
+	// UserData is shown to administrators only.
+	UserData []byte `json:"OS-EXT-SRV-ATTR:user_data"`
 }
 
 // addresses are in the order of the server's ports, so the cluster's network
@@ -71,6 +76,11 @@ type attachedVolume struct {
 }
 
 func (v server) neverRan() bool { return v.Status == serverFailed && v.LaunchedAt == "" }
+
+func (v server) bootedFrom(imageID string) bool {
+	image, _ := v.Image.(fields)
+	return image["id"] == imageID
+}
 
 // takes reports whether Nova deletes the volume with the server.
 func (v server) takes(volumeID string) bool {
@@ -133,6 +143,9 @@ func (c *Cloud) machine(v server) backends.Machine {
 		m.Role = backends.RoleBootstrap
 	case strings.HasPrefix(v.Name, c.infraID+"-master-"):
 		m.Role = backends.RoleControlPlane
+	}
+	if v.Locked {
+		m.Protection = "it is locked; run " + c.command("server", "unlock", v.ID)
 	}
 	for _, a := range v.Addresses {
 		if a.Type == "floating" {

@@ -13,6 +13,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2"
 	"github.com/gophercloud/gophercloud/v2/openstack"
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/tokens"
+	"github.com/kballard/go-shellquote"
 
 	"provisioner/backends"
 	"provisioner/internal/redact"
@@ -46,6 +47,8 @@ type Session struct {
 	project tokens.Project
 	catalog []tokens.CatalogEntry
 	region  string
+	// regions are all that have a compute service.
+	regions []string
 
 	compute, network, image *gophercloud.ServiceClient
 	// These are nil where the cloud lacks the service.
@@ -167,7 +170,7 @@ func (s *Session) readToken() error {
 	}
 	slices.Sort(regions)
 	regions = slices.Compact(regions)
-	s.region = s.credentials.entry.Region
+	s.region, s.regions = s.credentials.entry.Region, regions
 	if s.region == "" && len(regions) == 1 {
 		s.region = regions[0]
 	}
@@ -226,6 +229,19 @@ func (s *Session) connectServices() error {
 // would seem to be gone just as it would under another project.
 func (s *Session) Account(context.Context) (string, error) {
 	return "OpenStack project " + s.project.ID + " in region " + s.region, nil
+}
+
+// command returns a line for the user's shell that runs OpenStack's own client
+// in this cloud and region.
+func (s *Session) command(args ...string) string {
+	words := []string{"openstack"}
+	if s.credentials.name != "" {
+		words = append(words, "--os-cloud", s.credentials.name)
+	}
+	if len(s.regions) > 1 {
+		words = append(words, "--os-region-name", s.region)
+	}
+	return shellquote.Join(append(words, args...)...)
 }
 
 // ChildEnv returns the OS_* variables with which a child logs in as we did.

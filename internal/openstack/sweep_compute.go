@@ -51,14 +51,22 @@ func (c *Cloud) listGroupZones(ctx context.Context, h *holdings) (err error) {
 	return err
 }
 
-// addUnlistedServers asks about each server that has a port of the cluster's and
-// is not in the listing. Otherwise its ports would go, and it would run on.
+// addUnlistedServers asks about each server that has a port or volume of the
+// cluster's and is not in the listing. Otherwise those would go, and it would run on.
 func (c *Cloud) addUnlistedServers(ctx context.Context, h *holdings) error {
-	for _, port := range h.ports {
-		if !strings.HasPrefix(port.DeviceOwner, "compute:") || port.DeviceID == "" || h.server(port.DeviceID) != nil {
+	holders := filter(slices.Concat(h.ports, h.neighbours), func(port object) bool { return strings.HasPrefix(port.DeviceOwner, "compute:") })
+	ids := distinctValues(holders, func(port object) string { return port.DeviceID })
+	for _, v := range filter(h.projectVolumes, func(v volume) bool { return c.ownEvidence(h, v) != "" }) {
+		for _, attachment := range v.Attachments {
+			ids = append(ids, attachment.ServerID)
+		}
+	}
+	slices.Sort(ids)
+	for _, id := range slices.Compact(ids) {
+		if id == "" || h.server(id) != nil {
 			continue
 		}
-		v, err := c.unlistedServer(ctx, port.DeviceID)
+		v, err := c.unlistedServer(ctx, id)
 		if err != nil {
 			return err
 		}
@@ -87,14 +95,13 @@ func (c *Cloud) isForeignServer(h *holdings, id string) bool {
 func (c *Cloud) serverItems(h *holdings) []sweep.Item {
 	var items []sweep.Item
 	for _, v := range filter(h.projectServers, c.ownsServer) {
-		unmarked := filter(h.projectVolumes, func(disk volume) bool { return v.takes(disk.ID) && c.ownEvidence(h, disk) == "" })
+		preparations := slices.Concat(c.diskPreparations(h, v), c.egressPreparations(h, v))
 		items = append(items, sweep.Item{
 			Resource: c.resource(KindServer, v.ID, v.Name, "metadata "+c.tag()),
 			Creator:  true,
 			Remove: func(ctx context.Context) error {
-				// Nova only logs a failure to delete these, and the proof goes with the server.
-				for ; len(unmarked) > 0; unmarked = unmarked[1:] {
-					if err := c.markVolume(ctx, unmarked[0].ID); err != nil {
+				for ; len(preparations) > 0; preparations = preparations[1:] {
+					if err := preparations[0](ctx); err != nil {
 						return err
 					}
 				}
@@ -132,13 +139,13 @@ func (c *Cloud) serverGroupItems(h *holdings) []sweep.Item {
 		}
 		item := sweep.Item{
 			Resource: c.resource(KindServerGroup, g.ID, g.Name, "its exact name, and no member of another owner"),
+			After:    every(KindServer),
 			Remove:   func(ctx context.Context) error { return remove(ctx, c.compute, "os-server-groups", g.ID) },
 		}
 		switch {
 		case rest == "master", rest == "worker", slices.Contains(h.zones, c.groupZone(g)):
-			item.After = every(KindServer)
-		case slices.ContainsFunc(g.Members, func(id string) bool { return c.isOwnServer(h, id) }):
-			item.Evidence, item.ProvenBy, item.Early = "named for the cluster, and only its servers are members", every(KindServer), true
+		case h.seen[g.ID], slices.ContainsFunc(g.Members, func(id string) bool { return c.isOwnServer(h, id) }):
+			item.Evidence = "named for the cluster, and only its servers are members"
 		default:
 			continue
 		}
@@ -147,23 +154,12 @@ func (c *Cloud) serverGroupItems(h *holdings) []sweep.Item {
 	return items
 }
 
-func (c *Cloud) imageItems(h *holdings) []sweep.Item {
-	var items []sweep.Item
-	for _, image := range h.images {
-		item := sweep.Item{
-			Resource: c.resource(KindImage, image.ID, image.Name, "tag "+c.tag()),
-			Remove: func(ctx context.Context) error {
-				err := remove(ctx, c.image, "images", image.ID)
-				if isConflict(err) {
-					return fmt.Errorf("a disk is still cloned from it: %w", err)
-				}
-				return err
-			},
+// warnOfUnprovenGroups names the empty groups that a finished sweep has left.
+func (c *Cloud) warnOfUnprovenGroups(h *holdings) {
+	for _, g := range h.projectServerGroups {
+		if strings.HasPrefix(g.Name, c.infraID+"-") && len(g.Members) == 0 {
+			c.log.Warn(fmt.Sprintf("the empty server group %s stays, as only its name suggests that it was the cluster's; if so, run %s",
+				g.Name, c.command("server", "group", "delete", g.ID)))
 		}
-		if !item.Bootstrap {
-			item.After = every(KindServer)
-		}
-		items = append(items, item)
 	}
-	return items
 }

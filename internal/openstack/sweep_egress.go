@@ -19,19 +19,28 @@ func (s *Session) projectEgressPorts(ctx context.Context) ([]object, error) {
 	return filter(found, func(port object) bool { return port.DeviceOwner == egressOwner }), err
 }
 
-// egressItems are those on the user's networks, where other clusters have such
-// ports too and only the server shows whose one is. As its servers die, the
-// cluster moves the addresses to others, which may be gone by the next listing.
+// guestEgressPorts are those on the user's networks, where other clusters have
+// such ports too and only the server shows whose one is.
+func (c *Cloud) guestEgressPorts(h *holdings) []object {
+	return filter(h.projectEgressPorts, func(port object) bool { return !h.hosts(port) && !c.owns(port) })
+}
+
+// egressPreparations tag a server's egress ports, since the proof goes with it.
+func (c *Cloud) egressPreparations(h *holdings, v server) (steps []func(context.Context) error) {
+	for _, port := range filter(c.guestEgressPorts(h), func(port object) bool { return egressServerID(port) == v.ID }) {
+		steps = append(steps, func(ctx context.Context) error { return ignoreNotFound(c.addTag(ctx, ports(), port, c.tag())) })
+	}
+	return steps
+}
+
+// egressItems goes by earlier listings too. As its servers die, the cluster
+// moves the addresses to others, which may be gone by the next listing.
 func (c *Cloud) egressItems(h *holdings) []sweep.Item {
 	var items []sweep.Item
-	for _, port := range h.projectEgressPorts {
-		id := egressServerID(port)
-		if h.hosts(port) || c.owns(port) || (!c.isOwnServer(h, id) && !h.seenServers[id]) {
-			continue
+	for _, port := range c.guestEgressPorts(h) {
+		if id := egressServerID(port); c.isOwnServer(h, id) || h.seen[id] {
+			items = append(items, c.objectItem(ports(), port, "reserves an egress IP for the cluster's server "+id, KindServer))
 		}
-		item := c.objectItem(ports(), port, "reserves an egress IP for the cluster's server "+id)
-		item.ProvenBy, item.Early = []sweep.Key{{Kind: KindServer, ID: id}}, true
-		items = append(items, item)
 	}
 	return items
 }

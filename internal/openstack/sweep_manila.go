@@ -22,6 +22,10 @@ type share struct {
 	Description string            `json:"description"`
 	Metadata    map[string]string `json:"metadata"`
 	ShareID     string            `json:"share_id"`
+	// SnapshotID is what a share was made from.
+	SnapshotID string `json:"snapshot_id"`
+	NetworkID  string `json:"share_network_id"`
+	SizeGiB    int    `json:"size"`
 	// ProjectID tells the project's own shares from others' public ones.
 	ProjectID string `json:"project_id"`
 }
@@ -51,38 +55,72 @@ func (s *Session) listManila(ctx context.Context, kind string) ([]share, error) 
 	}
 }
 
-func (c *Cloud) listShares(ctx context.Context, h *holdings) (err error) {
-	if c.share == nil {
+// listShares lists snapshots only if there is a share of interest.
+func (s *Session) listShares(ctx context.Context, h *holdings, ofInterest func(share) bool) (err error) {
+	if s.share == nil {
 		return nil
 	}
-	if h.projectShares, err = c.listManila(ctx, "shares"); err != nil {
-		return c.skipDenied("share", err)
+	if h.projectShares, err = s.listManila(ctx, "shares"); err != nil {
+		return h.noteDenial(kindShare, err)
 	}
-	if slices.ContainsFunc(h.projectShares, c.ownsShare) {
-		h.projectShareSnapshots, err = c.listManila(ctx, "snapshots")
+	if slices.ContainsFunc(h.projectShares, ofInterest) {
+		h.projectShareSnapshots, err = s.listManila(ctx, "snapshots")
 	}
-	return err
+	return h.noteDenial(kindShareSnapshot, err)
+}
+
+// isSharePort reports whether a port may be that of the server behind one of
+// the cluster's shares. Manila tells only administrators which share has which.
+func (c *Cloud) isSharePort(h *holdings, port object) bool {
+	return port.DeviceOwner == "manila:share" && slices.ContainsFunc(h.projectShares, func(s share) bool { return c.ownsShare(s) && s.NetworkID != "" })
 }
 
 func (c *Cloud) shareItems(h *holdings) []sweep.Item {
+	var network []sweep.Key
+	for _, port := range filter(h.neighbours, func(port object) bool { return c.isSharePort(h, port) }) {
+		network = append(network, sweep.Key{Kind: KindNetwork, ID: port.NetworkID})
+		for _, ip := range port.FixedIPs {
+			network = append(network, sweep.Key{Kind: KindSubnet, ID: ip.SubnetID})
+		}
+	}
 	var items []sweep.Item
-	for _, owned := range filter(h.projectShares, c.ownsShare) {
+	for _, s := range h.projectShares {
+		origin := keyOf(kindShareSnapshot, s.SnapshotID)
+		if !c.ownsShare(s) {
+			if origin != nil {
+				items = append(items, dependant(kindShare, s.ID, s.Name, origin...))
+			}
+			continue
+		}
 		item := sweep.Item{
-			Resource: c.resource(kindShare, owned.ID, owned.Name, c.metadataEvidence(owned.Metadata, manilaDriverKey)),
-			Remove:   func(ctx context.Context) error { return removeStored(ctx, c.share, "share", owned.ID) },
+			Resource: c.resource(kindShare, s.ID, s.Name, c.metadataEvidence(s.Metadata, manilaDriverKey)),
+			Before:   origin,
+			Data:     c.volumeData(c.share, "share", s.ID, s.SizeGiB, s.Metadata, c.otherCluster(s.Metadata)),
+			Remove:   func(ctx context.Context) error { return removeStored(ctx, c.share, "share", s.ID) },
+		}
+		if s.NetworkID != "" {
+			item.Before = append(item.Before, network...)
 		}
 		items = append(items, item)
-		for _, s := range filter(h.projectShareSnapshots, func(s share) bool { return s.ShareID == owned.ID }) {
-			if s.Description != manilaSnapshotDescription {
-				items = append(items, obstacle(kindShareSnapshot, s.ID, s.Name, "someone else took it of the cluster's share; delete it", item.Key()))
-				continue
-			}
-			items = append(items, sweep.Item{
-				Resource: c.resource(kindShareSnapshot, s.ID, s.Name, "the storage driver's snapshot of share "+owned.ID),
-				ProvenBy: []sweep.Key{item.Key()},
-				Remove:   func(ctx context.Context) error { return removeStored(ctx, c.share, "snapshot", s.ID) },
-			})
+		for _, taken := range filter(h.projectShareSnapshots, func(taken share) bool { return taken.ShareID == s.ID }) {
+			items = append(items, c.shareSnapshotItem(taken, item))
 		}
 	}
 	return items
+}
+
+func (c *Cloud) shareSnapshotItem(s share, of sweep.Item) sweep.Item {
+	if s.Description != manilaSnapshotDescription {
+		return dependant(kindShareSnapshot, s.ID, s.Name, of.Key())
+	}
+	data := &sweep.Data{Reason: snapshotReason, Size: gibibytes(s.SizeGiB), Command: c.command("share", "snapshot", "delete", s.ID)}
+	if of.Data.Always {
+		data.Reason, data.Always = "its share is not this cluster's alone", true
+	}
+	return sweep.Item{
+		Resource: c.resource(kindShareSnapshot, s.ID, s.Name, "the storage driver's snapshot of share "+of.ID),
+		Before:   []sweep.Key{of.Key()},
+		Data:     data,
+		Remove:   func(ctx context.Context) error { return removeStored(ctx, c.share, "snapshot", s.ID) },
+	}
 }

@@ -20,14 +20,6 @@ func (s *Session) projectTrunks(ctx context.Context) ([]object, error) {
 	return s.inProject(ctx, trunks(), url.Values{})
 }
 
-// borrowedTag is what openshift-install leaves on the user's network.
-func (c *Cloud) borrowedTag() string { return c.infraID + "-primaryClusterNetwork" }
-
-func (c *Cloud) borrowedNetworks(ctx context.Context) ([]object, error) {
-	found, err := c.inProject(ctx, networks(), url.Values{"tags": {c.borrowedTag()}})
-	return filter(found, func(n object) bool { return slices.Contains(n.Tags, c.borrowedTag()) && !c.owns(n) }), err
-}
-
 func ids(objects []object) []string {
 	return distinctValues(objects, func(o object) string { return o.ID })
 }
@@ -57,20 +49,22 @@ func (c *Cloud) listNeighbours(ctx context.Context, h *holdings) error {
 	return nil
 }
 
-// listServiceGroups finds the groups that the cluster's cloud controller made
-// for its load balancers. Only the ports that use them show whose they are.
-func (c *Cloud) listServiceGroups(ctx context.Context, h *holdings) error {
-	var used []string
-	for _, port := range h.ports {
-		used = append(used, filter(port.SecurityGroups, func(id string) bool { return !hasID(h.securityGroups, id) })...)
+func (s *Session) projectServiceGroups(ctx context.Context) ([]object, error) {
+	found, err := s.inProject(ctx, securityGroups(), url.Values{"fields": {"id", "name", "description", "project_id", "tags"}})
+	return filter(found, func(g object) bool { return strings.HasPrefix(g.Name, "lb-sg-") }), err
+}
+
+// serviceGroupEvidence claims a group that the cluster's cloud controller made
+// for a load balancer. Older controllers do not name their cluster.
+func (c *Cloud) serviceGroupEvidence(h *holdings, g object) string {
+	switch {
+	case c.owns(g): // listed by its tag
+	case strings.HasSuffix(g.Description, " in cluster "+c.infraID):
+		return "description " + g.Description
+	case slices.ContainsFunc(h.ports, func(port object) bool { return slices.Contains(port.SecurityGroups, g.ID) }):
+		return "a load balancer's group on the cluster's ports"
 	}
-	if len(used) == 0 {
-		return nil
-	}
-	slices.Sort(used)
-	found, err := c.inProject(ctx, securityGroups(), url.Values{"id": slices.Compact(used)})
-	h.serviceGroups = filter(found, func(g object) bool { return slices.Contains(used, g.ID) && strings.HasPrefix(g.Name, "lb-sg-") })
-	return err
+	return ""
 }
 
 func (c *Cloud) objectItem(in collection, o object, evidence string, after ...string) sweep.Item {
@@ -94,21 +88,15 @@ func (c *Cloud) networkItems(h *holdings) []sweep.Item {
 	add(networks(), h.networks, KindRouterInterface, kindLoadBalancer, KindSubnet)
 	add(routers(), h.routers, KindRouterInterface, KindFloatingIP)
 
-	for _, g := range h.serviceGroups {
-		items = append(items, c.objectItem(securityGroups(), g, "a load balancer's group on the cluster's ports", KindServer, kindLoadBalancer))
+	for _, g := range h.projectServiceGroups {
+		if evidence := c.serviceGroupEvidence(h, g); evidence != "" {
+			items = append(items, c.objectItem(securityGroups(), g, evidence, KindServer, kindLoadBalancer))
+		}
 	}
 	for _, trunk := range h.projectTrunks {
 		if c.owns(trunk) || hasID(h.ports, trunk.PortID) {
 			items = append(items, c.objectItem(trunks(), trunk, cmp.Or(c.evidence(trunk), "its parent port is the cluster's"), KindServer))
 		}
-	}
-	for _, n := range h.borrowed {
-		item := c.objectItem(networks(), n, "tag "+c.borrowedTag())
-		item.Shared = true
-		item.Remove = func(ctx context.Context) error {
-			return remove(ctx, c.network, "networks", n.ID, "tags", c.borrowedTag())
-		}
-		items = append(items, item)
 	}
 	for _, port := range distinct(slices.Concat(h.ports, h.neighbours)) {
 		items = append(items, c.portItems(h, port)...)
@@ -116,8 +104,8 @@ func (c *Cloud) networkItems(h *holdings) []sweep.Item {
 	return items
 }
 
-// portItems returns nothing for a port that goes with its router, network or
-// load balancer.
+// portItems returns nothing for a port that goes with its router, network,
+// load balancer or share.
 func (c *Cloud) portItems(h *holdings, port object) []sweep.Item {
 	switch {
 	case port.isRouterInterface() && h.hosts(port):
@@ -125,7 +113,7 @@ func (c *Cloud) portItems(h *holdings, port object) []sweep.Item {
 	case port.isRouterInterface():
 		return []sweep.Item{obstacle(KindPort, port.ID, port.Name, "it joins someone else's subnet to the cluster's router; remove that interface",
 			sweep.Key{Kind: KindRouter, ID: port.DeviceID})}
-	case strings.HasPrefix(port.DeviceOwner, "network:"), c.isBalancerPort(h, port):
+	case strings.HasPrefix(port.DeviceOwner, "network:"), c.isBalancerPort(h, port), c.isSharePort(h, port):
 		return nil
 	}
 
@@ -146,7 +134,7 @@ func (c *Cloud) portItems(h *holdings, port object) []sweep.Item {
 	item.Before = holds
 	item.Remove = func(ctx context.Context) error {
 		// The port is the only proof that such a group is ours, so pass that on.
-		for _, g := range filter(h.serviceGroups, func(g object) bool { return slices.Contains(port.SecurityGroups, g.ID) }) {
+		for _, g := range filter(h.projectServiceGroups, func(g object) bool { return slices.Contains(port.SecurityGroups, g.ID) }) {
 			if err := ignoreNotFound(c.addTag(ctx, securityGroups(), g, c.tag())); err != nil {
 				return err
 			}

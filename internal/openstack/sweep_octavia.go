@@ -28,34 +28,31 @@ type loadBalancer struct {
 	PortID      string   `json:"vip_port_id"`
 }
 
-func (s *Session) projectLoadBalancers(ctx context.Context) ([]loadBalancer, error) {
+func (s *Session) listLoadBalancers(ctx context.Context, h *holdings) error {
 	if s.loadBalancer == nil {
-		return nil, nil
-	}
-	found, err := list[loadBalancer](ctx, s.loadBalancer, "lbaas/loadbalancers", "loadbalancers", url.Values{"project_id": {s.project.ID}})
-	found = filter(found, func(b loadBalancer) bool { return b.ProjectID == s.project.ID && b.Status != "DELETED" })
-	return found, s.skipDenied("load-balancer", err)
-}
-
-// skipDenied treats a service that the user has no role for as one that the
-// cloud lacks: the cluster, which has the same credentials, made nothing there.
-func (s *Session) skipDenied(service string, err error) error {
-	if isDenied(err) {
-		s.log.Debug("skipping the "+service+" service", "error", err)
 		return nil
 	}
-	return err
+	found, err := list[loadBalancer](ctx, s.loadBalancer, "lbaas/loadbalancers", "loadbalancers", url.Values{"project_id": {s.project.ID}})
+	h.projectLoadBalancers = filter(found, func(b loadBalancer) bool { return b.ProjectID == s.project.ID && b.Status != "DELETED" })
+	return h.noteDenial(kindLoadBalancer, err)
 }
 
 func (c *Cloud) describesOwnService(description, start string) bool {
 	return strings.HasPrefix(description, start) && strings.HasSuffix(description, " from cluster "+c.infraID)
 }
 
-// namesAnotherCluster reports whether a service's description says that another
-// cluster made it. A controller that is given no name calls its own "kubernetes".
+// namedCluster returns the cluster that a service's description names, if any.
+// A controller that is given no name calls its own "kubernetes".
+func namedCluster(description string) string {
+	if _, name, _ := strings.Cut(description, " from cluster "); name != "kubernetes" {
+		return name
+	}
+	return ""
+}
+
 func (c *Cloud) namesAnotherCluster(description string) bool {
-	_, name, named := strings.Cut(description, " from cluster ")
-	return named && name != c.infraID && name != "kubernetes"
+	name := namedCluster(description)
+	return name != "" && name != c.infraID
 }
 
 func (c *Cloud) balancerEvidence(h *holdings, b loadBalancer) string {
@@ -98,10 +95,15 @@ func (c *Cloud) loadBalancerItems(h *holdings) []sweep.Item {
 		case c.owns(address), c.namesAnotherCluster(address.Description):
 		case address.PortID != "" && owner != "" && strings.HasPrefix(address.Description, serviceAddressDescription):
 			item := c.objectItem(floatingIPs(), address, "made for load balancer "+owner)
+			// It goes first, so that an interrupted sweep leaves none detached.
 			item.ProvenBy = []sweep.Key{{Kind: kindLoadBalancer, ID: owner}}
 			items = append(items, item)
 		case address.PortID == "" && c.describesOwnService(address.Description, serviceAddressDescription):
-			items = append(items, c.objectItem(floatingIPs(), address, "description "+address.Description))
+			item := c.objectItem(floatingIPs(), address, "description "+address.Description)
+			item.Name, item.Data = address.FloatingAddress, &sweep.Data{
+				Reason: "the cluster kept it when its service was deleted", Command: c.command("floating", "ip", "delete", address.ID),
+			}
+			items = append(items, item)
 		}
 	}
 	return items

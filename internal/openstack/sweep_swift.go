@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"regexp"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -13,18 +15,31 @@ import (
 	"provisioner/internal/sweep"
 )
 
-const (
-	containerOwnerHeader = "X-Container-Meta-" + ownerKey
-	swiftRequests        = 16
-)
+const swiftRequests = 16
 
-// swiftURL addresses the account, a container or an object.
+// registrySuffix is what follows the infra ID in the name that the image
+// registry's operator makes up for its container.
+var registrySuffix = regexp.MustCompile(`^-image-registry(-[a-z]{16,})?$`)
+
+// container is a Swift container that names a cluster.
+type container struct {
+	name, owner string
+	// givenName is the name under which the registry's operator made it.
+	givenName string
+	bytes     int64
+}
+
+// swiftURL addresses the account, a container or an object. The slashes in an
+// object's name stay as they are, because Apache refuses escaped ones.
 func (s *Session) swiftURL(names ...string) string {
 	escaped := make([]string, len(names))
 	for i, name := range names {
-		escaped[i] = url.PathEscape(name)
+		escaped[i] = strings.ReplaceAll(url.PathEscape(name), "%2F", "/")
 	}
-	return strings.TrimSuffix(s.objectStore.ServiceURL(escaped...), "/")
+	if len(names) == 0 {
+		return strings.TrimSuffix(s.objectStore.ServiceURL(), "/")
+	}
+	return s.objectStore.ServiceURL(escaped...)
 }
 
 // eachName visits every entry of the account or of a container, a page at a time
@@ -51,36 +66,56 @@ func (s *Session) eachName(ctx context.Context, address string, visit func(conte
 	}
 }
 
-// ownedContainers has to ask about each container: a listing has no metadata.
-func (c *Cloud) ownedContainers(ctx context.Context) ([]string, error) {
-	if c.objectStore == nil {
-		return nil, nil
+// listContainers has to ask about each container: a listing has no metadata.
+func (s *Session) listContainers(ctx context.Context, h *holdings) error {
+	if s.objectStore == nil {
+		return nil
 	}
 	var mu sync.Mutex
-	var owned []string
-	err := c.eachName(ctx, c.swiftURL(), func(ctx context.Context, name string) error {
-		reply, err := c.objectStore.Head(ctx, c.swiftURL(name), anySuccess(nil, nil)) //nolint:bodyclose // gophercloud closes it
-		if err == nil && reply.Header.Get(containerOwnerHeader) == c.infraID {
+	err := s.eachName(ctx, s.swiftURL(), func(ctx context.Context, name string) error {
+		reply, err := s.objectStore.Head(ctx, s.swiftURL(name), anySuccess(nil, nil)) //nolint:bodyclose // gophercloud closes it
+		if err != nil {
+			return h.noteDenial(kindContainer, ignoreNotFound(fmt.Errorf("read container %s: %w", name, err)))
+		}
+		found := container{name: name, owner: reply.Header.Get("X-Container-Meta-" + ownerKey), givenName: reply.Header.Get("X-Container-Meta-Name")}
+		found.bytes, _ = strconv.ParseInt(reply.Header.Get("X-Container-Bytes-Used"), 10, 64) // it is only shown
+		if found.owner != "" {
 			mu.Lock()
 			defer mu.Unlock()
-			owned = append(owned, name)
+			h.projectContainers = append(h.projectContainers, found)
 		}
-		return c.skipDenied("object-store", ignoreNotFound(err))
+		return nil
 	})
 	// An account that was never used may not exist.
-	if err = c.skipDenied("object-store", ignoreNotFound(err)); err != nil {
-		return nil, fmt.Errorf("list containers: %w", err)
+	if err = ignoreNotFound(err); err != nil {
+		return h.noteDenial(kindContainer, fmt.Errorf("list containers: %w", err))
 	}
-	return owned, nil
+	return nil
+}
+
+// isRegistry tells the registry's container from a copy that is named after it.
+func (c *Cloud) isRegistry(found container) bool {
+	if found.givenName != "" {
+		return found.givenName == found.name && strings.HasPrefix(found.name, c.infraID+"-image-registry")
+	}
+	suffix, prefixed := strings.CutPrefix(found.name, c.infraID)
+	return prefixed && registrySuffix.MatchString(suffix)
 }
 
 func (c *Cloud) containerItems(h *holdings) []sweep.Item {
 	var items []sweep.Item
-	for _, name := range h.containers {
-		items = append(items, sweep.Item{
-			Resource: c.resource(kindContainer, name, name, "metadata "+c.tag()),
-			Remove:   func(ctx context.Context) error { return c.removeContainer(ctx, name) },
-		})
+	for _, found := range filter(h.projectContainers, func(found container) bool { return found.owner == c.infraID }) {
+		item := sweep.Item{
+			Resource: c.resource(kindContainer, found.name, found.name, "metadata "+c.tag()),
+			Remove:   func(ctx context.Context) error { return c.removeContainer(ctx, found.name) },
+		}
+		if !c.isRegistry(found) {
+			item.Data = &sweep.Data{
+				Reason: "it is not the image registry's container", Size: byteSize(found.bytes),
+				Command: c.command("container", "delete", "--recursive", "--", found.name),
+			}
+		}
+		items = append(items, item)
 	}
 	return items
 }

@@ -95,8 +95,11 @@ func (c *Cluster) Release() { c.release() }
 
 // Check asks the judge now, with the bootstrap machine in place, and changes nothing.
 func (c *Cluster) Check(ctx context.Context) error {
-	if err := c.sandbox.Cloud.Boot(ctx, c.Cluster); err != nil {
-		return err
+	// Once the API is up, the config has been fetched and its token may be revoked.
+	if c.currentAPI() == nil {
+		if err := c.sandbox.Cloud.Boot(ctx, c.Cluster); err != nil {
+			return err
+		}
 	}
 	return c.sandbox.Cloud.Judge(ctx, c.Cluster)
 }

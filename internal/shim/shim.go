@@ -126,6 +126,19 @@ func reference(spec Spec) types.Resource {
 	return resource
 }
 
+// Header returns a header with which user data fetches bootstrap.ign, or nothing.
+func Header(userData []byte, name string) string {
+	config, _, _ := v3_2.Parse(userData) // what is not a shim has none
+	for _, source := range config.Ignition.Config.Merge {
+		for _, header := range source.HTTPHeaders {
+			if header.Name == name && header.Value != nil {
+				return *header.Value
+			}
+		}
+	}
+	return ""
+}
+
 func inline(content []byte) types.Resource {
 	return types.Resource{Source: new("data:text/plain;charset=utf-8;base64," + base64.StdEncoding.EncodeToString(content))}
 }

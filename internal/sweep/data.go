@@ -16,6 +16,9 @@ type Data struct {
 	Reason string
 	// Always keeps it, for that Reason, even under Policy.IncludeData.
 	Always bool
+	// Disposable marks what is not people's data after all, such as a machine's
+	// disk. It stays only if something that stays needs it.
+	Disposable bool
 	// Size and Command are those of model.Kept.
 	Size, Command string
 
@@ -26,7 +29,9 @@ type Data struct {
 }
 
 // IsVolume reports whether the item's reclaim policy decides its fate.
-func (i Item) IsVolume() bool { return !i.Foreign && i.Data != nil && i.Data.Reason == "" }
+func (i Item) IsVolume() bool {
+	return !i.Foreign && i.Data != nil && !i.Data.Disposable && i.Data.Reason == ""
+}
 
 // The reclaim policies that a Policy tells apart. Any other keeps the volume.
 const (
@@ -120,7 +125,7 @@ func (p Policy) lasting(item Item, always bool) string {
 func (p Policy) reasonToKeep(item Item) string {
 	data := item.Data
 	switch {
-	case data == nil:
+	case data == nil, data.Disposable:
 		return ""
 	case data.Always || item.Foreign:
 		return cmp.Or(data.Reason, "it is not the cluster's alone")

@@ -1,0 +1,64 @@
+package openstack
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"slices"
+
+	"provisioner/internal/sweep"
+)
+
+// borrowedTag is what openshift-install leaves on the user's network, and on the
+// ports that the user made for the VIPs of a dual-stack cluster.
+func (c *Cloud) borrowedTag(in collection) string {
+	if in == ports() {
+		return c.infraID + "-dual-stack-vips-port"
+	}
+	return c.infraID + "-primaryClusterNetwork"
+}
+
+func (c *Cloud) borrowed(ctx context.Context, in collection) ([]object, error) {
+	found, err := c.inProject(ctx, in, url.Values{"tags": {c.borrowedTag(in)}})
+	return filter(found, func(o object) bool { return slices.Contains(o.Tags, c.borrowedTag(in)) && !c.owns(o) }), err
+}
+
+func (c *Cloud) borrowedItem(in collection, o object) sweep.Item {
+	item := c.objectItem(in, o, "tag "+c.borrowedTag(in))
+	item.Shared, item.Bootstrap = true, false
+	item.Remove = func(ctx context.Context) error {
+		return remove(ctx, c.network, in.path, o.ID, "tags", c.borrowedTag(in))
+	}
+	return item
+}
+
+func (c *Cloud) borrowedItems(h *holdings) []sweep.Item {
+	var items []sweep.Item
+	for _, network := range h.borrowedNetworks {
+		items = append(items, c.borrowedItem(networks(), network))
+	}
+	for _, port := range h.borrowedPorts {
+		item := c.borrowedItem(ports(), port)
+		untag := item.Remove
+		item.Before = every(KindSecurityGroup)
+		item.Remove = func(ctx context.Context) error {
+			if err := c.releasePort(ctx, h, port); err != nil {
+				return err
+			}
+			return untag(ctx)
+		}
+		items = append(items, item)
+	}
+	return items
+}
+
+// releasePort takes the cluster's groups and its floating IP off the user's port.
+func (c *Cloud) releasePort(ctx context.Context, h *holdings, port object) error {
+	for _, address := range filter(h.projectFloatingIPs, func(address object) bool { return address.PortID == port.ID }) {
+		if err := c.send(ctx, http.MethodPut, fields{"floatingip": fields{"port_id": nil}}, nil, "floatingips", address.ID); ignoreNotFound(err) != nil {
+			return err
+		}
+	}
+	others := append([]string{}, filter(port.SecurityGroups, func(id string) bool { return !hasID(h.securityGroups, id) })...)
+	return ignoreNotFound(c.send(ctx, http.MethodPut, fields{"port": fields{"security_groups": others}}, nil, "ports", port.ID))
+}
