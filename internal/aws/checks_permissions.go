@@ -54,7 +54,7 @@ func applyActions(d *cluster.Description) []string {
 // destroyActions returns what it takes to remove the same cluster.
 func destroyActions(d *cluster.Description) []string {
 	all := slices.Concat(
-		actions("ec2", "DeleteNetworkInterface DeleteTags DeleteVolume DescribeTags RevokeSecurityGroupIngress"),
+		actions("ec2", "DeleteNetworkInterface DeleteTags DeleteVolume DescribeInstanceAttribute DescribeTags RevokeSecurityGroupIngress"),
 		actions("elasticloadbalancing", "DeleteLoadBalancer DeleteTargetGroup"),
 		actions("tag", "GetResources"))
 	if !d.AWS.VPC.Existing {

@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
@@ -69,6 +70,14 @@ type Cloud struct {
 	// Scans of the whole account, which are made once for a destroy.
 	users   userScan
 	domains memo[[]string]
+	// regionChecked holds the regions that the check could not ask.
+	regionChecked memo[[]backends.Unseen]
+	// noGlobalIndex says why that index is not asked again.
+	noGlobalIndex atomic.Pointer[string]
+	// unreadZones maps the zones whose records were denied to the refusal.
+	unreadZones sync.Map
+	// disks holds the IDs of the disks whose machines this process has ended.
+	disks sync.Map
 
 	mu     sync.Mutex
 	server *credentialServer
@@ -178,22 +187,22 @@ func (c *Cloud) whoAmI(ctx context.Context) (*sts.GetCallerIdentityOutput, error
 	})
 }
 
-// partition has the regions in which the global services live.
-type partition struct{ iamRegion, dnsRegion string }
+// partition has its name in ARNs, and the regions in which the global services live.
+type partition struct{ name, iamRegion, dnsRegion string }
 
 func partitionOf(region string) partition {
 	for prefix, p := range map[string]partition{
-		"us-gov-":  {"us-gov-west-1", "us-gov-west-1"},
-		"cn-":      {"cn-north-1", "cn-northwest-1"},
-		"us-iso-":  {"us-iso-east-1", "us-iso-east-1"},
-		"us-isob-": {"us-isob-east-1", "us-isob-east-1"},
-		"us-isof-": {"us-isof-south-1", "us-isof-south-1"},
-		"eu-isoe-": {},
-		"eusc-":    {},
+		"us-gov-":  {"aws-us-gov", "us-gov-west-1", "us-gov-west-1"},
+		"cn-":      {"aws-cn", "cn-north-1", "cn-northwest-1"},
+		"us-iso-":  {"aws-iso", "us-iso-east-1", "us-iso-east-1"},
+		"us-isob-": {"aws-iso-b", "us-isob-east-1", "us-isob-east-1"},
+		"us-isof-": {"aws-iso-f", "us-isof-south-1", "us-isof-south-1"},
+		"eu-isoe-": {name: "aws-iso-e"},
+		"eusc-":    {name: "aws-eusc"},
 	} {
 		if strings.HasPrefix(region, prefix) {
-			return partition{cmp.Or(p.iamRegion, region), cmp.Or(p.dnsRegion, region)}
+			return partition{p.name, cmp.Or(p.iamRegion, region), cmp.Or(p.dnsRegion, region)}
 		}
 	}
-	return partition{"us-east-1", "us-east-1"}
+	return partition{"aws", "us-east-1", "us-east-1"}
 }

@@ -164,20 +164,6 @@ func TestOnlyThePrivateZoneIsReachedUnderHostedZoneRole(t *testing.T) {
 	}
 }
 
-func TestAZoneThatServesAnotherRegionIsNotSwept(t *testing.T) {
-	staticLogin(t, serve(t, func(w http.ResponseWriter, _ *http.Request) {
-		_, _ = fmt.Fprint(w, "<R><HostedZone><Id>Z1</Id></HostedZone><VPCs><VPC><VPCRegion>eu-west-1</VPCRegion><VPCId>vpc-1</VPCId></VPC></VPCs></R>")
-	}))
-	checkFrom := func(region string) error {
-		c := must(open(t, cluster.Identity{Region: region}, nil))
-		return c.checkZoneRegion(t.Context(), zone{client: c.Route53, id: "Z1", name: "demo.example.com"})
-	}
-	wantConfigError(t, checkFrom("us-east-2"), "is not in us-east-2", "a VPC in eu-west-1")
-	if err := checkFrom("eu-west-1"); err != nil {
-		t.Error(err)
-	}
-}
-
 func TestACredentialProcessThatPrintsMoreThanJSONLeaksNoKey(t *testing.T) {
 	dir := t.TempDir()
 	output, profiles := filepath.Join(dir, "output"), filepath.Join(dir, "config")

@@ -14,10 +14,14 @@ type zone struct {
 	client            *route53.Client
 	id, name, comment string
 	private           bool
+	size              int64
 }
 
 func newZone(client *route53.Client, z types.HostedZone) zone {
 	made := zone{client: client, id: strings.TrimPrefix(text(z.Id), "/hostedzone/"), name: hostName(text(z.Name))}
+	if z.ResourceRecordSetCount != nil {
+		made.size = *z.ResourceRecordSetCount
+	}
 	if z.Config != nil {
 		made.private, made.comment = z.Config.PrivateZone, text(z.Config.Comment)
 	}

@@ -67,6 +67,8 @@ type ec2Facts struct {
 	tagged []types.TagDescription
 	// otherTags has all the tags of those among them whose kind has no table.
 	otherTags []types.TagDescription
+	// locked has the IDs of the region's locked snapshots.
+	locked []string
 
 	instances   *table[types.Instance]
 	interfaces  *table[types.NetworkInterface]

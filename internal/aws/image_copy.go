@@ -64,6 +64,11 @@ func (c *Cloud) startImageCopy(ctx context.Context, d *cluster.Description) (str
 		if image.State == types.ImageStatePending || image.State == types.ImageStateAvailable {
 			return text(image.ImageId), nil
 		}
+		for _, snapshot := range snapshotsOf(image) {
+			if err := c.markAsPart(ctx, snapshot); err != nil {
+				return "", err
+			}
+		}
 		// Workers look the image up by its Name tag, and must not find a failed one.
 		if _, err := c.EC2.DeregisterImage(ctx, &ec2.DeregisterImageInput{ImageId: image.ImageId}); unlessGone(err) != nil {
 			return "", err

@@ -48,7 +48,7 @@ func (c *Cloud) list(ctx context.Context) ([]cloud.Summary, error) {
 			return err
 		},
 		func(ctx context.Context) (err error) {
-			others, err = readIndex(ctx, c.tagging, tagging.GetResourcesInput{ResourceTypeFilters: []string{"s3", "elasticloadbalancing", "elasticfilesystem"}})
+			others, err = readIndex(ctx, c.tagging, tagging.GetResourcesInput{ResourceTypeFilters: []string{"s3", "elasticloadbalancing", "elasticfilesystem", "backup", "fsx", "rds"}})
 			return err
 		})
 	if err != nil {
@@ -56,64 +56,62 @@ func (c *Cloud) list(ctx context.Context) ([]cloud.Summary, error) {
 	}
 	seen := sightings{}
 	for _, tag := range tagged {
-		seen.note(tags{text(tag.Key): text(tag.Value)}, rumoured)
+		seen.note(tags{text(tag.Key): text(tag.Value)})
 	}
 	for _, r := range others {
-		seen.note(r.tags, rumoured)
+		seen.note(r.tags)
 	}
 	for _, group := range groups {
-		seen.note(fromEC2(group.Tags), confirmed)
+		seen.note(fromEC2(group.Tags))
 	}
 	for _, instance := range instances {
 		if alive(instance) {
-			seen.note(fromEC2(instance.Tags), confirmed)
+			seen.note(fromEC2(instance.Tags))
 		}
 	}
 	summaries := []cloud.Summary{}
 	for _, id := range slices.Sorted(maps.Keys(seen)) {
-		exists := seen[id] == confirmed
-		if seen[id] == rumoured {
+		summary := summarise(owner{infraID: id}, instances)
+		if !seen[id] {
+			continue
+		}
+		if summary.Machines == 0 {
 			s, err := c.survey(ctx, owner{infraID: id}, regional)
 			if err != nil {
 				return nil, err
 			}
-			exists = slices.ContainsFunc(s.items, func(item sweep.Item) bool { return !item.Foreign && !item.Shared })
-		}
-		if !exists && seen[id] == rumoured {
-			record, err := c.taggedRecordBucket(ctx, id)
-			if err != nil {
-				return nil, err
+			state := sweep.Policy{}.State(s.listing())
+			summary.DataOnly = !slices.ContainsFunc(state.Resources, func(r backends.Resource) bool { return !r.Shared })
+			if summary.DataOnly && len(state.Kept) == 0 {
+				record, err := c.taggedRecordBucket(ctx, id)
+				if err != nil {
+					return nil, err
+				} else if record == nil {
+					continue
+				}
+				summary.DataOnly = false
 			}
-			exists = record != nil
 		}
-		if exists {
-			summaries = append(summaries, summarise(owner{infraID: id}, instances))
-		}
+		summaries = append(summaries, summary)
 	}
 	return summaries, nil
 }
 
-type sighting int
+// sightings holds the IDs that tags name, which an index remembers for a while
+// after their deletion. It is false for EKS and kOps, which use the same tag.
+type sightings map[string]bool
 
-const (
-	// rumoured clusters are in a tag index, which remembers what was deleted.
-	rumoured sighting = iota
-	confirmed
-	// notOpenShift is a cluster of EKS or kOps, which use the same tag.
-	notOpenShift
-)
-
-type sightings map[string]sighting
-
-func (s sightings) note(t tags, how sighting) {
+func (s sightings) note(t tags) {
 	for _, key := range []string{"aws:eks:cluster-name", "eks:cluster-name", "KubernetesCluster"} {
 		if t[key] != "" {
-			s[t[key]] = notOpenShift
+			s[t[key]] = false
 		}
 	}
 	for key, value := range t {
 		if id, ok := clusterOfKey(key); ok && value == Owned && cluster.ValidateInfraID(id) == nil {
-			s[id] = max(s[id], how)
+			if _, known := s[id]; !known {
+				s[id] = true
+			}
 		}
 	}
 }

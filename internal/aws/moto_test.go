@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"provisioner/backends"
 	"provisioner/internal/assets"
 	"provisioner/internal/cluster"
 	"provisioner/internal/redact"
@@ -18,6 +19,7 @@ import (
 	"provisioner/internal/sandbox/faults"
 	"provisioner/internal/sandbox/moto"
 	"provisioner/internal/sandbox/sample"
+	"provisioner/internal/sweep"
 )
 
 // The tests share one moto, and each leaves the others' resources alone.
@@ -40,6 +42,10 @@ func TestAgainstMoto(t *testing.T) {
 		{"DenialAndUnknownKind", testDenialAndUnknownKind},
 		{"KilledDestroy", testKilledDestroy},
 		{"SlowCloud", testSlowCloud},
+		{"Data", testData},
+		{"FileSystemsInAnExistingVPC", testFileSystemsInAnExistingVPC},
+		{"LiveCluster", testLiveCluster},
+		{"WrongAccount", testWrongAccount},
 		{"Staging", testStaging},
 		{"ImageCopy", testImageCopy},
 		{"Resolve", testResolve},
@@ -114,6 +120,15 @@ func (a account) destroy(id cluster.Identity) error {
 	ctx, cancel := context.WithTimeout(a.ctx, 3*time.Minute)
 	defer cancel()
 	return a.open(id).destroyAll(ctx)
+}
+
+func (c *Cloud) destroyAll(ctx context.Context) error {
+	return only(c.Destroy(ctx, sweep.Policy{IncludeData: true}))
+}
+
+func (c *Cloud) inventory(ctx context.Context) (*backends.State, error) {
+	listing, err := c.Observe(ctx)
+	return sweep.Policy{IncludeData: true}.State(listing), err
 }
 
 func actionsOf(calls []faults.Call) []string {

@@ -27,6 +27,8 @@ type claim struct {
 	byUUID bool
 	// rival is another cluster whose tag says that it owns the resource.
 	rival string
+	// neighbour is another cluster that tags the resource, as owned or shared.
+	neighbour string
 }
 
 // owner is the cluster that tags are judged for.
@@ -39,8 +41,10 @@ func (o owner) keys() []string { return []string{ClusterTag(o.infraID), Provider
 func (o owner) judge(t tags) claim {
 	var c claim
 	for _, key := range slices.Sorted(maps.Keys(t)) {
-		if id, ok := clusterOfKey(key); ok && id != o.infraID && t[key] == Owned {
-			c.rival = id
+		if id, ok := clusterOfKey(key); ok && id != o.infraID && (t[key] == Owned || t[key] == Shared) {
+			if c.neighbour = id; t[key] == Owned {
+				c.rival = id
+			}
 		}
 		// GuardDuty puts an endpoint and a group of its own into every VPC.
 		if key != nameTag && key != "GuardDutyManaged" {
@@ -80,6 +84,8 @@ func (c claim) presumed(evidence string) claim {
 	}
 	return c
 }
+
+func neighbourReason(c claim) string { return "the cluster " + c.neighbour + " tags it too" }
 
 func clusterOfKey(key string) (string, bool) {
 	if id, ok := strings.CutPrefix(key, clusterTagPrefix); ok {

@@ -41,6 +41,7 @@ const (
 	kindBucket          = "bucket"
 	kindFileSystem      = "file-system"
 	kindAccessPoint     = "access-point"
+	kindMountTarget     = "mount-target"
 )
 
 // scope is how much of a cluster a survey looks at.
@@ -48,6 +49,8 @@ type scope int
 
 const (
 	everything scope = iota
+	// preview adds the machines' protection, which a sweep would meet by itself.
+	preview
 	bootstrapSet
 	// regional leaves out DNS and IAM, and so every scan of the account.
 	regional
@@ -69,12 +72,18 @@ type survey struct {
 	// regionBalancers holds the DNS name of every load balancer, whoever's it is.
 	regionBalancers map[string]bool
 	// orphans are the *.apps records in our own zones whose load balancer is gone.
-	orphans []orphan
-	// mountInterfaces maps interfaces to the file systems that they serve.
-	mountInterfaces map[string]string
+	orphans     []orphan
+	fileSystems map[string]fileSystem
+	// mountInterfaces maps interfaces to the mount target or file system that they serve.
+	mountInterfaces map[string]sweep.Key
+	clues           regionClues
 
-	lock  sync.Mutex
-	items []sweep.Item
+	lock        sync.Mutex
+	items       []sweep.Item
+	unseen      []backends.Unseen
+	lastingTags []lastingTag
+	// protections maps instances to what keeps them from being terminated.
+	protections map[string]string
 }
 
 func (c *Cloud) owner() owner { return owner{c.id.InfraID, c.id.ClusterID} }
@@ -82,21 +91,24 @@ func (c *Cloud) owner() owner { return owner{c.id.InfraID, c.id.ClusterID} }
 func (c *Cloud) survey(ctx context.Context, o owner, extent scope) (*survey, error) {
 	s := &survey{
 		Cloud: c, owner: o, scope: extent,
-		balancerNames: map[string]sweep.Key{}, regionBalancers: map[string]bool{}, mountInterfaces: map[string]string{},
+		balancerNames: map[string]sweep.Key{}, regionBalancers: map[string]bool{}, mountInterfaces: map[string]sweep.Key{},
+		fileSystems: map[string]fileSystem{}, protections: map[string]string{}, clues: regionClues{roleUse: map[string]string{}},
 	}
 	type round []func(context.Context) error
+	all := []round{
+		{s.learnUUID},
+		{s.readEC2Tags, s.readTagIndex},
+		{s.readTaggedEC2, s.readOtherEC2, s.readSnapshotHolds, s.listRoles, s.listBuckets, s.listIndexed},
+		{s.readRelatedEC2, s.listBalancers, s.listUsers},
+		{s.listDNS, s.readProtections},
+	}
 	rounds := map[scope][]round{
-		everything: {
-			{s.learnUUID},
-			{s.readEC2Tags, s.readTagIndex},
-			{s.readTaggedEC2, s.readOtherEC2, s.listRoles, s.listBuckets, s.listIndexed},
-			{s.readRelatedEC2, s.listBalancers, s.listUsers},
-			{s.listDNS},
-		},
+		everything: all,
+		preview:    all,
 		regional: {
 			{s.readEC2Tags, s.readTagIndex},
 			{s.readTaggedEC2, s.readOtherEC2, s.listBuckets, s.listIndexed},
-			{s.listBalancers},
+			{s.readRelatedEC2, s.listBalancers},
 		},
 		bootstrapSet: {
 			{s.readEC2Tags, s.listRoles, s.listBuckets},
@@ -111,7 +123,19 @@ func (c *Cloud) survey(ctx context.Context, o owner, extent scope) (*survey, err
 	}
 	s.listEC2()
 	s.settle()
+	if extent == everything || extent == preview {
+		return s, s.checkRegion(ctx)
+	}
 	return s, nil
+}
+
+// cannotSee notes, once for each kind, what the listing has to do without.
+func (s *survey) cannotSee(kind, reason string) {
+	s.lock.Lock()
+	defer s.lock.Unlock()
+	if !slices.ContainsFunc(s.unseen, func(u backends.Unseen) bool { return u.Kind == kind }) {
+		s.unseen = append(s.unseen, backends.Unseen{Kind: kind, Reason: reason})
+	}
 }
 
 // found is a resource before its claim has decided what is done with it.
@@ -120,6 +144,8 @@ type found struct {
 	claim claim
 	// untag removes tags, should the resource be shared.
 	untag func(ctx context.Context, keys []string) error
+	// setTag is for data. An empty value removes the tag.
+	setTag func(ctx context.Context, key, value string) error
 }
 
 func resource(kind, id, name string) sweep.Item {
@@ -138,6 +164,15 @@ func (s *survey) add(f found) {
 	item := f.Item
 	item.Evidence = f.claim.evidence
 	switch {
+	case f.claim.standing == ours && item.Data != nil:
+		item.Bootstrap = false
+		if f.claim.neighbour != "" {
+			keepAlways(item.Data, neighbourReason(f.claim))
+		}
+		if f.claim.byUUID && !item.Data.Always {
+			item.ProvenBy = append(item.ProvenBy, s.uuidCarriers...)
+			s.needsTag(f, ClusterTag(s.infraID), Owned)
+		}
 	case f.claim.standing == ours && f.claim.rival != "":
 		item.Remove = nil
 		item.Obstacle = fmt.Sprintf("it is also tagged as owned by the cluster %s; remove the tag that is wrong", f.claim.rival)
@@ -194,16 +229,20 @@ func (s *survey) settle() {
 
 // Observe lists all that is the cluster's, with the evidence for each item.
 func (c *Cloud) Observe(ctx context.Context) (sweep.Listing, error) {
-	listing, err := c.observe(ctx, everything)
-	return listing, failure("list the cluster's resources", err)
+	s, err := c.survey(ctx, c.owner(), preview)
+	if err != nil {
+		return sweep.Listing{}, failure("list the cluster's resources", err)
+	}
+	return s.listing(), nil
 }
 
-func (c *Cloud) observe(ctx context.Context, extent scope) (sweep.Listing, error) {
-	s, err := c.survey(ctx, c.owner(), extent)
-	if err != nil {
-		return sweep.Listing{}, err
+func (s *survey) listing() sweep.Listing {
+	machines := s.machines(s.ec2.instances.all())
+	for i, m := range machines {
+		machines[i].Protection = s.protections[m.ID]
 	}
-	return sweep.Listing{Machines: s.machines(s.ec2.instances.all()), Items: s.items}, nil
+	slices.SortFunc(s.unseen, func(a, b backends.Unseen) int { return cmp.Compare(a.Kind, b.Kind) })
+	return sweep.Listing{Machines: machines, Items: s.items, Unseen: s.unseen}
 }
 
 // RemoveBootstrap removes whatever is left of the bootstrap set.
@@ -219,6 +258,16 @@ func (c *Cloud) Destroy(ctx context.Context, policy sweep.Policy) (*backends.Sta
 }
 
 func (c *Cloud) sweep(ctx context.Context, extent scope, policy sweep.Policy) (*backends.State, error) {
-	list := func(ctx context.Context) (sweep.Listing, error) { return c.observe(ctx, extent) }
+	var tagged sync.Map
+	list := func(ctx context.Context) (sweep.Listing, error) {
+		s, err := c.survey(ctx, c.owner(), extent)
+		if err != nil {
+			return sweep.Listing{}, err
+		}
+		if extent == everything {
+			err = s.writeLastingTags(ctx, &tagged)
+		}
+		return s.listing(), err
+	}
 	return sweep.Sweep{List: list, Policy: policy, Classify: classify, Log: c.log}.Run(ctx)
 }

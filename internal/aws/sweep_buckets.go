@@ -3,12 +3,16 @@ package aws
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
+	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/aws/smithy-go"
+
+	"provisioner/internal/sweep"
 )
 
 const (
@@ -38,7 +42,7 @@ func (c *Cloud) judgeBucket(ctx context.Context, o owner, name string) (claim, e
 	if err == nil && len(out.TagSet) > 0 {
 		return o.judge(tagMap(out.TagSet, func(t types.Tag) (k, v *string) { return t.Key, t.Value })), nil
 	}
-	if !o.isBucketName(name) {
+	if !o.isOwnBucket(name, c.id.Region) {
 		return claim{}, nil
 	}
 	content, err := c.S3.ListObjectVersions(ctx, &s3.ListObjectVersionsInput{Bucket: &name, MaxKeys: new(int32(1))})
@@ -48,8 +52,21 @@ func (c *Cloud) judgeBucket(ctx context.Context, o owner, name string) (claim, e
 	return claim{}.presumed(emptyBucketEvidence), nil
 }
 
-func (o owner) isBucketName(name string) bool {
-	return slices.Contains(o.bootstrapBuckets(), name) || strings.HasPrefix(name, o.infraID+"-image-registry-")
+func (o owner) isOwnBucket(name, region string) bool {
+	return slices.Contains(o.bootstrapBuckets(), name) || o.isRegistryBucket(name, region)
+}
+
+// isRegistryBucket wants the whole name as the registry's operator makes it:
+// ID-image-registry-REGION, cut or filled with random characters to a fixed length.
+func (o owner) isRegistryBucket(name, region string) bool {
+	const length = 62
+	stem := strings.ToLower(o.infraID) + "-image-registry-" + region
+	if len(name) != length {
+		return name == stem
+	}
+	// A cut that ends in a hyphen gets a letter in its place.
+	filling, ok := strings.CutPrefix(name, (stem + "-")[:min(len(stem)+1, length-1)])
+	return ok && !strings.ContainsAny(filling, "-.")
 }
 
 func (s *survey) listBuckets(ctx context.Context) error {
@@ -61,7 +78,8 @@ func (s *survey) listBuckets(ctx context.Context) error {
 		if s.scope == bootstrapSet {
 			return !slices.Contains(s.bootstrapBuckets(), name)
 		}
-		return name == recordBucketName(s.infraID) || !s.isBucketName(name) && !slices.Contains(s.indexedNames("s3", ""), name)
+		named := s.isOwnBucket(name, s.id.Region) || strings.HasPrefix(name, s.infraID+"-image-registry-")
+		return name == recordBucketName(s.infraID) || !named && !slices.Contains(s.indexedNames("s3", ""), name)
 	})
 	return each(ctx, names, func(ctx context.Context, name string) error {
 		c, err := s.judgeBucket(ctx, s.owner, name)
@@ -69,7 +87,17 @@ func (s *survey) listBuckets(ctx context.Context) error {
 			return unlessGone(err)
 		}
 		f := found{Item: resource(kindBucket, name, name), claim: c}
-		f.untag = func(ctx context.Context, keys []string) error { return s.untagBucket(ctx, name, keys) }
+		f.untag = func(ctx context.Context, keys []string) error {
+			return s.changeBucketTags(ctx, name, func(t tags) { maps.DeleteFunc(t, func(key, _ string) bool { return slices.Contains(keys, key) }) })
+		}
+		f.setTag = func(ctx context.Context, key, value string) error {
+			return s.changeBucketTags(ctx, name, func(t tags) { t[key] = value })
+		}
+		if c.standing == ours && (c.neighbour != "" || !s.isOwnBucket(name, s.id.Region)) {
+			if f.Data, err = s.bucketData(ctx, name); err != nil {
+				return unlessGone(err)
+			}
+		}
 		f.Bootstrap = slices.Contains(s.bootstrapBuckets(), name)
 		f.Remove = func(ctx context.Context) error { return s.deleteBucket(ctx, name) }
 		s.add(f)
@@ -77,16 +105,50 @@ func (s *survey) listBuckets(ctx context.Context) error {
 	})
 }
 
-func (s *survey) untagBucket(ctx context.Context, name string, keys []string) error {
+// bucketData measures one page of objects, as a bucket may hold millions. A
+// backup bucket's policy often denies these reads, which must not stop a destroy.
+func (s *survey) bucketData(ctx context.Context, name string) (*sweep.Data, error) {
+	data := &sweep.Data{
+		Reason: "it is neither the bootstrap bucket nor the image registry's", Size: "unknown", Command: s.command("s3", "rb", "s3://"+name, "--force"),
+	}
+	lock, err := s.S3.GetObjectLockConfiguration(ctx, &s3.GetObjectLockConfigurationInput{Bucket: &name})
+	if err == nil && lock.ObjectLockConfiguration != nil && lock.ObjectLockConfiguration.ObjectLockEnabled == types.ObjectLockEnabledEnabled {
+		keepAlways(data, "it has Object Lock")
+	} else if err != nil && ErrorCode(err) != "ObjectLockConfigurationNotFoundError" && !isDenied(err) && !isUnsupported(err) {
+		return nil, err
+	}
+	page, err := s.S3.ListObjectVersions(ctx, &s3.ListObjectVersionsInput{Bucket: &name})
+	if isDenied(err) {
+		return data, nil
+	} else if err != nil {
+		return nil, err
+	}
+	var size int64
+	versioned := len(page.DeleteMarkers) > 0
+	for _, version := range page.Versions {
+		size, versioned = size+sdk.ToInt64(version.Size), versioned || text(version.VersionId) != "null"
+	}
+	if data.Size = byteSize(size); sdk.ToBool(page.IsTruncated) {
+		data.Size = "over " + data.Size
+	}
+	if versioned { // rb leaves old versions, and then fails
+		data.Command = s.command("s3api", "list-object-versions", "--bucket", name, "--output", "text", "--query", "[Versions,DeleteMarkers][].[VersionId,Key]") +
+			" | while read -r v k; do " + s.command("s3api", "delete-object", "--bucket", name) + ` --version-id="$v" --key="$k"; done; ` + data.Command
+	}
+	return data, nil
+}
+
+func (s *survey) changeBucketTags(ctx context.Context, name string, change func(tags)) error {
 	out, err := s.S3.GetBucketTagging(ctx, &s3.GetBucketTaggingInput{Bucket: &name})
 	if err != nil {
 		return err
 	}
-	rest := slices.DeleteFunc(out.TagSet, func(t types.Tag) bool { return slices.Contains(keys, text(t.Key)) })
-	if len(rest) == 0 {
+	t := tagMap(out.TagSet, func(t types.Tag) (k, v *string) { return t.Key, t.Value })
+	if change(t); len(t) == 0 {
 		return only(s.S3.DeleteBucketTagging(ctx, &s3.DeleteBucketTaggingInput{Bucket: &name}))
 	}
-	return only(s.S3.PutBucketTagging(ctx, &s3.PutBucketTaggingInput{Bucket: &name, Tagging: &types.Tagging{TagSet: rest}}))
+	list := tagList(t, func(k, v *string) types.Tag { return types.Tag{Key: k, Value: v} })
+	return only(s.S3.PutBucketTagging(ctx, &s3.PutBucketTaggingInput{Bucket: &name, Tagging: &types.Tagging{TagSet: list}}))
 }
 
 // deleteBucket lists from the start each time, as a marker may name a version

@@ -1,13 +1,16 @@
 package aws
 
 import (
+	"cmp"
 	"context"
 	"slices"
+	"strings"
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
+	"provisioner/backends"
 	"provisioner/internal/sweep"
 )
 
@@ -49,13 +52,18 @@ func (s *survey) listInstances() {
 			f.Before = append(f.Before, s.gatewaysOf(instance.VpcId)...)
 		}
 		f.After = []sweep.Key{{Kind: kindTarget}}
-		f.Remove = s.terminator(f.ID, stateOf(instance) == types.InstanceStateNameShuttingDown)
+		f.Remove = s.terminator(instance)
 		s.add(f)
 	}
 }
 
-func (s *survey) terminator(id string, asked bool) func(context.Context) error {
+func (s *survey) terminator(instance types.Instance) func(context.Context) error {
+	id, asked := text(instance.InstanceId), stateOf(instance) == types.InstanceStateNameShuttingDown
+	var settled memo[struct{}]
 	return func(ctx context.Context) error {
+		if _, err := settled.get(func() (struct{}, error) { return struct{}{}, s.settleDisks(ctx, instance) }); err != nil {
+			return err
+		}
 		if !asked {
 			if _, err := s.EC2.TerminateInstances(ctx, &ec2.TerminateInstancesInput{InstanceIds: []string{id}}); err != nil {
 				return err
@@ -70,77 +78,43 @@ func (s *survey) terminator(id string, asked bool) func(context.Context) error {
 	}
 }
 
-func snapshotsOf(image types.Image) []string {
-	var ids []string
-	for _, device := range image.BlockDeviceMappings {
-		if device.Ebs != nil && device.Ebs.SnapshotId != nil {
-			ids = append(ids, *device.Ebs.SnapshotId)
-		}
+// readProtections asks about each machine, as no listing has these attributes.
+func (s *survey) readProtections(ctx context.Context) error {
+	if s.scope != preview {
+		return nil
 	}
-	return ids
-}
-
-func (s *survey) listStorage() {
-	for _, volume := range s.ec2.volumes.all() {
-		if volume.State == types.VolumeStateDeleted {
-			continue
+	return each(ctx, s.machines(s.ec2.instances.all()), func(ctx context.Context, m backends.Machine) error {
+		if m.State == string(types.InstanceStateNameShuttingDown) {
+			return nil
 		}
-		f := s.ec2Resource(kindVolume, volume.VolumeId, volume.Tags)
-		f.Bootstrap = s.isBootstrapName(f.Name)
-		for _, attachment := range volume.Attachments {
-			f.After = append(f.After, keys(kindInstance, text(attachment.InstanceId))...)
-			if _, bootstrap, ok := s.ourInstance(attachment.InstanceId); !ok {
-				f.Obstacle = "it is attached to " + text(attachment.InstanceId) + ", which is not this cluster's; detach it"
-			} else if bootstrap && sdk.ToBool(attachment.DeleteOnTermination) {
-				f.Bootstrap = true
+		var names, lifts []string
+		// Stop protection makes EC2 refuse a termination too.
+		for _, action := range []string{"termination", "stop"} {
+			attribute := types.InstanceAttributeNameDisableApiTermination
+			if action == "stop" {
+				attribute = types.InstanceAttributeNameDisableApiStop
 			}
-		}
-		if f.Obstacle == "" {
-			f.Remove = func(ctx context.Context) error {
-				return only(s.EC2.DeleteVolume(ctx, &ec2.DeleteVolumeInput{VolumeId: volume.VolumeId}))
-			}
-		}
-		s.add(f)
-	}
-	imageOf := s.listImages()
-	for _, snapshot := range s.ec2.snapshots.all() {
-		f := s.ec2Resource(kindSnapshot, snapshot.SnapshotId, snapshot.Tags)
-		if image := imageOf[f.ID]; image != "" {
-			f.claim = f.claim.presumed("untagged, and holds the cluster's own image " + image)
-		}
-		f.Remove = func(ctx context.Context) error {
-			return only(s.EC2.DeleteSnapshot(ctx, &ec2.DeleteSnapshotInput{SnapshotId: snapshot.SnapshotId}))
-		}
-		s.add(f)
-	}
-}
-
-// listImages returns the image of ours that each snapshot backs.
-func (s *survey) listImages() map[string]string {
-	imageOf := map[string]string{}
-	for _, image := range s.ec2.images.all() {
-		if image.State == types.ImageStateDeregistered {
-			continue
-		}
-		f := s.ec2Resource(kindImage, image.ImageId, image.Tags)
-		f.Before = keys(kindSnapshot, snapshotsOf(image)...)
-		var untagged []string
-		for _, id := range snapshotsOf(image) {
-			if snapshot, exists := s.ec2.snapshots.rows[id]; exists && f.claim.standing == ours && s.judge(fromEC2(snapshot.Tags)).standing == unclaimed {
-				imageOf[id], untagged = f.ID, append(untagged, id)
-			}
-		}
-		f.Remove = func(ctx context.Context) error {
-			for _, id := range untagged {
-				if err := unlessGone(s.adopt(ctx, id)); err != nil {
-					return err
+			out, err := s.EC2.DescribeInstanceAttribute(ctx, &ec2.DescribeInstanceAttributeInput{InstanceId: &m.ID, Attribute: attribute})
+			switch {
+			case isDenied(err):
+				s.cannotSee("termination-protection", concise(err).Error())
+			case IsNotFound(err), isUnsupported(err), ErrorCode(err) == "InvalidParameterValue":
+			case err != nil:
+				return err
+			default:
+				if on := cmp.Or(out.DisableApiTermination, out.DisableApiStop); on != nil && sdk.ToBool(on.Value) {
+					names = append(names, action+" protection")
+					lifts = append(lifts, s.command("ec2", "modify-instance-attribute", "--instance-id", m.ID, "--no-disable-api-"+action))
 				}
 			}
-			return only(s.EC2.DeregisterImage(ctx, &ec2.DeregisterImageInput{ImageId: image.ImageId}))
 		}
-		s.add(f)
-	}
-	return imageOf
+		if len(names) > 0 {
+			s.lock.Lock()
+			defer s.lock.Unlock()
+			s.protections[m.ID] = strings.Join(names, " and ") + "; " + strings.Join(lifts, " && ")
+		}
+		return nil
+	})
 }
 
 func (s *survey) listAddresses() {

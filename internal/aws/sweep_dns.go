@@ -2,6 +2,7 @@ package aws
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/aws/aws-sdk-go-v2/service/route53"
@@ -26,6 +27,9 @@ func (s *survey) listDNS(ctx context.Context) error {
 		for _, z := range zones {
 			switch c := claims[z.id]; {
 			case slices.Contains(claimed, sweep.Key{Kind: kindZone, ID: z.id}):
+			case c.standing == ours && !z.private:
+				s.keepPublicZone(z, c)
+				publicZones = append(publicZones, z)
 			case c.standing >= shared:
 				claimed = append(claimed, keys(kindZone, z.id)...)
 				if c.standing == shared {
@@ -43,12 +47,23 @@ func (s *survey) listDNS(ctx context.Context) error {
 	}
 	domains = sortedSet(domains)
 	others := slices.Concat(sharedZones, publicZones)
-	if len(domains) == 0 && len(s.balancerNames) > 0 {
-		var err error
-		if domains, err = s.domains.get(func() ([]string, error) { return s.discoverDomains(ctx, others) }); err != nil {
+	if len(domains) > 0 || len(s.usedVPCs()) > 0 || s.holds(kindZone, kindBalancer, kindClassicBalancer, kindRole) {
+		// The first listing's domains serve the later ones, in which the zone is gone.
+		known, err := s.domains.get(func() ([]string, error) {
+			if len(domains) > 0 {
+				return domains, nil
+			}
+			return s.discoverDomains(ctx, others)
+		})
+		if err != nil {
 			return err
 		}
+		domains = sortedSet(slices.Concat(domains, known))
 	}
+	s.unreadZones.Range(func(id, refusal any) bool {
+		s.cannotSee(kindRecord, fmt.Sprintf("the zone %s could not be searched for the cluster's domain: %v", id, refusal))
+		return false
+	})
 	for _, z := range others {
 		for _, domain := range domains {
 			if err := s.listRecords(ctx, z, domain, claimed); err != nil {
@@ -57,6 +72,15 @@ func (s *survey) listDNS(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+func (s *survey) keepPublicZone(z zone, c claim) {
+	item := resource(kindZone, z.id, z.name)
+	item.Data = &sweep.Data{
+		Always: true, Reason: "a public zone may serve more than the cluster", Size: fmt.Sprintf("%d records", z.size),
+		Command: s.command("route53", "delete-hosted-zone", "--id", z.id),
+	}
+	s.add(found{Item: item, claim: c})
 }
 
 // judgeZones reads the tags of only those zones that something points to.
@@ -68,7 +92,8 @@ func (s *survey) judgeZones(ctx context.Context, client *route53.Client) ([]zone
 	indexed := s.indexedNames("route53", "hostedzone/")
 	var candidates []string
 	for _, z := range zones {
-		if z.comment == ZoneComment(s.infraID) || z.private && within(hostName(s.id.Domain), z.name) || slices.Contains(indexed, z.id) {
+		named := within(hostName(s.id.Domain), z.name) || s.id.Domain == "" && (s.couldName(z.name) || s.noGlobalIndex.Load() != nil)
+		if z.comment == ZoneComment(s.infraID) || z.private && named || slices.Contains(indexed, z.id) {
 			candidates = append(candidates, z.id)
 		}
 	}
@@ -98,11 +123,7 @@ func (s *survey) listZone(ctx context.Context, z zone, c claim) error {
 	f.Remove = func(ctx context.Context) error {
 		return only(z.client.DeleteHostedZone(ctx, &route53.DeleteHostedZoneInput{Id: &z.id}))
 	}
-	if s.id.Domain == "" && len(s.ownedVPCs()) == 0 {
-		if err := s.checkZoneRegion(ctx, z); err != nil {
-			return err
-		}
-	}
+	s.clues.zones = append(s.clues.zones, z)
 	if c.standing == shared || c.rival != "" {
 		s.add(f)
 		return nil
@@ -118,27 +139,15 @@ func (s *survey) listZone(ctx context.Context, z zone, c claim) error {
 	for _, record := range records {
 		item := recordItem(z, record)
 		item.ProvenBy = keys(kindZone, z.id)
+		if s.noteAPIRecord(record); !s.isClusterRecord(z, record) {
+			item.Value = recordValue(record)
+		}
 		item.Remove = func(ctx context.Context) error {
 			return only(emptied.get(func() (struct{}, error) { return struct{}{}, z.empty(ctx) }))
 		}
 		s.add(found{Item: item, claim: claim{}.presumed("in the cluster's own zone " + z.id)})
 	}
 	return nil
-}
-
-// checkZoneRegion catches a mistaken region. DNS and IAM are global, so a sweep
-// would take them from the cluster, leave its machines running, and succeed.
-func (c *Cloud) checkZoneRegion(ctx context.Context, z zone) error {
-	_, vpcs, err := getZone(ctx, z.client, z.id)
-	if err != nil {
-		return unlessGone(err)
-	}
-	regions := convert(vpcs, func(vpc types.VPC) string { return string(vpc.VPCRegion) })
-	if len(regions) == 0 || regions[0] == "" || slices.Contains(regions, c.id.Region) {
-		return nil
-	}
-	return misconfigured("cluster %s is not in %s: its private zone %s serves a VPC in %s; give that as --region",
-		c.id.InfraID, c.id.Region, z.name, regions[0])
 }
 
 // content returns the records that keep a zone from being deleted.

@@ -14,10 +14,12 @@ import (
 // listEC2 turns the facts into items. Load balancers must be listed by now.
 func (s *survey) listEC2() {
 	s.listInstances()
-	s.listStorage()
+	s.listVolumes()
+	s.listSnapshots()
 	s.listAddresses()
 	s.listGroups()
 	s.listNetwork()
+	s.listFileSystems()
 	s.listInterfaces()
 	s.keepStrangersConnected()
 	s.listOtherEC2()
@@ -33,6 +35,7 @@ func (s *survey) ec2Resource(kind string, id *string, list []types.Tag) found {
 			_, err := s.EC2.DeleteTags(ctx, &ec2.DeleteTagsInput{Resources: []string{*id}, Tags: pairs})
 			return err
 		},
+		setTag: func(ctx context.Context, key, value string) error { return s.setEC2Tag(ctx, *id, key, value) },
 	}
 }
 
@@ -48,11 +51,11 @@ func (s *survey) plumbing(f found, vpc *string) found {
 
 const insideEvidence = "untagged, and inside the cluster's own "
 
-// keepStrangersConnected holds back the routes and gateways of a VPC in which
+// keepStrangersConnected holds back the routes, gateways and mount targets of a VPC in which
 // someone else's machine still lives: the untagged ones, which may be theirs,
 // and all of them if that machine is another cluster's.
 func (s *survey) keepStrangersConnected() {
-	routing := []string{kindRouteTable, kindInternetGateway, kindNATGateway, kindEndpoint, kindNetworkACL}
+	routing := []string{kindRouteTable, kindInternetGateway, kindNATGateway, kindEndpoint, kindNetworkACL, kindMountTarget}
 	for i, guest := range s.items {
 		if !guest.Foreign || guest.Remove != nil || !slices.Contains([]string{kindInstance, kindInterface, kindBalancer, kindClassicBalancer}, guest.Kind) {
 			continue
@@ -69,6 +72,5 @@ func (s *survey) keepStrangersConnected() {
 
 // adopt tags a resource before a step that would destroy its other evidence.
 func (s *survey) adopt(ctx context.Context, id string) error {
-	_, err := s.EC2.CreateTags(ctx, &ec2.CreateTagsInput{Resources: []string{id}, Tags: EC2Tags(tags{ClusterTag(s.infraID): Owned})})
-	return err
+	return s.setEC2Tag(ctx, id, ClusterTag(s.infraID), Owned)
 }

@@ -11,6 +11,8 @@ import (
 	tagging "github.com/aws/aws-sdk-go-v2/service/resourcegroupstaggingapi"
 	"github.com/aws/aws-sdk-go-v2/service/resourcegroupstaggingapi/types"
 	"github.com/aws/smithy-go"
+
+	"provisioner/internal/sweep"
 )
 
 const (
@@ -61,19 +63,19 @@ func (s *survey) readTagIndex(ctx context.Context) error {
 		return regionalIndex(ctx)
 	}
 	return together(ctx, regionalIndex, func(ctx context.Context) error {
-		// With the domain known, names find all that provisioner makes.
-		optional := s.id.Domain != ""
-		if optional {
-			var cancel context.CancelFunc
-			ctx, cancel = context.WithTimeout(ctx, globalIndexPatience)
+		if s.noGlobalIndex.Load() == nil {
+			patient, cancel := context.WithTimeout(ctx, globalIndexPatience)
 			defer cancel()
+			err := search(patient, s.globalTagging, s.keys()[:1], func(r indexed) bool { return r.arn.Service == "route53" || r.arn.Service == "iam" })
+			if err == nil || ctx.Err() != nil {
+				return err
+			}
+			s.noGlobalIndex.Store(new(err.Error()))
 		}
-		err := search(ctx, s.globalTagging, s.keys()[:1], func(r indexed) bool { return r.arn.Service == "route53" || r.arn.Service == "iam" })
-		if err != nil && optional {
-			s.log.Debug("the tag index of global resources is out of reach", "error", err)
-			return nil
-		}
-		return err
+		// Names find all that provisioner makes.
+		s.cannotSee("global-resource", "zones and IAM resources were found by name only, as the tag index in "+
+			partitionOf(s.id.Region).dnsRegion+" cannot be read: "+*s.noGlobalIndex.Load())
+		return nil
 	})
 }
 
@@ -113,11 +115,46 @@ func (s *survey) listIndexed(ctx context.Context) error {
 			continue
 		}
 		f := found{Item: resource(r.arn.Service, r.arn.String(), r.tags[nameTag]), claim: s.judge(r.tags), untag: s.untagByARN(r.arn.String())}
-		f.Obstacle = "provisioner cannot delete this kind of resource; delete it by hand, or remove the tag (the tag index can take some minutes to notice)"
+		if f.Data = s.indexedData(r.arn); f.Data == nil {
+			f.Obstacle = "provisioner cannot delete this kind of resource; delete it by hand, or remove the tag (the tag index can take some minutes to notice)"
+		}
 		s.add(f)
 	}
-	if err := each(ctx, s.indexedNames("elasticfilesystem", "access-point/"), s.listAccessPoint); err != nil {
-		return err
+	return s.readEFS(ctx)
+}
+
+// dataServices hold data, or the keys to it, and provisioner deletes nothing in them.
+var dataServices = strings.Fields(`aoss backup cassandra codeartifact codecommit docdb-elastic dsql dynamodb ecr elasticache es fsx
+	glacier kafka kinesis kms logs memorydb neptune-graph qldb rds redshift redshift-serverless s3express s3tables secretsmanager
+	ssm storagegateway timestream`)
+
+// dataRemovers has, for the common kinds, the command that takes a resource's name.
+var dataRemovers = map[string]string{
+	"backup:backup-vault":  "backup delete-backup-vault --backup-vault-name",
+	"dynamodb:table":       "dynamodb delete-table --table-name",
+	"ecr:repository":       "ecr delete-repository --force --repository-name",
+	"fsx:backup":           "fsx delete-backup --backup-id",
+	"fsx:file-system":      "fsx delete-file-system --file-system-id",
+	"kms:key":              "kms schedule-key-deletion --key-id",
+	"logs:log-group":       "logs delete-log-group --log-group-name",
+	"rds:cluster":          "rds delete-db-cluster --skip-final-snapshot --db-cluster-identifier",
+	"rds:cluster-snapshot": "rds delete-db-cluster-snapshot --db-cluster-snapshot-identifier",
+	"rds:db":               "rds delete-db-instance --skip-final-snapshot --db-instance-identifier",
+	"rds:snapshot":         "rds delete-db-snapshot --db-snapshot-identifier",
+}
+
+// indexedData is nil for a kind that holds no data.
+func (s *survey) indexedData(name arn.ARN) *sweep.Data {
+	if !slices.Contains(dataServices, name.Service) {
+		return nil
 	}
-	return each(ctx, s.indexedNames("elasticfilesystem", "file-system/"), s.listFileSystem)
+	data := &sweep.Data{Always: true, Reason: "it may hold data, and provisioner does not delete this kind of resource"}
+	at := strings.IndexAny(name.Resource+"/", ":/")
+	kind, id := name.Service+":"+name.Resource[:at], name.Resource[min(at+1, len(name.Resource)):]
+	if kind == "backup:recovery-point" || strings.HasPrefix(id, "awsbackup:") {
+		data.Reason, data.Command = backupReason, s.backupCommand(name.String())
+	} else if remover, known := dataRemovers[kind]; known {
+		data.Command = s.command(append(strings.Fields(remover), id)...)
+	}
+	return data
 }

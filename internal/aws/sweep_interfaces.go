@@ -82,8 +82,8 @@ func (s *survey) parentOf(eni types.NetworkInterface) (parent sweep.Key, managed
 			return sweep.Key{Kind: kindEndpoint, ID: text(endpoint.VpcEndpointId)}, true
 		}
 	}
-	if fileSystem := s.mountInterfaces[id]; fileSystem != "" {
-		return sweep.Key{Kind: kindFileSystem, ID: fileSystem}, true
+	if mount, listed := s.mountInterfaces[id]; listed {
+		return mount, true
 	}
 	match := managedDescription.FindStringSubmatch(text(eni.Description))
 	if match == nil || !sdk.ToBool(eni.RequesterManaged) {
@@ -99,7 +99,9 @@ func (s *survey) parentOf(eni types.NetworkInterface) (parent sweep.Key, managed
 			return sweep.Key{Kind: kind, ID: match[i+1]}, true
 		}
 	}
-	return sweep.Key{}, false // a mount target of someone else's file system
+	// It outlives a mount target of ours, or else serves someone else's file system.
+	_, listed := s.fileSystems[match[4]]
+	return sweep.Key{Kind: kindMountTarget, ID: id}, listed
 }
 
 // watched waits for a managed interface to go, unless its parent is to stay.

@@ -2,6 +2,7 @@ package aws
 
 import (
 	"context"
+	"fmt"
 	"reflect"
 	"regexp"
 	"slices"
@@ -33,8 +34,10 @@ func (s *survey) listRecords(ctx context.Context, z zone, domain string, cluster
 		item.ProvenBy = slices.Clone(clusterZones) // they tell the domain to a run that has only the ID
 		item.Remove = func(ctx context.Context) error { return z.deleteUnchanged(ctx, domain, record) }
 		if host := s.ourTarget(record); host != "" {
-			item.Early = s.isAPIBalancerHost(host)
-			if balancer, listed := s.balancerNames[host]; listed {
+			s.noteAPIRecord(record)
+			// An API load balancer may go first if a zone is left to lead to the record.
+			provenByName := s.isAPIBalancerHost(host) && len(clusterZones) > 0 && s.id.HostedZoneRole == ""
+			if balancer, listed := s.balancerNames[host]; listed && !provenByName {
 				item.ProvenBy = append(item.ProvenBy, balancer)
 			}
 			s.add(found{Item: item, claim: claim{}.presumed("points at the cluster's load balancer " + host)})
@@ -44,6 +47,45 @@ func (s *survey) listRecords(ctx context.Context, z zone, domain string, cluster
 		}
 	}
 	return unlessGone(err)
+}
+
+// isClusterRecord tells the API's and the routers' records in the cluster's own
+// zone from those that others put there.
+func (s *survey) isClusterRecord(z zone, record types.ResourceRecordSet) bool {
+	name := hostName(text(record.Name))
+	wellKnown := slices.Contains([]string{"api." + z.name, "api-int." + z.name, "*.apps." + z.name}, name)
+	return (wellKnown || strings.HasPrefix(name, "*.")) && s.ourTarget(record) != "" ||
+		wellKnown && serviceBalancerHost.MatchString(soleTarget(record))
+}
+
+// recordValue has all that it takes to make the record again.
+func recordValue(r types.ResourceRecordSet) string {
+	words := []string{string(r.Type)}
+	if r.TTL != nil {
+		words = append(words, fmt.Sprint("TTL=", *r.TTL))
+	}
+	if values := convert(r.ResourceRecords, func(v types.ResourceRecord) string { return text(v.Value) }); len(values) > 0 {
+		words = append(words, strings.Join(values, ", "))
+	}
+	r.Name, r.Type, r.TTL, r.ResourceRecords = nil, "", nil, nil
+	return strings.Join(append(words, settingsOf("", reflect.ValueOf(r))...), " ")
+}
+
+// settingsOf spells the fields that are set as Route 53 names them, so that a
+// routing policy which it adds later is not lost.
+func settingsOf(name string, v reflect.Value) (words []string) {
+	if v.IsZero() {
+		return nil
+	}
+	if v = reflect.Indirect(v); v.Kind() != reflect.Struct {
+		return []string{fmt.Sprintf("%s=%v", name, v)}
+	}
+	for field, value := range v.Fields() {
+		if field.IsExported() {
+			words = append(words, settingsOf(strings.TrimPrefix(name+"."+field.Name, "."), value)...)
+		}
+	}
+	return words
 }
 
 // orphan is the ingress operator's record in the cluster's own zone, after the
@@ -97,7 +139,9 @@ func (z zone) deleteUnchanged(ctx context.Context, domain string, record types.R
 func (s *survey) discoverDomains(ctx context.Context, zones []zone) ([]string, error) {
 	for _, z := range zones {
 		records, err := z.records(ctx, z.name)
-		if unlessGone(err) != nil && !isDenied(err) {
+		if isDenied(err) {
+			s.unreadZones.Store(z.id, err)
+		} else if unlessGone(err) != nil {
 			return nil, err
 		}
 		var domains []string

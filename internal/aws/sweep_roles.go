@@ -3,6 +3,7 @@ package aws
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/iam"
 	"github.com/aws/aws-sdk-go-v2/service/iam/types"
@@ -98,6 +99,11 @@ func (w *roleWalk) role(ctx context.Context, name string) error {
 	f := found{Item: resource(kindRole, name, name), claim: w.judge(fromIAM(out.Role.Tags))}
 	if f.claim.standing < shared {
 		return nil
+	}
+	if use := out.Role.RoleLastUsed; f.claim.standing == ours && use != nil && use.LastUsedDate != nil && time.Since(*use.LastUsedDate) < recentUse {
+		w.lock.Lock()
+		w.clues.roleUse[text(use.Region)] = name
+		w.lock.Unlock()
 	}
 	pages := iam.NewListInstanceProfilesForRolePaginator(w.IAM, &iam.ListInstanceProfilesForRoleInput{RoleName: &name})
 	profiles, err := Collect(ctx, pages, func(p *iam.ListInstanceProfilesForRoleOutput) []string {

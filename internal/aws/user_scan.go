@@ -25,13 +25,13 @@ type userScan struct {
 	hasOurTag map[string]bool
 	// final is set by a scan that began with no machine left to make more users.
 	final  bool
-	denied bool
+	denied error
 }
 
 func (u *userScan) forget() {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.hasOurTag, u.final, u.denied = nil, false, false
+	u.hasOurTag, u.final, u.denied = nil, false, nil
 }
 
 // scannedUsers returns the users that have a tag of ours. It reads the account's
@@ -42,7 +42,7 @@ func (s *survey) scannedUsers(ctx context.Context) (names []string, err error) {
 	defer scan.mu.Unlock()
 	hasOurTag := scan.hasOurTag
 	switch {
-	case scan.denied:
+	case scan.denied != nil:
 	case hasOurTag == nil:
 		hasOurTag, err = s.readAllUsers(ctx)
 	case machinesGone && !scan.final:
@@ -50,12 +50,14 @@ func (s *survey) scannedUsers(ctx context.Context) (names []string, err error) {
 	}
 	switch {
 	case isDenied(err):
-		scan.denied = true
-		s.log.Warn("IAM users cannot be listed, so any that the cluster made for itself (credentialsMode Mint) may be missed: " + err.Error())
+		scan.denied = err
 	case err != nil:
 		return nil, err
 	default:
 		scan.hasOurTag, scan.final = hasOurTag, machinesGone
+	}
+	if scan.denied != nil {
+		s.cannotSee(kindUser, "a cluster with credentialsMode Mint makes some for itself: "+scan.denied.Error())
 	}
 	for name, tagged := range scan.hasOurTag {
 		if tagged {

@@ -5,6 +5,7 @@ from typing import Any
 
 from moto.core.responses import BaseResponse
 from moto.ec2.models import EC2Backend
+from moto.ec2.models.amis import Ami
 from moto.ec2.models.instances import Instance
 from moto.ec2.models.security_groups import SecurityGroupRule
 from moto.ec2.responses import security_groups
@@ -197,3 +198,10 @@ def listeners_are_idempotent(original: Any, self: Any, **request: Any) -> Any:
                 raise DuplicateListenerError()
             return listener
     return original(self, **request)
+
+
+@around(Ami, "get_filter_value")
+def images_by_snapshot(original: Any, self: Any, filter_name: str, method_name: Any = None) -> Any:
+    if filter_name == "block-device-mapping.snapshot-id":
+        return self.ebs_snapshot.id
+    return original(self, filter_name, method_name)
