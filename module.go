@@ -1,6 +1,6 @@
 // Package provisioner carries the module's dependency pins.
 //
-// The Go API that other programs use is in the packages backends and stages.
+// The Go API that other programs use is in the packages client, backends and stages.
 package provisioner
 
 import "embed"

@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	"github.com/urfave/cli/v2"
+
+	"provisioner/client"
 )
 
 // command is one verb. The global flags and the argument checks are added to it.
@@ -16,19 +18,37 @@ type command struct {
 	description string
 	examples    []string
 	// argument names the one argument that the command needs, if any.
-	argument    string
-	flags       []cli.Flag
+	argument string
+	flags    []cli.Flag
+	// backend, if set, is filled from the flags of the backends, which the command then takes.
+	backend     *client.BackendOptions
 	subcommands []command
 	hidden      bool
 	// safeWithoutResult says that a failure with no result has left the cloud as it was.
 	safeWithoutResult bool
 	// run may return a result beside an error: both are reported.
-	run func(ctx context.Context, s *session) (result, error)
+	run func(ctx context.Context, s *session) (*result, error)
 }
 
-// result is what a command puts on stdout: as JSON, or through writeText.
-type result interface {
-	writeText(w io.Writer)
+// result is what a command puts on stdout: its value as JSON, or else text.
+type result struct {
+	value     any
+	writeText func(io.Writer)
+}
+
+// show makes a result of a value that may be nil.
+func show[V any](value *V, writeText func(io.Writer, *V)) *result {
+	if value == nil {
+		return nil
+	}
+	return &result{value, func(w io.Writer) { writeText(w, value) }}
+}
+
+func (c command) allFlags() []cli.Flag {
+	if c.backend == nil {
+		return slices.Concat(c.flags, globalFlags())
+	}
+	return slices.Concat(c.flags, backendFlags(c.backend), globalFlags())
 }
 
 // program is one invocation.
@@ -70,7 +90,7 @@ func (p *program) build(commands []command, prefix string) []*cli.Command {
 		}
 		built = append(built, &cli.Command{
 			Name: c.name, Usage: c.usage, CustomHelpTemplate: c.helpTemplate(fullName), Hidden: c.hidden,
-			Flags:           slices.Concat(c.flags, globalFlags()),
+			Flags:           c.allFlags(),
 			Subcommands:     p.build(c.subcommands, fullName+" "),
 			Action:          action,
 			OnUsageError:    onUsageError,

@@ -37,7 +37,7 @@ type completionResult struct {
 	Script string `json:"script"`
 }
 
-func (r completionResult) writeText(w io.Writer) { fmt.Fprint(w, r.Script) }
+func writeScript(w io.Writer, r *completionResult) { fmt.Fprint(w, r.Script) }
 
 func completionCommand() command {
 	return command{
@@ -45,12 +45,12 @@ func completionCommand() command {
 		usage:    "print the completion script for bash or zsh",
 		argument: "SHELL",
 		examples: []string{"source <(provisioner completion bash)"},
-		run: func(_ context.Context, s *session) (result, error) {
+		run: func(_ context.Context, s *session) (*result, error) {
 			switch shell := s.cli.Args().First(); shell {
 			case "bash":
-				return completionResult{bashCompletion}, nil
+				return show(&completionResult{bashCompletion}, writeScript), nil
 			case "zsh":
-				return completionResult{zshCompletion}, nil
+				return show(&completionResult{zshCompletion}, writeScript), nil
 			default:
 				return nil, usageError(s.cli, "there is no completion for %q", shell)
 			}

@@ -11,42 +11,30 @@ import (
 	"strings"
 
 	"provisioner/backends"
+	"provisioner/client"
+	"provisioner/internal/model"
 	"provisioner/internal/progress"
 )
 
-type destroyResult struct {
-	InfraID string `json:"infraID"`
-	Account string `json:"account"`
-	DryRun  bool   `json:"dryRun"`
-	// Found is whether the account held anything of the cluster.
-	Found     bool                `json:"found"`
-	Resources []backends.Resource `json:"resources"`
-	Kept      []backends.Kept     `json:"kept"`
-	Unseen    []backends.Unseen   `json:"unseen"`
-
-	// includeData is the command that deletes what was kept.
-	includeData string
-}
-
-func (r destroyResult) writeText(w io.Writer) {
+func (s *session) writeDestroyed(w io.Writer, r *client.DestroyResult) {
 	switch {
 	case !r.Found:
 		fmt.Fprintf(w, "Nothing of cluster %s was found in %s.\n", r.InfraID, r.Account)
 	case len(r.Resources) == 0:
 		fmt.Fprintf(w, "Of cluster %s, only data was found. Nothing was deleted.\n", r.InfraID)
 	case r.DryRun:
-		r.writeResources(w)
+		writeResources(w, r)
 	default:
 		fmt.Fprintf(w, "Cluster %s is destroyed.\nA fresh listing shows none of its %s.\n", r.InfraID, count(len(r.Resources), "resource"))
 	}
-	r.writeRest(w)
+	s.writeRest(w, r)
 	if r.DryRun && len(r.Resources) > 0 {
 		fmt.Fprintf(w, "\nCluster %s has %s. Nothing was changed.\nNext: the same command without --dry-run\n",
 			r.InfraID, count(len(r.Resources), "resource"))
 	}
 }
 
-func (r destroyResult) writeResources(w io.Writer) {
+func writeResources(w io.Writer, r *client.DestroyResult) {
 	rows := [][]string{{"ACTION", "KIND", "NAME", "ID", "EVIDENCE"}}
 	for _, resource := range r.Resources {
 		action, evidence := "delete", resource.Evidence
@@ -62,7 +50,7 @@ func (r destroyResult) writeResources(w io.Writer) {
 }
 
 // writeRest names what a destroy takes from others, keeps, or cannot see.
-func (r destroyResult) writeRest(w io.Writer) {
+func (s *session) writeRest(w io.Writer, r *client.DestroyResult) {
 	records := slices.DeleteFunc(slices.Clone(r.Resources), func(resource backends.Resource) bool { return resource.Value == "" })
 	if len(records) > 0 {
 		fmt.Fprintln(w, "\nRecords that others put in the cluster's zone go with it:")
@@ -83,12 +71,13 @@ func (r destroyResult) writeRest(w io.Writer) {
 			fmt.Fprintf(w, "    To remove it: %s\n", kept.Command)
 		}
 	}
+	includeData := s.suggest("provisioner", "destroy", "--include-data")
 	switch always := len(slices.DeleteFunc(slices.Clone(r.Kept), func(k backends.Kept) bool { return !k.Always })); {
 	case always == len(r.Kept):
 	case always == 0:
-		fmt.Fprintf(w, "To remove all of it:\n  %s\n", r.includeData)
+		fmt.Fprintf(w, "To remove all of it:\n  %s\n", includeData)
 	default:
-		fmt.Fprintf(w, "To remove all but the %s that provisioner never removes:\n  %s\n", count(always, "item"), r.includeData)
+		fmt.Fprintf(w, "To remove all but the %s that provisioner never removes:\n  %s\n", count(always, "item"), includeData)
 	}
 	if len(r.Unseen) > 0 {
 		fmt.Fprintln(w, "\nThese could not be seen, so more may be left:")
@@ -99,14 +88,14 @@ func (r destroyResult) writeRest(w io.Writer) {
 }
 
 // confirm shows both lists and asks, on the terminal that the answer comes from.
-func (s *session) confirm(ctx context.Context, r destroyResult, machines int) (bool, error) {
+func (s *session) confirm(ctx context.Context, r *client.DestroyResult) (bool, error) {
 	var text strings.Builder
-	r.writeResources(&text)
-	r.writeRest(&text)
+	writeResources(&text, r)
+	s.writeRest(&text, r)
 	fmt.Fprintf(&text, "\nDestroy cluster %s in %s, with %s and %s in all?\nThis cannot be undone. Type yes to go on: ",
-		r.InfraID, r.Account, count(machines, "machine"), count(len(r.Resources), "resource"))
-	if err := s.prompt(progress.Printable(s.secrets.String(text.String()))); err != nil {
-		return false, configError(fmt.Errorf("cannot ask on the terminal: %w; pass --yes to go on unasked", err))
+		r.InfraID, r.Account, count(len(r.Cluster.Machines), "machine"), count(len(r.Resources), "resource"))
+	if err := s.prompt(progress.Printable(text.String())); err != nil {
+		return false, model.Refuse("cannot ask on the terminal: %w; pass --yes to go on unasked", err)
 	}
 	answers := make(chan string, 1)
 	go func() {

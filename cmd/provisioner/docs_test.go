@@ -23,7 +23,7 @@ func disarm(commands []command) (examples []string) {
 	for i := range commands {
 		c := &commands[i]
 		if c.run != nil {
-			c.run = func(context.Context, *session) (result, error) { return nil, nil }
+			c.run = func(context.Context, *session) (*result, error) { return nil, nil }
 		}
 		for _, flag := range c.flags {
 			if key, ok := flag.(*cli.StringSliceFlag); ok {

@@ -1,10 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
-	"provisioner/backends"
+	"provisioner/client"
 	"provisioner/stages"
 )
 
@@ -19,37 +20,24 @@ const (
 )
 
 func exitCode(ctx context.Context, err error) int {
-	switch {
+	_, isConfig := errors.AsType[*client.ConfigError](err)
+	switch stage := clientError(err).Stage; {
 	case err == nil:
 		return exitOK
 	case errors.Is(context.Cause(ctx), errInterrupted):
 		return exitInterrupted
-	}
-	// The first failure decides; what followed from it does not.
-	failure, inStage := errors.AsType[*stages.Error](err)
-	if inStage {
-		err = failure
-	}
-	if _, ok := errors.AsType[*backends.ConfigError](err); ok {
+	case isConfig:
 		return exitConfig
-	}
-	if inStage {
-		switch failure.Stage {
-		case stages.StagePreflight:
-			return exitConfig
-		case stages.StageProvision:
-			return exitInfrastructure
-		case stages.StageWait:
-			return exitBootstrap
-		}
+	case stage == stages.StageProvision:
+		return exitInfrastructure
+	case stage == stages.StageWait:
+		return exitBootstrap
 	}
 	return exitOther
 }
 
-// configError makes err exit with the code for bad configuration.
-func configError(err error) error {
-	if err == nil {
-		return nil
-	}
-	return &backends.ConfigError{Err: err}
+// clientError is empty for an error of our own, or none.
+func clientError(err error) *client.Error {
+	failure, _ := errors.AsType[*client.Error](err)
+	return cmp.Or(failure, &client.Error{})
 }

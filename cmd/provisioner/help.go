@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -11,7 +10,6 @@ import (
 // helpTemplate is a command's whole help. The library's own puts each flag and
 // its meaning on one line, which is far wider than a terminal.
 func (c command) helpTemplate(fullName string) string {
-	flags := slices.Concat(c.flags, globalFlags())
 	var subcommands strings.Builder
 	var rows [][]string
 	for _, sub := range c.subcommands {
@@ -30,7 +28,7 @@ func (c command) helpTemplate(fullName string) string {
 		{"DESCRIPTION", c.description},
 		{"EXAMPLES", strings.Join(c.shownExamples(), "\n")},
 		{"COMMANDS", subcommands.String()},
-		{"OPTIONS", describeFlags(flags)},
+		{"OPTIONS", describeFlags(c.allFlags())},
 	} {
 		if body := strings.TrimSpace(section.body); body != "" {
 			sections = append(sections, section.title+":\n"+indent(body, "   ")+"\n")

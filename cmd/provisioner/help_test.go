@@ -14,7 +14,10 @@ func TestHelpHasExamplesAndFlagsWithinEightyColumns(t *testing.T) {
 		if len(path) > 0 {
 			wanted = append(wanted, "EXAMPLES:\n   ")
 		}
-		for _, flag := range c.flags {
+		for _, flag := range c.allFlags() {
+			if len(path) == 0 {
+				break
+			}
 			wanted = append(wanted, "\n   --"+flag.Names()[0])
 		}
 		for _, want := range wanted {

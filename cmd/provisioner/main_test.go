@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 
+	"provisioner/client"
+	"provisioner/internal/model"
 	"provisioner/stages"
 )
 
@@ -94,10 +96,10 @@ func TestJSONEndsWithOneResultWhereverTheFlagsStand(t *testing.T) {
 	for _, tc := range []struct {
 		args  []string
 		code  int
-		phase phase
+		phase client.Phase
 	}{
-		{[]string{"--dir", dir, "--output", "json", "status"}, exitOK, phaseProvisioned},
-		{[]string{"--dir", "elsewhere", "status", "--output=json", "--dir", dir}, exitOK, phaseProvisioned},
+		{[]string{"--dir", dir, "--output", "json", "status"}, exitOK, client.PhaseProvisioned},
+		{[]string{"--dir", "elsewhere", "status", "--output=json", "--dir", dir}, exitOK, client.PhaseProvisioned},
 		{[]string{"--output=json", "destroy", "--dir", t.TempDir(), "bootstrap"}, exitConfig, ""},
 		{[]string{"status", "--output", "json", "stray"}, exitOther, ""},
 		{[]string{"--output", "text", "status", "-output", "json", "stray"}, exitOther, ""},
@@ -106,7 +108,7 @@ func TestJSONEndsWithOneResultWhereverTheFlagsStand(t *testing.T) {
 		var got struct {
 			Version, ExitCode int
 			Event, Error      string
-			Result            struct{ Phase phase }
+			Result            struct{ Phase client.Phase }
 		}
 		err := json.Unmarshal([]byte(stdout), &got)
 		if err != nil || strings.Count(stdout, "\n") != 1 || code != tc.code || got.ExitCode != code || got.Version != 1 ||
@@ -116,27 +118,22 @@ func TestJSONEndsWithOneResultWhereverTheFlagsStand(t *testing.T) {
 	}
 }
 
-func TestTheFirstFailureSetsTheExitCode(t *testing.T) {
-	cause := errors.New("cause")
-	in := func(stage stages.Stage, err error) error { return &stages.Error{Stage: stage, Err: err} }
-	for _, tc := range []struct {
-		err  error
-		want int
-	}{
-		{in(stages.StagePreflight, cause), exitConfig},
-		{in(stages.StageProvision, cause), exitInfrastructure},
-		{in(stages.StageProvision, configError(cause)), exitConfig},
-		{errors.Join(in(stages.StageProvision, cause), in(stages.StageCollect, configError(cause))), exitInfrastructure},
-		{in(stages.StageWait, context.DeadlineExceeded), exitBootstrap},
-		{in(stages.StageDestroy, cause), exitOther},
+func TestOnlyAConfigErrorExitsWithThree(t *testing.T) {
+	for want, failures := range map[int][]error{
+		exitConfig:         {model.Refuse("cause")},
+		exitInfrastructure: {&client.Error{Stage: stages.StageProvision}},
+		exitBootstrap:      {&client.Error{Stage: stages.StageWait}},
+		exitOther:          {&client.Error{Stage: stages.StagePreflight}, &client.Error{Stage: stages.StageDestroy}, errors.New("cause")},
 	} {
-		if got := exitCode(t.Context(), tc.err); got != tc.want {
-			t.Errorf("%v: exit %d, want %d", tc.err, got, tc.want)
+		for _, err := range failures {
+			if got := exitCode(t.Context(), err); got != want {
+				t.Errorf("%#v: exit %d, want %d", err, got, want)
+			}
 		}
 	}
 	ctx, cancel := context.WithCancelCause(t.Context())
 	cancel(errInterrupted)
-	if got := exitCode(ctx, in(stages.StageProvision, cause)); got != exitInterrupted {
+	if got := exitCode(ctx, model.Refuse("cause")); got != exitInterrupted {
 		t.Errorf("after a signal: exit %d", got)
 	}
 }

@@ -2,19 +2,15 @@ package main
 
 import (
 	"fmt"
-	"io"
 	"log/slog"
 	"os"
-	"path/filepath"
-	"slices"
 
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 
+	"provisioner/client"
 	"provisioner/internal/panics"
 	"provisioner/internal/progress"
-	"provisioner/internal/redact"
-	"provisioner/internal/workdir"
 )
 
 // session is what a command works with.
@@ -23,14 +19,15 @@ type session struct {
 	// cli holds the command's flags and argument.
 	cli     *cli.Context
 	command string
-	// dir is the asset directory, as an absolute path.
-	dir  string
-	json bool
+	dir     string
+	json    bool
+	// target is the cluster that the flags name, and placeFlag the one that gave its place.
+	target    client.Target
+	placeFlag string
 
+	client   *client.Client
 	log      *slog.Logger
-	secrets  *redact.Set
 	reporter *progress.Reporter
-	closers  []io.Closer
 }
 
 func (p *program) execute(c *cli.Context, cmd command, fullName string) error {
@@ -41,15 +38,17 @@ func (p *program) execute(c *cli.Context, cmd command, fullName string) error {
 	if err != nil {
 		return err
 	}
-	defer s.close()
+	defer s.reporter.Close()
 	ctx, stop := cancelOnSignal(c.Context, s.log)
 	defer stop()
 
-	var outcome result
+	var outcome *result
 	returned := false // after a panic, nothing is known
 	err = panics.Catch(func() (err error) {
-		outcome, err = cmd.run(ctx, s)
-		returned = true
+		if err = s.readFlags(cmd.backend); err == nil {
+			outcome, err = cmd.run(ctx, s)
+		}
+		returned = !clientError(err).Panicked
 		return err
 	})
 	p.exitCode = exitCode(ctx, err)
@@ -64,8 +63,8 @@ func (p *program) execute(c *cli.Context, cmd command, fullName string) error {
 }
 
 func (p *program) newSession(c *cli.Context, command string) (*session, error) {
-	s := &session{streams: p.streams, cli: c, command: command, secrets: &redact.Set{}}
-	options := progress.Options{Out: s.stderr, Secrets: s.secrets}
+	s := &session{streams: p.streams, cli: c, command: command}
+	options := progress.Options{Out: s.stderr}
 
 	level, _ := global(c, "log-level")
 	if options.Level.UnmarshalText([]byte(level)) != nil {
@@ -81,40 +80,14 @@ func (p *program) newSession(c *cli.Context, command string) (*session, error) {
 		options.Size = func() (int, int) { return terminalSize(s.stderr) }
 	}
 	// An unset variable in a script must not turn into the current directory.
-	dir, _ := global(c, "dir")
-	if dir == "" {
+	if s.dir, _ = global(c, "dir"); s.dir == "" {
 		return nil, usageError(c, "--dir is empty")
 	}
-	var err error
-	if s.dir, err = filepath.Abs(dir); err != nil {
-		return nil, err
-	}
 	s.reporter = progress.NewReporter(options)
-	s.log = s.reporter.Logger()
+	s.log = progress.NewLogger(nil, s.reporter.Report)
+	s.client = &client.Client{Events: s.reporter.Report, Version: currentVersion()}
+	s.client.Executable, _ = os.Executable() // without it, the client looks on PATH
 	return s, nil
-}
-
-// keepLog copies all later progress to the log in the session's directory.
-func (s *session) keepLog() error {
-	const unwritable = "open the log: %w; the directory must be writable, since the run's records are kept in it"
-	if err := workdir.Create(s.dir); err != nil {
-		return fmt.Errorf(unwritable, err)
-	}
-	file, err := os.OpenFile(workdir.Path(s.dir, workdir.Log), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
-	if err != nil {
-		return fmt.Errorf(unwritable, err)
-	}
-	s.closers = append(s.closers, file)
-	s.reporter.CopyTo(file)
-	s.log.Debug("provisioner " + s.command + ", version " + currentVersion())
-	return nil
-}
-
-func (s *session) close() {
-	s.reporter.Close()
-	for _, closer := range slices.Backward(s.closers) {
-		_ = closer.Close() // the result is out, and nothing here holds unsaved state
-	}
 }
 
 func isTerminal(stream any) bool {

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"provisioner/client"
 	"provisioner/internal/progress"
-	"provisioner/internal/workdir"
 	"provisioner/stages"
 )
 
@@ -17,46 +17,28 @@ func statusCommand() command {
 		name:     "status",
 		usage:    "show stages, timeline and machines, from local files",
 		examples: []string{"provisioner status --dir mycluster", "provisioner status --dir mycluster --output json"},
-		run:      status,
+		run: func(ctx context.Context, s *session) (*result, error) {
+			r, err := s.client.Status(ctx, client.StatusOptions{Target: s.target})
+			if err != nil {
+				return nil, err
+			}
+			status := statusResult{StatusResult: r}
+			if !r.Running {
+				status.Next = s.nextCommand(&r.Cluster)
+			}
+			return &result{status, status.writeText}, nil
+		},
 	}
 }
 
 type statusResult struct {
-	summary
-	// Running is whether a command is at work in the directory now.
-	Running  bool           `json:"running"`
-	Timeline []stages.Entry `json:"timeline"`
-	now      time.Time
-}
-
-func status(_ context.Context, s *session) (result, error) {
-	journal, err := stages.ReadJournal(s.dir)
-	if err != nil {
-		return nil, configError(err)
-	}
-	if journal == nil {
-		identity, err := s.readIdentity()
-		if err != nil {
-			return nil, err
-		}
-		journal = &stages.Journal{InfraID: identity.InfraID}
-	}
-	state, err := stages.ReadInventory(s.dir)
-	if err != nil {
-		s.log.Warn("the machines cannot be shown: " + err.Error())
-	}
-	r := statusResult{
-		summary: s.newSummary(journal, state), Running: workdir.Running(s.dir),
-		Timeline: append([]stages.Entry{}, journal.Timeline...), now: time.Now(),
-	}
-	if r.Running {
-		r.Next = ""
-	}
-	return r, nil
+	*client.StatusResult
+	Next string `json:"next,omitempty"`
 }
 
 func (r statusResult) writeText(w io.Writer) {
-	r.writeCluster(w)
+	sum := summary{Cluster: &r.Cluster, Next: r.Next}
+	sum.writeCluster(w)
 	if r.Backend != "" {
 		fmt.Fprintf(w, "\nBackend: %s\nAccount: %s\n", r.Backend, r.Account)
 	}
@@ -65,23 +47,24 @@ func (r statusResult) writeText(w io.Writer) {
 		for length < len(rest) && rest[length].Run == rest[0].Run {
 			length++
 		}
-		r.writeRun(w, rest[:length], r.Running && length == len(rest))
+		writeRun(w, rest[:length], r.Running && length == len(rest))
 		rest = rest[length:]
 	}
-	r.writeNext(w)
+	sum.writeNext(w)
 }
 
 // With the other columns, a timeline this wide fits 80.
 const timelineWidth = 30
 
 // writeRun draws one command's stages against the time that the command took.
-func (r statusResult) writeRun(w io.Writer, entries []stages.Entry, running bool) {
+func writeRun(w io.Writer, entries []stages.Entry, running bool) {
+	now := time.Now()
 	end := func(e stages.Entry) time.Time {
 		switch {
 		case !e.End.IsZero():
 			return e.End
 		case running:
-			return r.now
+			return now
 		}
 		return e.Start
 	}

@@ -5,59 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"time"
 
-	"provisioner/backends"
+	"provisioner/client"
 	"provisioner/stages"
 )
 
-// phase is how far a cluster has got, in a word for scripts.
-type phase string
-
-const (
-	phaseNotApplied   phase = "not-applied"
-	phaseProvisioning phase = "provisioning"
-	phaseProvisioned  phase = "provisioned"
-	phaseBootstrapped phase = "bootstrap-complete"
-	phaseUp           phase = "up"
-	phaseDestroying   phase = "destroying"
-	phaseDestroyed    phase = "destroyed"
-)
-
-func phaseOf(j *stages.Journal) phase {
-	complete := j.Has(stages.MarkBootstrapComplete)
-	switch {
-	case j.Destroyed:
-		return phaseDestroyed
-	case j.Destroying:
-		return phaseDestroying
-	case complete && j.BootstrapDestroyed:
-		return phaseUp
-	case complete:
-		return phaseBootstrapped
-	case j.Has(stages.MarkProvisioned):
-		return phaseProvisioned
-	case j.Backend != "":
-		return phaseProvisioning
-	}
-	return phaseNotApplied
-}
-
-// summary is what exists now and what to do next.
+// summary is a cluster, and what to do next.
 type summary struct {
-	InfraID string `json:"infraID"`
-	Backend string `json:"backend,omitempty"`
-	Account string `json:"account,omitempty"`
-	Phase   phase  `json:"phase"`
-	// Preserved is true while preserve mode keeps the bootstrap machine.
-	Preserved   bool                `json:"preserved"`
-	CollectedAt time.Time           `json:"collectedAt,omitzero"`
-	Machines    []backends.Machine  `json:"machines"`
-	Resources   []backends.Resource `json:"resources"`
-	// Found is set by a destroy that has listed the cloud.
-	Found *bool           `json:"found,omitempty"`
-	Kept  []backends.Kept `json:"kept,omitempty"`
-	Next  string          `json:"next,omitempty"`
+	*client.Cluster
+	Next string `json:"next,omitempty"`
 
 	// untouched marks a failed run that had not begun to build or to destroy.
 	untouched bool
@@ -67,42 +23,30 @@ type summary struct {
 	giveUp string
 }
 
-// summarize returns nil for a run that could not take up the cluster's journal,
-// and so changed nothing.
-func (s *session) summarize(runner *stages.Runner, outcome *stages.Result, failure error) result {
-	if outcome == nil || outcome.Journal.InfraID != runner.InfraID {
+func (s *session) summarize(cluster *client.Cluster, failure error) *result {
+	if cluster == nil {
 		return nil
 	}
-	state := outcome.State
-	if state == nil {
-		var err error
-		if state, err = stages.ReadInventory(runner.Dir); err != nil {
-			s.log.Debug("the machines cannot be shown: " + err.Error())
-		}
-	}
-	sum := s.newSummary(&outcome.Journal, state)
-	if s.command == "destroy" && outcome.State != nil {
-		sum.Account, sum.Found = outcome.Account, new(len(state.Resources)+len(state.Kept) > 0)
-	}
+	sum := summary{Cluster: cluster, Next: s.nextCommand(cluster)}
 	if failure != nil {
 		s.adviseAfter(failure, &sum)
 	}
-	return sum
+	return &result{sum, sum.writeText}
 }
 
 // adviseAfter keeps a failed command from being followed by one that works
 // against it, or that drops its flags.
 func (s *session) adviseAfter(failure error, sum *summary) {
-	repeats := sum.Phase == phaseNotApplied
+	repeats := sum.Phase == client.PhaseNotApplied
 	switch s.command {
 	case "apply":
-		sum.untouched = sum.Phase == phaseNotApplied
-		if sum.Phase == phaseProvisioning || sum.Phase == phaseProvisioned {
+		sum.untouched = sum.Phase == client.PhaseNotApplied
+		if sum.Phase == client.PhaseProvisioning || sum.Phase == client.PhaseProvisioned {
 			repeats = true
 			sum.giveUp = s.suggestDestroy(sum.Preserved)
 		}
 	case "destroy":
-		sum.untouched = sum.Phase == phaseNotApplied
+		sum.untouched = sum.Phase == client.PhaseNotApplied
 		switch {
 		case errors.Is(failure, stages.ErrDeclined):
 			sum.Next = ""
@@ -116,7 +60,7 @@ func (s *session) adviseAfter(failure error, sum *summary) {
 		}
 		repeats = true
 	default:
-		repeats = sum.Phase == phaseBootstrapped || sum.Phase == phaseNotApplied && !errors.Is(failure, stages.ErrNotComplete)
+		repeats = sum.Phase == client.PhaseBootstrapped || sum.Phase == client.PhaseNotApplied && !errors.Is(failure, stages.ErrNotComplete)
 	}
 	sum.again = repeats && (sum.Next == "" || s.hasOwnFlags())
 }
@@ -128,31 +72,17 @@ func (s *session) suggestDestroy(includeBootstrap bool) string {
 	return s.suggest("provisioner", "destroy")
 }
 
-func (s *session) newSummary(j *stages.Journal, state *backends.State) summary {
-	state = cmp.Or(state, &backends.State{})
-	sum := summary{
-		InfraID: j.InfraID, Backend: j.Backend, Account: j.Account, Phase: phaseOf(j),
-		Preserved:   j.Has(stages.MarkPreserved) && !j.BootstrapDestroyed && !j.Destroyed,
-		CollectedAt: state.CollectedAt,
-		Machines:    append([]backends.Machine{}, state.Machines...),
-		Resources:   append([]backends.Resource{}, state.Resources...),
-		Kept:        state.Kept,
-	}
-	sum.Next = s.nextCommand(sum)
-	return sum
-}
-
-func (s *session) nextCommand(sum summary) string {
+func (s *session) nextCommand(sum *client.Cluster) string {
 	switch {
-	case s.cli.IsSet("infra-id"), sum.Phase == phaseDestroyed:
+	case s.cli.IsSet("infra-id"), sum.Phase == client.PhaseDestroyed:
 		return ""
-	case sum.Phase == phaseDestroying:
+	case sum.Phase == client.PhaseDestroying:
 		return s.suggestDestroy(sum.Preserved)
-	case sum.Phase == phaseUp:
+	case sum.Phase == client.PhaseUp:
 		return s.suggest("openshift-install", "wait-for", "install-complete")
-	case sum.Phase == phaseBootstrapped:
+	case sum.Phase == client.PhaseBootstrapped:
 		return s.suggest("provisioner", "destroy", "bootstrap")
-	case sum.Phase == phaseNotApplied && s.command != "status":
+	case sum.Phase == client.PhaseNotApplied && s.command != "status":
 		return "" // the journal has no backend to resume with, so the flags matter
 	}
 	return s.suggest("provisioner", "apply")
@@ -171,7 +101,7 @@ func (sum summary) writeCluster(w io.Writer) {
 	if len(sum.Resources) > 0 {
 		fmt.Fprintf(w, "Recorded: %s, %s.\n", count(len(sum.Machines), "machine"), count(len(sum.Resources), "resource"))
 	}
-	if sum.Phase == phaseDestroyed && len(sum.Kept) > 0 {
+	if sum.Phase == client.PhaseDestroyed && len(sum.Kept) > 0 {
 		fmt.Fprintf(w, "Its data stayed: %s. `provisioner destroy --dry-run` lists what is left.\n", count(len(sum.Kept), "item"))
 	}
 	if len(sum.Machines) == 0 {
@@ -205,17 +135,17 @@ func (sum summary) standing() string {
 		return "had nothing made or deleted by this run"
 	}
 	switch sum.Phase {
-	case phaseProvisioning:
+	case client.PhaseProvisioning:
 		return "is partly built"
-	case phaseProvisioned:
+	case client.PhaseProvisioned:
 		return "is built; bootstrap is not known to be complete"
-	case phaseBootstrapped:
+	case client.PhaseBootstrapped:
 		return "is up; its bootstrap resources remain"
-	case phaseUp:
+	case client.PhaseUp:
 		return "is up, and its bootstrap machine is gone"
-	case phaseDestroying:
+	case client.PhaseDestroying:
 		return "is partly destroyed"
-	case phaseDestroyed:
+	case client.PhaseDestroyed:
 		return "is destroyed"
 	default:
 		return "has not been applied from this directory"

@@ -6,15 +6,16 @@ import (
 	"strings"
 	"testing"
 
+	"provisioner/backends"
+	"provisioner/client"
 	"provisioner/stages"
 )
 
-// failWith runs the real command line over a runner that ended as given.
-func failWith(t *testing.T, args string, journal stages.Journal, failure error) (stdout, stderr string) {
+// failWith runs the real command line over a client that ended as given.
+func failWith(t *testing.T, args string, cluster *client.Cluster, failure error) (stdout, stderr string) {
 	t.Helper()
-	run := func(_ context.Context, s *session) (result, error) {
-		runner := &stages.Runner{Dir: s.dir, InfraID: "demo-x7k2p"}
-		return s.summarize(runner, &stages.Result{Journal: journal}, failure), failure
+	run := func(_ context.Context, s *session) (*result, error) {
+		return s.summarize(cluster, failure), failure
 	}
 	apply, destroy := applyCommand(), destroyCommand()
 	apply.run, destroy.run, destroy.subcommands[0].run = run, run, run
@@ -24,15 +25,18 @@ func failWith(t *testing.T, args string, journal stages.Journal, failure error) 
 }
 
 func TestAFailedRunEndsWithWhatExistsAndWhatComesNext(t *testing.T) {
-	t.Chdir(storedRun(t))
 	const id, again = "demo-x7k2p", "Next: " + nextAfterMending + "\n"
 	broken := errors.New("broken")
-	fresh := stages.Journal{InfraID: id}
-	built := stages.Journal{InfraID: id, Backend: backendCAPI, Marks: []stages.Mark{stages.MarkProvisioned}}
-	kept := stages.Journal{InfraID: id, Backend: backendCAPI, Marks: []stages.Mark{stages.MarkBootstrapComplete, stages.MarkPreserved}}
+	at := func(phase client.Phase) *client.Cluster {
+		return &client.Cluster{InfraID: id, Phase: phase, Preserved: phase == client.PhaseBootstrapped, Machines: []backends.Machine{
+			{Name: id + "-master-0", Role: backends.RoleControlPlane, State: "running"},
+			{Name: id + "-bootstrap", Role: backends.RoleBootstrap, State: "running", PublicAddress: "203.0.113.9"},
+		}}
+	}
+	fresh, built, kept := at(client.PhaseNotApplied), at(client.PhaseProvisioned), at(client.PhaseBootstrapped)
 	for _, tc := range []struct {
 		args        string
-		journal     stages.Journal
+		cluster     *client.Cluster
 		failure     error
 		holds, ends string
 	}{
@@ -42,27 +46,16 @@ func TestAFailedRunEndsWithWhatExistsAndWhatComesNext(t *testing.T) {
 		{"destroy", kept, broken, "is up", "Next: provisioner destroy\n"},
 		{"destroy", kept, stages.ErrPreserved, "Preserve mode", "Next: provisioner destroy --include-bootstrap\n"},
 		{"destroy", built, stages.ErrDeclined, "is built", "203.0.113.9\n"},
-		{"destroy --infra-id demo-x7k2p", stages.Journal{InfraID: id, Destroying: true}, broken, "partly destroyed", again},
+		{"destroy --infra-id demo-x7k2p", at(client.PhaseDestroying), broken, "partly destroyed", again},
 		{"destroy bootstrap", built, stages.ErrNotComplete, "is built", "Next: provisioner apply\n"},
 		{"destroy bootstrap", kept, broken, "is up", "Next: provisioner destroy bootstrap\n"},
 	} {
-		if stdout, stderr := failWith(t, tc.args, tc.journal, tc.failure); !strings.Contains(stdout, tc.holds) || !strings.HasSuffix(stdout, tc.ends) {
+		if stdout, stderr := failWith(t, tc.args, tc.cluster, tc.failure); !strings.Contains(stdout, tc.holds) || !strings.HasSuffix(stdout, tc.ends) {
 			t.Errorf("%s, %v: want %q and at the end %q:\n%s%s", tc.args, tc.failure, tc.holds, tc.ends, stdout, stderr)
 		}
 	}
-	stdout, stderr := failWith(t, "apply", stages.Journal{InfraID: "another"}, broken)
+	stdout, stderr := failWith(t, "apply", nil, broken)
 	if stdout != "" || !strings.Contains(stderr, "changed nothing in the cloud") {
-		t.Errorf("with another cluster's journal:\n%s%s", stdout, stderr)
-	}
-}
-
-func TestAnInterruptionDoesNotHideAFailedCollection(t *testing.T) {
-	stopped := &stages.Error{Stage: stages.StageWait, Err: context.Canceled}
-	unsaved := &stages.Error{Stage: stages.StageCollect, Err: errors.New("no space left")}
-	if got := failedCollection(errors.Join(errors.Join(stopped, unsaved))); !errors.Is(got, unsaved) {
-		t.Errorf("got %v", got)
-	}
-	if got := failedCollection(errors.Join(stopped)); got != nil {
-		t.Errorf("got %v", got)
+		t.Errorf("without a result:\n%s%s", stdout, stderr)
 	}
 }

@@ -40,9 +40,11 @@ func (s *session) hasOwnFlags() bool {
 	return slices.ContainsFunc(s.cli.LocalFlagNames(), func(name string) bool { return name != "backend" && !isGlobalFlag(name) })
 }
 
-// suggest is a command to run next, in the directory that this one was given.
+// suggest is a command to run next, on the cluster that this one was given.
 func (s *session) suggest(words ...string) string {
-	if dir, given := global(s.cli, "dir"); given {
+	if s.target.InfraID != "" {
+		words = append(words, "--infra-id", s.target.InfraID, "--"+s.placeFlag, s.target.Place.Name)
+	} else if dir, given := global(s.cli, "dir"); given {
 		words = append(words, "--dir", dir)
 	}
 	return shellquote.Join(words...)

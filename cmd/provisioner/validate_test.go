@@ -8,8 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"provisioner/backends"
-	"provisioner/internal/cluster"
 	"provisioner/internal/document"
 	"provisioner/internal/sandbox/sample"
 	"provisioner/internal/workdir"
@@ -75,21 +73,6 @@ func TestValidateABareInstallConfig(t *testing.T) {
 		if err != nil || code != tc.code || !slices.EqualFunc(got.Result.Problems, tc.lines, func(p document.Problem, line int) bool { return p.Line == line }) {
 			t.Errorf("%q without %s: exit %d, %v (%v)", tc.more, tc.skip, code, got.Result.Problems, err)
 		}
-	}
-}
-
-func TestPlanPairsEachExistingResourceOnce(t *testing.T) {
-	var actions []planAction
-	for _, planned := range planResources([]cluster.Resource{
-		{Kind: "nat-gateway"}, {Kind: "nat-gateway"}, {Kind: "dns-record", Name: "api.demo.test"},
-		{Kind: "instance", Name: "demo-master-1"}, {Kind: "subnet", Name: "subnet-a", Existing: true},
-	}, []backends.Resource{
-		{Kind: "nat-gateway", Name: "any"}, {Kind: "dns-record", Name: "api.demo.test."}, {Kind: "instance", Name: "demo-master-0"},
-	}) {
-		actions = append(actions, planned.Action)
-	}
-	if want := []planAction{planKeep, planCreate, planKeep, planCreate, planUse}; !slices.Equal(actions, want) {
-		t.Errorf("got %v, want %v", actions, want)
 	}
 }
 

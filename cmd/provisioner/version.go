@@ -27,7 +27,7 @@ type versionResult struct {
 	Platform string `json:"platform"`
 }
 
-func (r versionResult) writeText(w io.Writer) {
+func writeVersion(w io.Writer, r *versionResult) {
 	fmt.Fprintf(w, "provisioner %s, %s, %s\n", r.Version, r.Go, r.Platform)
 }
 
@@ -36,8 +36,8 @@ func versionCommand() command {
 		name:     "version",
 		usage:    "print the version",
 		examples: []string{"provisioner version", "provisioner version --output json"},
-		run: func(context.Context, *session) (result, error) {
-			return versionResult{currentVersion(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}, nil
+		run: func(context.Context, *session) (*result, error) {
+			return show(&versionResult{currentVersion(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}, writeVersion), nil
 		},
 	}
 }

@@ -76,28 +76,28 @@ func (v *liveView) stop() {
 	v.draw(time.Now(), "")
 }
 
-func (v *liveView) show(e event) {
+func (v *liveView) show(e Event) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if e.get(eventKey) != "" && v.options.Level > slog.LevelInfo {
+	if e.Type != EventMessage && v.options.Level > slog.LevelInfo {
 		return
 	}
 	if line := v.apply(e); line != "" {
-		v.draw(e.time, line+"\n")
+		v.draw(e.Time, line+"\n")
 	}
 }
 
 // apply updates what is active, and returns the line that stays, if any.
-func (v *liveView) apply(e event) string {
-	kind, name, state := e.get(eventKey), Printable(e.get("name")), e.get("state")
-	key := kind + " " + e.get("kind") + " " + name
+func (v *liveView) apply(e Event) string {
+	kind, name, state := e.Type, Printable(e.Name), e.State
+	key := string(kind) + " " + e.Kind + " " + name
 	switch kind {
-	case eventStage:
+	case EventStage:
 		if state == "started" {
-			v.begin(key, name, false, e.time)
+			v.begin(key, name, false, e.Time)
 			return ""
 		}
-		took := v.end(key, e.time)
+		took := v.end(key, e.Time)
 		v.active = nil // whatever the stage left unfinished is over too
 		if state == "succeeded" {
 			return v.paint(green, "✓ ") + name + v.paint(dim, took)
@@ -106,44 +106,44 @@ func (v *liveView) apply(e event) string {
 			return v.paint(dim, "- "+name+" skipped")
 		}
 		return v.paint(red, "✗ ") + name + " " + state + v.paint(dim, took)
-	case eventResource:
-		title := Printable(e.get("kind")) + " " + name
+	case EventResource:
+		title := Printable(e.Kind) + " " + name
 		if state == string(Creating) || state == string(Deleting) {
-			v.begin(key, state+" "+title, true, e.time)
+			v.begin(key, state+" "+title, true, e.Time)
 			return ""
 		}
-		return v.paint(dim, "  "+state+" ") + title + v.paint(dim, v.end(key, e.time))
-	case eventWait, eventTransfer:
+		return v.paint(dim, "  "+state+" ") + title + v.paint(dim, v.end(key, e.Time))
+	case EventWait, EventTransfer:
 		return v.applyLasting(e, key, name)
 	}
 	return v.message(e)
 }
 
-func (v *liveView) applyLasting(e event, key, name string) string {
-	isWait := e.get(eventKey) == eventWait
+func (v *liveView) applyLasting(e Event, key, name string) string {
+	isWait := e.Type == EventWait
 	switch {
-	case e.get("state") == "ended" && isWait:
-		return v.paint(dim, "  waited for ") + name + v.paint(dim, v.end(key, e.time))
-	case e.get("state") == "ended":
-		return "  " + e.text() + v.paint(dim, v.end(key, e.time))
+	case e.State == "ended" && isWait:
+		return v.paint(dim, "  waited for ") + name + v.paint(dim, v.end(key, e.Time))
+	case e.State == "ended":
+		return "  " + e.String() + v.paint(dim, v.end(key, e.Time))
 	case isWait:
-		v.begin(key, "waiting for "+name, true, e.time).detail = Printable(e.get("observation"))
+		v.begin(key, "waiting for "+name, true, e.Time).detail = Printable(e.Observation)
 	default:
-		v.begin(key, name, true, e.time).detail = bar(e.field("done").Int64(), e.field("total").Int64()) + e.amount()
+		v.begin(key, name, true, e.Time).detail = bar(e.Done, e.Total) + e.amount()
 	}
 	return ""
 }
 
-func (v *liveView) message(e event) string {
+func (v *liveView) message(e Event) string {
 	switch {
-	case e.level < v.options.Level:
+	case e.Level < v.options.Level:
 		return ""
-	case e.level >= slog.LevelError:
-		return v.labelled(red, "error:", e.text())
-	case e.level >= slog.LevelWarn:
-		return v.labelled(yellow, "warning:", e.text())
+	case e.Level >= slog.LevelError:
+		return v.labelled(red, "error:", e.String())
+	case e.Level >= slog.LevelWarn:
+		return v.labelled(yellow, "warning:", e.String())
 	}
-	return "  " + v.wrap(e.text())
+	return "  " + v.wrap(e.String())
 }
 
 func (v *liveView) labelled(style, label, text string) string {

@@ -19,10 +19,11 @@ func TestNoStyleShowsSecretsOrControlCharacters(t *testing.T) {
 		var out, logFile strings.Builder
 		secrets := &redact.Set{}
 		secrets.Add("canary-value")
-		r := NewReporter(Options{Out: &out, Style: style, Secrets: secrets, Size: terminal})
-		r.CopyTo(&logFile)
-		r.Logger().With("outer", "canary-value").Warn("canary-value \x1b]0;title\a", "error", errors.New("canary-value"), "state", "canary-value")
-		r.Logger().Debug("only for the log")
+		r := NewReporter(Options{Out: &out, Style: style, Size: terminal})
+		file := NewReporter(Options{Out: &logFile, Style: LogFile, Level: slog.LevelDebug})
+		log := NewLogger(secrets, func(e Event) { r.Report(e); file.Report(e) })
+		log.With("outer", "canary-value").Warn("canary-value \x1b]0;title\a", "error", errors.New("canary-value"), "state", "canary-value")
+		log.Debug("only for the log")
 		r.Close()
 		for _, text := range []string{out.String(), logFile.String()} {
 			if strings.Contains(text, "canary") || strings.Contains(text, "\x1b]") || strings.Count(text, redact.Placeholder) != 4 {
@@ -37,7 +38,7 @@ func TestNoStyleShowsSecretsOrControlCharacters(t *testing.T) {
 
 func TestJSONEventsAreVersionedLines(t *testing.T) {
 	var out strings.Builder
-	log := NewReporter(Options{Out: &out, Style: JSON}).Logger()
+	log := NewLogger(nil, NewReporter(Options{Out: &out, Style: JSON}).Report)
 	Stage(log, "provision", "started", 0)
 	Resource(log, "vpc", "demo-vpc", Created)
 	wait := StartWait(log, "the API")
@@ -68,7 +69,7 @@ func TestJSONEventsAreVersionedLines(t *testing.T) {
 func TestLiveBlockFitsTheTerminal(t *testing.T) {
 	var out strings.Builder
 	r := NewReporter(Options{Out: &out, Style: Live, Level: slog.LevelInfo, Size: terminal})
-	log := r.Logger()
+	log := NewLogger(nil, r.Report)
 	Stage(log, "provision", "started", 0)
 	StartWait(log, strings.Repeat("long ", 40)).Observe(strings.Repeat("seen\n", 40))
 	StartTransfer(log, "upload", "bytes", 4<<20).Add(1 << 20)
@@ -99,8 +100,8 @@ func TestLiveMessagesBreakBetweenWords(t *testing.T) {
 	var out strings.Builder
 	r := NewReporter(Options{Out: &out, Style: Live, Level: slog.LevelInfo, Size: terminal})
 	text := strings.Repeat("unbroken ", 30) + "end"
-	r.Logger().Info(text)
-	r.Logger().Warn(text)
+	NewLogger(nil, r.Report).Info(text)
+	NewLogger(nil, r.Report).Warn(text)
 	r.Close()
 
 	if got, want := strings.Fields(out.String()), strings.Fields(text+" warning: "+text); !slices.Equal(got, want) {
@@ -110,5 +111,17 @@ func TestLiveMessagesBreakBetweenWords(t *testing.T) {
 		if len(line) > 81 {
 			t.Errorf("too wide: %q", line)
 		}
+	}
+}
+
+func TestEventsHaveTypedFields(t *testing.T) {
+	var got []Event
+	log := NewLogger(nil, func(e Event) { got = append(got, e) })
+	Stage(log, "provision", "succeeded", 2*time.Second)
+	Resource(log, "vpc", "demo-vpc", Created)
+	StartTransfer(log, "upload", "bytes", 10).Add(4)
+	if stage, vpc, upload := got[0], got[1], got[3]; stage.Type != EventStage || stage.State != "succeeded" || stage.Took != 2*time.Second ||
+		vpc.Type != EventResource || vpc.Kind != "vpc" || vpc.Name != "demo-vpc" || upload.Done != 4 || upload.Total != 10 {
+		t.Errorf("got %#v", got)
 	}
 }

@@ -30,14 +30,16 @@ const (
 	Command = "openstack-provider"
 )
 
-// Provider returns the infrastructure provider, which is this very program.
-func Provider() (management.Provider, error) {
-	self, err := os.Executable()
+// Provider returns the infrastructure provider, which the provisioner executable
+// is. Without a path, that is looked for as other tools are.
+func Provider(store *tools.Store, executable string) (management.Provider, error) {
+	found, err := store.Find(tools.Tool{Name: "provisioner", Path: executable})
 	if err != nil {
-		return management.Provider{}, fmt.Errorf("find this program, which is also the OpenStack provider: %w", err)
+		return management.Provider{}, &backends.ConfigError{Err: fmt.Errorf("on OpenStack, Cluster API runs the provisioner executable "+
+			"as its provider: %w; install it, or name it in the client's Executable", err)}
 	}
 	return management.Provider{
-		Name: Name, Version: api.Version, Binary: self, Args: []string{Command}, Components: openstackprovider.Components(),
+		Name: Name, Version: api.Version, Binary: found.Path, Args: []string{Command}, Components: openstackprovider.Components(),
 	}, nil
 }
 
@@ -59,20 +61,23 @@ type openStackCloud interface {
 var _ openStackCloud = (*openstack.Cloud)(nil)
 
 type platform struct {
-	job cloud.Job
+	job        cloud.Job
+	executable string
 	// ownPlane is set once the backend asks for a controller to run. That one
 	// gets the credentials in its environment, so none are stored in etcd.
 	ownPlane atomic.Bool
 }
 
 // New returns the platform for a job whose cloud is OpenStack.
-func New(job cloud.Job) capi.Platform { return &platform{job: job} }
+func New(job cloud.Job, executable string) capi.Platform {
+	return &platform{job: job, executable: executable}
+}
 
 func (p *platform) cloud() openStackCloud { return p.job.Cloud.(openStackCloud) }
 
-func (p *platform) Provider(context.Context, *tools.Store) (management.Provider, error) {
+func (p *platform) Provider(_ context.Context, store *tools.Store) (management.Provider, error) {
 	p.ownPlane.Store(true)
-	return Provider()
+	return Provider(store, p.executable)
 }
 
 func (*platform) Kinds() capi.Kinds {

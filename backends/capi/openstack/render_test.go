@@ -15,6 +15,7 @@ import (
 	"provisioner/internal/cloud"
 	"provisioner/internal/cluster"
 	"provisioner/internal/sandbox/sample"
+	"provisioner/internal/tools"
 )
 
 var update = flag.Bool("update", false, "rewrite the golden files")
@@ -54,7 +55,7 @@ func samplePlatform(t *testing.T) capi.Platform {
 	for i, group := range d.OpenStack.SecurityGroups {
 		d.OpenStack.SecurityGroups[i].Rules = group.Rules[len(group.Rules)-1:]
 	}
-	return New(cloud.Job{Identity: d.Identity, Description: d, Cloud: loggedIn{}})
+	return New(cloud.Job{Identity: d.Identity, Description: d, Cloud: loggedIn{}}, os.Args[0])
 }
 
 func TestRenderForASharedPlane(t *testing.T) {
@@ -83,7 +84,7 @@ func TestRenderForASharedPlane(t *testing.T) {
 
 func TestAPlaneOfOurOwnStoresNoCredentials(t *testing.T) {
 	p := samplePlatform(t)
-	_, err := p.Provider(t.Context(), nil)
+	_, err := p.Provider(t.Context(), &tools.Store{})
 	noError(t, err)
 	manifests, err := p.Render()
 	noError(t, err)

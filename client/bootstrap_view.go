@@ -1,4 +1,4 @@
-package main
+package client
 
 import (
 	"context"
@@ -8,15 +8,14 @@ import (
 
 	"provisioner/backends"
 	"provisioner/internal/assets"
-	"provisioner/internal/cloud"
 	"provisioner/internal/cluster"
 	"provisioner/internal/clusterwait"
+	"provisioner/internal/parallel"
 )
 
 // bootstrapView is how the runner sees the cluster start.
 type bootstrapView struct {
-	session *session
-	job     cloud.Job
+	*session
 	// watch is set by apply, the one command that waits.
 	watch *bootstrapWatch
 }
@@ -25,7 +24,7 @@ func (b *bootstrapView) connect() (*clusterwait.Cluster, error) {
 	if b.job.Assets != nil {
 		return clusterwait.New(b.job.Assets.Kubeconfig, b.job.Description.Generation == cluster.UpTo415)
 	}
-	kubeconfig, err := assets.ReadFile(b.session.dir, "auth/kubeconfig")
+	kubeconfig, err := assets.ReadFile(b.dir, "auth/kubeconfig")
 	if err != nil {
 		return nil, err
 	}
@@ -39,19 +38,14 @@ func (b *bootstrapView) Wait(ctx context.Context) error {
 	}
 	client.OnAPIUp = b.revokeAccess
 	waiting, stop := context.WithCancelCause(ctx)
-	watched := make(chan struct{})
-	go func() {
-		defer close(watched)
-		if err := b.watch.await(waiting); err != nil {
-			stop(err)
-		}
-	}()
-	flags := b.session.cli
-	err = client.Wait(waiting, clusterwait.Timeouts{
-		API: flags.Duration("api-timeout"), Bootstrap: flags.Duration("bootstrap-timeout"), EtcdMember: flags.Duration("etcd-timeout"),
-	}, b.session.log)
+	var watching parallel.Group
+	watching.Go(func() error {
+		stop(b.watch.await(waiting))
+		return nil
+	})
+	err = client.Wait(waiting, clusterwait.Timeouts{API: b.timeouts.API, Bootstrap: b.timeouts.Bootstrap, EtcdMember: b.timeouts.Etcd}, b.log)
 	stop(nil)
-	<-watched
+	err = errors.Join(err, watching.Wait())
 	if err != nil && ctx.Err() == nil {
 		return fmt.Errorf("%w; the bootstrap machine was kept", err)
 	}
@@ -82,11 +76,11 @@ func (b *bootstrapView) Complete(ctx context.Context) (bool, error) {
 // revokeAccess is for a bootstrap machine that has evidently fetched its config.
 func (b *bootstrapView) revokeAccess(ctx context.Context) {
 	if err := b.job.Cloud.RevokeBootstrapAccess(ctx); err != nil && ctx.Err() == nil {
-		b.session.log.Warn("the bootstrap machine keeps its access to the cloud until it is removed: " + err.Error())
+		b.log.Warn("the bootstrap machine keeps its access to the cloud until it is removed: " + err.Error())
 	}
 }
 
 func (b *bootstrapView) Diagnose(ctx context.Context) error {
 	b.watch.stop()
-	return diagnoseBootstrap(ctx, b.session, b.job)
+	return b.diagnose(ctx)
 }

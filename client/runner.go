@@ -1,4 +1,4 @@
-package main
+package client
 
 import (
 	"context"
@@ -9,7 +9,23 @@ import (
 	"provisioner/backends"
 	"provisioner/internal/cloud"
 	"provisioner/internal/sweep"
+	"provisioner/stages"
 )
+
+// newRunner wires the session's job to the runner.
+func (s *session) newRunner(backend BackendOptions, timeouts Timeouts) (*stages.Runner, error) {
+	if err := s.useBackend(backend); err != nil {
+		return nil, err
+	}
+	s.timeouts = timeouts.WithDefaults()
+	return &stages.Runner{
+		Dir: s.dir, InfraID: s.job.Identity.InfraID, Cloud: &runnerCloud{Cloud: s.job.Cloud},
+		Backend: s.backend.Name, DefaultBackend: backendKinds[0].name, OpenBackend: s.openBackend,
+		Bootstrap:        &bootstrapView{session: s},
+		ProvisionTimeout: s.timeouts.Provision, CollectTimeout: s.timeouts.Collect, DestroyTimeout: s.timeouts.Destroy,
+		Log: s.log, Redact: s.secrets.String,
+	}, nil
+}
 
 // runnerCloud is a cloud as the runner sees it, under one policy for data.
 type runnerCloud struct {

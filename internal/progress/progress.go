@@ -13,17 +13,22 @@ import (
 
 const eventKey = "event"
 
+// EventType says which fields of an Event are set.
+type EventType string
+
 // The values of the event attribute. A record without one is a plain message.
 const (
-	eventStage    = "stage"
-	eventResource = "resource"
-	eventWait     = "wait"
-	eventTransfer = "transfer"
+	EventMessage   EventType = "message"
+	EventStage     EventType = "stage"
+	EventResource  EventType = "resource"
+	EventWait      EventType = "wait"
+	EventTransfer  EventType = "transfer"
+	EventDiagnosis EventType = "diagnosis"
 )
 
 // eventWords are all the values of the attributes event and state.
 var eventWords = []string{
-	eventStage, eventResource, eventWait, eventTransfer, "diagnosis",
+	string(EventStage), string(EventResource), string(EventWait), string(EventTransfer), string(EventDiagnosis),
 	"started", "succeeded", "interrupted", "skipped", "observed", "running", "ended",
 	string(Creating), string(Created), string(Adopted), string(Deleting), string(Deleted), string(Failed),
 }
@@ -34,7 +39,7 @@ func Stage(log *slog.Logger, name, outcome string, took time.Duration) {
 	if took > 0 {
 		message += " after " + Duration(took)
 	}
-	log.Info(message, eventKey, eventStage, "name", name, "state", outcome, "seconds", took.Seconds())
+	log.Info(message, eventKey, EventStage, "name", name, "state", outcome, "seconds", took.Seconds())
 }
 
 // Duration formats a time span no finer than a person cares for.
@@ -60,7 +65,7 @@ const (
 
 // Resource reports that a resource has reached a state.
 func Resource(log *slog.Logger, kind, name string, state State) {
-	log.Info(kind+" "+name+": "+string(state), eventKey, eventResource, "kind", kind, "name", name, "state", string(state))
+	log.Info(kind+" "+name+": "+string(state), eventKey, EventResource, "kind", kind, "name", name, "state", string(state))
 }
 
 // Wait is a named wait. It reports an observation only when that changes.
@@ -74,7 +79,7 @@ type Wait struct {
 
 // StartWait reports that a wait has begun. The name follows "waiting for".
 func StartWait(log *slog.Logger, name string) *Wait {
-	log.Info("waiting for "+name, eventKey, eventWait, "name", name, "state", "started")
+	log.Info("waiting for "+name, eventKey, EventWait, "name", name, "state", "started")
 	return &Wait{log: log, name: name}
 }
 
@@ -85,7 +90,7 @@ func (w *Wait) Observe(observation string) {
 	if observation != w.last {
 		w.last = observation
 		w.log.Info("waiting for "+w.name+": "+observation,
-			eventKey, eventWait, "name", w.name, "state", "observed", "observation", observation)
+			eventKey, EventWait, "name", w.name, "state", "observed", "observation", observation)
 	}
 }
 
@@ -98,7 +103,7 @@ func (w *Wait) Last() string {
 
 // End reports that the wait is over, for better or worse.
 func (w *Wait) End() {
-	w.log.Debug("no longer waiting for "+w.name, eventKey, eventWait, "name", w.name, "state", "ended")
+	w.log.Debug("no longer waiting for "+w.name, eventKey, EventWait, "name", w.name, "state", "ended")
 }
 
 const transferReportInterval = 250 * time.Millisecond
@@ -153,5 +158,5 @@ func (t *Transfer) End() {
 }
 
 func (t *Transfer) attributes(state string) []any {
-	return []any{eventKey, eventTransfer, "name", t.name, "state", state, "unit", t.unit, "done", t.done, "total", t.total}
+	return []any{eventKey, EventTransfer, "name", t.name, "state", state, "unit", t.unit, "done", t.done, "total", t.total}
 }

@@ -7,33 +7,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/urfave/cli/v2"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
-
-	"provisioner/backends"
-	"provisioner/backends/terraform"
-	"provisioner/internal/cloud"
 )
-
-// terraformToolFlags say where the program comes from.
-func terraformToolFlags() []cli.Flag {
-	return []cli.Flag{
-		&cli.StringFlag{Name: "terraform", Usage: "the terraform or tofu `PROGRAM`", TakesFile: true,
-			DefaultText: "from PATH, else our own"},
-		&cli.StringFlag{Name: "terraform-mirror", Usage: "download Terraform from a mirror of its releases at `URL`",
-			EnvVars: []string{"PROVISIONER_TERRAFORM_MIRROR"}},
-	}
-}
-
-func terraformFlags() []cli.Flag {
-	return append(terraformToolFlags(),
-		&cli.StringFlag{Name: "state-backend", Usage: "keep Terraform's state in a backend of `TYPE`, such as s3; remembered"},
-		&cli.GenericFlag{Name: "state-config", Value: &stateSettings{},
-			Usage: "a setting of that backend as `KEY=VALUE`, or @FILE with one on each line;\nmay be repeated"},
-		&cli.StringFlag{Name: "state-unlock", Usage: "break the lock with this `ID`, which a dead run left on the state"},
-	)
-}
 
 // stateSettings collects --state-config. A slice flag would split values at
 // commas, and the flag package would print a value that Set refused.
@@ -101,29 +77,4 @@ func settingValue(text string) (value string, ok bool) {
 	value, err = strconv.Unquote(quoted)
 	rest := strings.TrimSpace(text[len(quoted):])
 	return value, err == nil && (rest == "" || strings.HasPrefix(rest, "#") || strings.HasPrefix(rest, "//"))
-}
-
-func terraformOptions(s *session) (options terraform.Options, err error) {
-	options = terraform.Options{
-		Program:      s.cli.String("terraform"),
-		Mirror:       s.cli.String("terraform-mirror"),
-		StateBackend: s.cli.String("state-backend"),
-		UnlockID:     s.cli.String("state-unlock"),
-	}
-	if settings, ok := s.cli.Generic("state-config").(*stateSettings); ok {
-		options.StateConfig, err = settings.parse()
-	}
-	return options, configError(err)
-}
-
-func newTerraformBackend(s *session, job cloud.Job) (backends.Backend, error) {
-	options, err := terraformOptions(s)
-	if err != nil {
-		return nil, err
-	}
-	backend, err := terraform.New(job, options)
-	if err != nil {
-		return nil, err
-	}
-	return backend, nil
 }

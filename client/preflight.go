@@ -1,4 +1,4 @@
-package main
+package client
 
 import (
 	"context"
@@ -7,28 +7,19 @@ import (
 	"slices"
 	"time"
 
-	"github.com/urfave/cli/v2"
-
 	"provisioner/internal/cloud"
+	"provisioner/internal/model"
 	"provisioner/internal/preflight"
 	"provisioner/internal/preflight/offline"
 )
 
-func skipPreflightFlag() cli.Flag {
-	return &cli.StringSliceFlag{Name: "skip-preflight", Usage: "leave out the check of this `NAME`; may be repeated"}
-}
-
-func preflightFlags() []cli.Flag {
-	return []cli.Flag{skipPreflightFlag(), timeoutFlag("preflight-timeout", preflight.DefaultTimeout, "each preflight check")}
-}
-
-// checkJob resolves the job's description and runs the checks. The report may
+// preflight resolves the job's description and runs the checks. The report may
 // be nil beside an error.
-func (s *session) checkJob(ctx context.Context, job cloud.Job) (*preflight.Report, error) {
-	options := preflight.Options{Skip: s.cli.StringSlice("skip-preflight"), Timeout: s.cli.Duration("preflight-timeout")}
+func (s *session) preflight(ctx context.Context, skip []string) (*preflight.Report, error) {
+	job, options := s.job, preflight.Options{Skip: skip, Timeout: s.timeouts.Preflight}
 	checks := slices.Concat(
 		offline.ProblemChecks(job.Description.Problems),
-		offline.AssetChecks(job.Assets, time.Now(), s.cli.Duration("bootstrap-timeout")),
+		offline.AssetChecks(job.Assets, time.Now(), s.timeouts.Bootstrap),
 	)
 	resolveErr := resolve(ctx, job, options.Timeout)
 	if resolveErr == nil {
@@ -48,9 +39,9 @@ func resolve(ctx context.Context, job cloud.Job, timeout time.Duration) error {
 	defer cancel()
 	err := job.Cloud.Resolve(limited, job.Description)
 	if err != nil && limited.Err() != nil && ctx.Err() == nil {
-		err = fmt.Errorf("the cloud did not describe what the cluster uses within --preflight-timeout %s: %w", timeout, err)
+		return fmt.Errorf("the cloud did not describe what the cluster uses within --preflight-timeout %s: %w", timeout, err)
 	}
-	return configError(err)
+	return model.AsConfigError(err)
 }
 
 // runChecks logs the notes and warnings, and returns the failures as its error.

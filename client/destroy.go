@@ -1,0 +1,141 @@
+package client
+
+import (
+	"context"
+
+	"provisioner/backends"
+	"provisioner/internal/assets"
+	"provisioner/internal/reclaim"
+	"provisioner/internal/sweep"
+	"provisioner/stages"
+)
+
+// DestroyBootstrapOptions are the choices of DestroyBootstrap.
+type DestroyBootstrapOptions struct {
+	Dir     string
+	Backend BackendOptions
+	// Force removes the machine though bootstrap is not known to be complete.
+	Force    bool
+	Timeouts Timeouts
+}
+
+// DestroyBootstrap removes the bootstrap machine and what exists for it alone,
+// even in preserve mode.
+func (c *Client) DestroyBootstrap(ctx context.Context, o DestroyBootstrapOptions) (*Cluster, error) {
+	return call(c, func(s *session) (*Cluster, error) {
+		if err := s.useDir(o.Dir); err != nil {
+			return nil, err
+		}
+		if err := s.load(ctx, Target{Dir: o.Dir}); err != nil {
+			return nil, err
+		}
+		runner, err := s.newRunner(o.Backend, o.Timeouts)
+		if err == nil {
+			err = s.keepLog("destroy bootstrap")
+		}
+		if err != nil {
+			return nil, err
+		}
+		outcome, err := runner.DestroyBootstrap(ctx, stages.DestroyBootstrapOptions{Force: o.Force})
+		return s.summarize(outcome), err
+	})
+}
+
+// DestroyOptions are the choices of Destroy. Only Target is required.
+type DestroyOptions struct {
+	Target
+	Backend BackendOptions
+	// IncludeBootstrap allows the removal of a preserved bootstrap machine.
+	IncludeBootstrap bool
+	// IncludeData also deletes volumes, snapshots, images and buckets.
+	IncludeData bool
+	// DryRun only lists. It changes neither the cloud nor the directory.
+	DryRun bool
+	// Confirm, if set, is shown what would go and what would stay, and must agree.
+	Confirm  func(context.Context, *DestroyResult) (bool, error)
+	Timeouts Timeouts
+}
+
+// DestroyResult is what went, or would go. Beside an error, only Cluster is set.
+type DestroyResult struct {
+	InfraID string `json:"infraID"`
+	Account string `json:"account"`
+	DryRun  bool   `json:"dryRun"`
+	// Found is whether the account held anything of the cluster.
+	Found     bool                `json:"found"`
+	Resources []backends.Resource `json:"resources"`
+	Kept      []backends.Kept     `json:"kept"`
+	Unseen    []backends.Unseen   `json:"unseen"`
+
+	// Cluster is how the cluster stands afterwards. For Confirm, it has only the
+	// machines that would go.
+	Cluster *Cluster `json:"-"`
+}
+
+// Destroy removes all that is provably the cluster's, and keeps people's data.
+func (c *Client) Destroy(ctx context.Context, o DestroyOptions) (*DestroyResult, error) {
+	return call(c, func(s *session) (*DestroyResult, error) {
+		if err := s.load(ctx, o.Target); err != nil {
+			return nil, err
+		}
+		runner, err := s.newRunner(o.Backend, o.Timeouts)
+		if err == nil && !o.DryRun {
+			err = s.keepLog("destroy")
+		}
+		if err != nil {
+			return nil, err
+		}
+		runner.Cloud = s.destroyingCloud(o)
+		outcome, err := runner.Destroy(ctx, s.destroyOptions(o))
+		cluster := s.summarize(outcome)
+		if cluster == nil {
+			return nil, err
+		}
+		if state := outcome.State; state != nil {
+			cluster.Account, cluster.Found = outcome.Account, new(len(state.Resources)+len(state.Kept) > 0)
+		}
+		if err != nil {
+			return &DestroyResult{Cluster: cluster}, err
+		}
+		return newDestroyResult(cluster, o.DryRun, outcome.Removed, outcome.State), nil
+	})
+}
+
+func newDestroyResult(cluster *Cluster, dryRun bool, resources []backends.Resource, state *backends.State) *DestroyResult {
+	return &DestroyResult{
+		InfraID: cluster.InfraID, Account: cluster.Account, DryRun: dryRun, Found: len(resources)+len(state.Kept) > 0,
+		Resources: list(resources), Kept: list(state.Kept), Unseen: list(state.Unseen), Cluster: cluster,
+	}
+}
+
+func (s *session) destroyOptions(o DestroyOptions) stages.DestroyOptions {
+	options := stages.DestroyOptions{IncludeBootstrap: o.IncludeBootstrap, DryRun: o.DryRun}
+	if s.job.Description != nil {
+		options.CheckAccount = func(ctx context.Context) error { return s.job.Cloud.CheckAccount(ctx, s.job.Description) }
+	}
+	if o.Confirm != nil {
+		options.Confirm = func(ctx context.Context, account string, state *backends.State) (bool, error) {
+			cluster := &Cluster{InfraID: s.job.Identity.InfraID, Account: account, Machines: list(state.Machines)}
+			preview := newDestroyResult(cluster, false, state.Resources, state)
+			s.secrets.Value(preview)
+			return o.Confirm(ctx, preview)
+		}
+	}
+	return options
+}
+
+func (s *session) destroyingCloud(o DestroyOptions) *runnerCloud {
+	c := &runnerCloud{Cloud: s.job.Cloud, policy: sweep.Policy{IncludeData: o.IncludeData}, askAgain: o.Confirm != nil, log: s.log}
+	if o.Dir == "" {
+		c.policy.NoAnswer = "without a directory, the cluster's API cannot be asked"
+		return c
+	}
+	c.ask = func(ctx context.Context) (map[string]string, error) {
+		kubeconfig, err := assets.ReadFile(s.dir, assets.KubeconfigFile)
+		if err != nil {
+			return nil, err
+		}
+		return reclaim.Ask(ctx, kubeconfig, s.job.Identity.InfraID)
+	}
+	return c
+}

@@ -1,0 +1,159 @@
+package main
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"provisioner/client"
+	"provisioner/internal/model"
+)
+
+// The flags fill the client's options. Their values are in place when run is called.
+
+func stringFlag(name string, to *string, usage string) *cli.StringFlag {
+	return &cli.StringFlag{Name: name, Destination: to, Usage: usage}
+}
+
+func fileFlag(name string, to *string, usage string) *cli.StringFlag {
+	return &cli.StringFlag{Name: name, Destination: to, Usage: usage, TakesFile: true}
+}
+
+func boolFlag(name string, to *bool, usage string) cli.Flag {
+	return &cli.BoolFlag{Name: name, Destination: to, Usage: usage, DisableDefaultText: true}
+}
+
+func listFlag(name string, to *[]string, usage string) cli.Flag {
+	return &cli.StringSliceFlag{Name: name, Usage: usage + "; may be repeated", Action: func(_ *cli.Context, values []string) error {
+		*to = values
+		return nil
+	}}
+}
+
+// timeoutFlags returns the flags NAME-timeout for the names given.
+func timeoutFlags(t *client.Timeouts, names ...string) (flags []cli.Flag) {
+	*t = t.WithDefaults()
+	all := map[string]struct {
+		to      *time.Duration
+		purpose string
+	}{
+		"preflight":  {&t.Preflight, "each preflight check"},
+		"provision":  {&t.Provision, "building the infrastructure"},
+		"controller": {&t.Controller, "each wait for Cluster API's controllers"},
+		"api":        {&t.API, "the cluster's API to answer"},
+		"bootstrap":  {&t.Bootstrap, "bootstrap to complete"},
+		"etcd":       {&t.Etcd, "the bootstrap machine to leave etcd"},
+		"gather":     {&t.Gather, "gathering logs"},
+		"collect":    {&t.Collect, "collecting state"},
+		"destroy":    {&t.Destroy, "deleting"},
+	}
+	for _, name := range names {
+		flag := all[name]
+		flags = append(flags, &cli.DurationFlag{Name: name + "-timeout", Destination: flag.to, Value: *flag.to, Usage: "`TIME` limit for " + flag.purpose,
+			Action: func(c *cli.Context, given time.Duration) error {
+				if given <= 0 {
+					return usageError(c, "--%s-timeout must be above zero", name)
+				}
+				return nil
+			}})
+	}
+	return flags
+}
+
+func skipPreflightFlag(to *[]string) cli.Flag {
+	return listFlag("skip-preflight", to, "leave out the check of this `NAME`")
+}
+
+// sshFlags check their values at once, as a matter of usage.
+func sshFlags(o *client.SSHOptions) []cli.Flag {
+	return []cli.Flag{
+		&cli.StringSliceFlag{Name: "key", Usage: "a private SSH key `FILE`, besides the agent's and the assets' own;\nmay be repeated", TakesFile: true,
+			Action: func(c *cli.Context, files []string) error {
+				o.KeyFiles = files
+				return o.Check(c.Context)
+			}},
+		&cli.StringFlag{Name: "ssh-jump", Destination: &o.Jump, Usage: "send all SSH through `[USER@]HOST[:PORT]`", EnvVars: []string{"PROVISIONER_SSH_JUMP"},
+			Action: func(c *cli.Context, _ string) error { return o.Check(c.Context) }},
+	}
+}
+
+func backendFlag(to *string) cli.Flag {
+	return &cli.StringFlag{Name: "backend", Destination: to, Usage: "`NAME`: terraform or capi", DefaultText: "the recorded one, else terraform"}
+}
+
+// backendFlags are taken by every command that may run a backend.
+func backendFlags(o *client.BackendOptions) []cli.Flag {
+	return slices.Concat([]cli.Flag{backendFlag(&o.Name)}, terraformProgramFlags(&o.Terraform), []cli.Flag{
+		stringFlag("state-backend", &o.Terraform.StateBackend, "keep Terraform's state in a backend of `TYPE`, such as s3; remembered"),
+		&cli.GenericFlag{Name: "state-config", Value: &stateSettings{},
+			Usage: "a setting of that backend as `KEY=VALUE`, or @FILE with one on each line;\nmay be repeated"},
+		stringFlag("state-unlock", &o.Terraform.UnlockID, "break the lock with this `ID`, which a dead run left on the state"),
+		fileFlag("management-kubeconfig", &o.CAPI.Kubeconfig, "capi: use the management cluster of this `FILE`"),
+		stringFlag("identity", &o.CAPI.Identity, "capi: its AWS controllers log in by `KIND/NAME`:\nrole/NAME, static/NAME or controller/default"),
+	}, planeProgramFlags(&o.CAPI.Programs))
+}
+
+func terraformProgramFlags(o *client.TerraformOptions) []cli.Flag {
+	return []cli.Flag{
+		&cli.StringFlag{Name: "terraform", Destination: &o.Program, Usage: "the terraform or tofu `PROGRAM`", TakesFile: true,
+			DefaultText: "from PATH, else our own"},
+		&cli.StringFlag{Name: "terraform-mirror", Destination: &o.Mirror, Usage: "download Terraform from a mirror of its releases at `URL`",
+			EnvVars: []string{"PROVISIONER_TERRAFORM_MIRROR"}},
+	}
+}
+
+func planeProgramFlags(o *client.PlanePrograms) []cli.Flag {
+	return []cli.Flag{
+		fileFlag("etcd", &o.Etcd, "the `PROGRAM` to run as etcd"),
+		fileFlag("kube-apiserver", &o.APIServer, "the `PROGRAM` to run as kube-apiserver"),
+	}
+}
+
+func platformNames() string {
+	var names []string
+	for _, p := range client.Platforms() {
+		names = append(names, p.Name)
+	}
+	return strings.Join(names, " or ")
+}
+
+func placeFlags() (flags []cli.Flag) {
+	for _, p := range client.Platforms() {
+		flags = append(flags, &cli.StringFlag{Name: p.PlaceFlag, Usage: p.PlaceUsage})
+	}
+	return flags
+}
+
+// targetFlags name a cluster that has no directory.
+func targetFlags() []cli.Flag {
+	return append([]cli.Flag{&cli.StringFlag{Name: "infra-id", Usage: "the cluster's `ID`, in place of a directory"}}, placeFlags()...)
+}
+
+// readFlags reads what no single flag can fill.
+func (s *session) readFlags(backend *client.BackendOptions) (err error) {
+	// An unset variable in a script must not turn into a default.
+	for _, name := range []string{"infra-id", "management-kubeconfig", "bootstrap"} {
+		if s.cli.IsSet(name) && s.cli.String(name) == "" {
+			return model.Refuse("--%s is empty", name)
+		}
+	}
+	s.target = client.Target{InfraID: s.cli.String("infra-id")}
+	if _, given := global(s.cli, "dir"); given || s.target.InfraID == "" {
+		s.target.Dir = s.dir
+	}
+	for _, p := range client.Platforms() {
+		if !s.cli.IsSet(p.PlaceFlag) {
+			continue
+		}
+		if s.placeFlag != "" {
+			return model.Refuse("give either --%s or --%s, not both", s.placeFlag, p.PlaceFlag)
+		}
+		s.placeFlag, s.target.Place = p.PlaceFlag, client.Place{Platform: p.Name, Name: s.cli.String(p.PlaceFlag)}
+	}
+	if settings, ok := s.cli.Generic("state-config").(*stateSettings); ok {
+		backend.Terraform.StateConfig, err = settings.parse()
+	}
+	return model.AsConfigError(err)
+}
