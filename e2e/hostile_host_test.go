@@ -113,8 +113,7 @@ func runOnHostileHost(t *testing.T, backend string) {
 	}
 }
 
-// wantLoopbackOnly watches the namespace's listeners until a command ends. The
-// upstream controllers' webhooks have no flag for their address.
+// wantLoopbackOnly watches the namespace's listeners until a command ends.
 func wantLoopbackOnly(t *testing.T, r *running) {
 	if len(listeners(t)) == 0 {
 		t.Error("/proc/net shows no listener, not even the sandbox's")
@@ -137,9 +136,7 @@ func wantLoopbackOnly(t *testing.T, r *running) {
 	}
 	started := strings.Join(slices.Collect(maps.Keys(commandLines)), "\n")
 	for listener := range exposed {
-		if !strings.Contains(started, fmt.Sprintf("--webhook-port=%d ", listener.Port())) {
-			t.Errorf("something listened on %s, among:\n%s", listener, started)
-		}
+		t.Errorf("something listened on %s, among:\n%s", listener, started)
 	}
 }
 

@@ -27,6 +27,8 @@ const (
 	// A controller that ran for this long is not crashing over and over.
 	steadyAfter   = time.Minute
 	fatalRestarts = 3
+
+	awsIdentityCRD = "awsclustercontrolleridentities.infrastructure.cluster.x-k8s.io"
 )
 
 // controller is a provider's program, which is restarted whenever it ends.
@@ -63,6 +65,11 @@ func (p *Plane) newController(provider Provider, parts *components) (*controller
 	}
 	set("kubeconfig", p.Kubeconfig())
 	set(flags.Health, loopback(c.healthPort))
+	if slices.Contains(c.crds, awsIdentityCRD) {
+		// However it was added, the AWS provider would lend its credentials to
+		// every namespace. A repeated --feature-gates adds to the earlier ones.
+		set("feature-gates", "AutoControllerIdentityCreator=false")
+	}
 
 	// This is also where controller-runtime looks, below TMPDIR, if it is not told.
 	certDir := filepath.Join(home, "k8s-webhook-server", "serving-certs")
@@ -93,6 +100,12 @@ func (p *Plane) newController(provider Provider, parts *components) (*controller
 	c.spec = process.Spec{
 		Name: provider.Name + "-controller", Path: provider.Binary, Args: place(args), StopGrace: controllerStopGrace,
 		Env: slices.Concat(process.EnvWithout(provider.HideEnv...), []string{"TMPDIR=" + home}, place(slices.Clone(provider.Env))),
+		Exposed: func(reason error) {
+			if c.webhookPort != 0 {
+				p.config.Log.Warn(fmt.Sprintf("other hosts may reach the webhooks of the provider %s on port %d, unless a firewall stops them: %v",
+					provider.Name, c.webhookPort, reason))
+			}
+		},
 	}
 	return c, nil
 }

@@ -42,6 +42,9 @@ type Spec struct {
 	Redact func(string) string
 	// StopGrace is how long Stop waits between SIGTERM and SIGKILL.
 	StopGrace time.Duration
+	// Exposed, if set, asks that a port which the program opens on all interfaces
+	// be opened on 127.0.0.1 instead. It is called once if the system prevents that.
+	Exposed func(reason error)
 }
 
 // Process is a running child. It has a process group of its own, so a
@@ -74,14 +77,22 @@ func Start(spec Spec) (*Process, error) {
 	cmd.Env, cmd.Dir = spec.Env, spec.Dir
 	cmd.Stdout, cmd.Stderr = childOutput, childOutput
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: guard.group()}
-	if err := cmd.Start(); err != nil {
+	p := &Process{spec: spec, cmd: cmd, done: make(chan struct{})}
+	if err := p.start(); err != nil {
 		guard.killGroup()
 		_ = output.Close()
 		return nil, fmt.Errorf("start %s: %w", spec.Name, err)
 	}
-	p := &Process{spec: spec, cmd: cmd, done: make(chan struct{})}
 	go p.wait(guard, output)
 	return p, nil
+}
+
+func (p *Process) start() error {
+	if p.spec.Exposed == nil {
+		return p.cmd.Start()
+	}
+	var once sync.Once
+	return startOnLoopback(p.cmd, p.done, func(reason error) { once.Do(func() { p.spec.Exposed(reason) }) })
 }
 
 // Run runs a program to its end, and stops it if the context ends first.
