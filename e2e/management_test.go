@@ -8,8 +8,12 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
 	"provisioner/internal/kube"
 	"provisioner/internal/sandbox"
+	"provisioner/internal/sandbox/faults"
 	"provisioner/internal/sandbox/moto"
 	"provisioner/internal/sandbox/sample"
 )
@@ -27,6 +31,8 @@ func TestSharedManagementPlane(t *testing.T) {
 		sites[i] = w.newSite(options)
 	}
 	p := startPlane(sites[0], "--provider=aws")
+	// This is how a release that had no label for it left a namespace.
+	noError(t, p.client.Apply(t.Context(), guests(sites[0])))
 
 	applies := make([]*running, len(sites))
 	for i, s := range sites {
@@ -39,9 +45,11 @@ func TestSharedManagementPlane(t *testing.T) {
 		noError(t, sites[i].Check(t.Context()))
 	}
 	wantText(t, p.providers(1, "remove", "aws").stderr, "still has objects", "AWSCluster")
+	w.wantNoMutation("a tenant's cluster", p.wantTenantRefused)
 
 	first, second := sites[0], sites[0].elsewhere()
 	w.wantNoMutation("apply from a second machine", func() { second.run(0, p.apply()...) })
+	noError(t, p.client.Apply(t.Context(), guests(first))) // takes the label away
 	second.run(0, "destroy", "bootstrap", "--force", "--management-kubeconfig="+p.kubeconfig)
 	w.wantNoMutation("apply from a third, once the bootstrap machine is gone", func() { first.elsewhere().run(0, p.apply()...) })
 	if slices.Contains(w.snapshot().Names(sandbox.KindMachine), first.InfraID+"-bootstrap") {
@@ -57,6 +65,12 @@ func TestSharedManagementPlane(t *testing.T) {
 		s.run(0, "providers", "add", "openstack", "--dir="+p.dir)
 		s.run(0, p.apply()...)
 		noError(t, s.Check(t.Context()))
+		p.wantLoopbackOnly(9)
+		credentials := kube.Ref(kube.Core("Secret"), guests(s).GetName(), s.InfraID+"-cloud-config")
+		lent := p.get(credentials) != nil
+		if s.run(0, "destroy", "bootstrap", "--force"); !lent || p.get(credentials) != nil {
+			t.Error("the plane must hold our credentials until the bootstrap machine is gone, and no longer")
+		}
 		s.run(0, "destroy")
 		other.wantCloud(untouched, "after destroy")
 		s.run(0, "providers", "remove", "openstack", "--dir="+p.dir)
@@ -89,7 +103,19 @@ func TestSharedManagementPlane(t *testing.T) {
 // MANAGEMENT_ROUNDS is how often a provider is added, used at once and removed.
 func TestProvidersComeAndGo(t *testing.T) {
 	t.Parallel()
-	s := newWorld(t, startAWS(t, moto.Options{}), "").newSite(smallCluster())
+	cloud := startAWS(t, moto.Options{})
+	vpc, err := cloud.MakeVPC(t.Context(), "us-east-1a")
+	noError(t, err)
+	_, err = cloud.EC2.CreateTags(t.Context(), &ec2.CreateTagsInput{
+		Resources: []string{vpc.Public[0].ID}, Tags: []ec2types.Tag{{Key: new("team"), Value: new("network")}, {Key: new("site"), Value: new("north")}},
+	})
+	noError(t, err)
+	w := newWorld(t, cloud, "")
+	before := w.snapshot()
+	s := w.newSite(sandbox.ClusterOptions{Held: true, Options: sample.Options{
+		ControlPlanes: 1, Subnets: slices.Concat(vpc.Private, vpc.Public),
+		InstallConfig: "platform: {aws: {userTags: {team: apps, site: north, expires: soon}}}",
+	}})
 	p := startPlane(s)
 	s.wantNoMutation("apply without a provider", func() { wantText(t, s.run(3, p.apply()...).stderr, "provisioner providers add aws") })
 	wantText(t, s.run(3, "management", "serve", "--dir="+p.dir).stderr, "already running")
@@ -140,8 +166,32 @@ func TestProvidersComeAndGo(t *testing.T) {
 	wantText(t, s.run(3, p.apply()...).stderr, "EXP_BOOTSTRAP_FORMAT_IGNITION=true")
 	withVariables.with("EXP_BOOTSTRAP_FORMAT_IGNITION=true").run(0, fromFile...)
 	wantText(t, s.run(3, append(p.apply(), "--identity=role/absent")...).stderr, "AWSClusterRoleIdentity absent")
+	p.wantLoopbackOnly(8)
+	p.wantNoIdentityCreator()
+
+	// Somebody else's identity is judged by its own rule, and stays as it is.
+	theirs := defaultIdentity()
+	kube.Map(theirs.Object, "spec")["allowedNamespaces"] = kube.Fields{"selector": kube.Fields{"matchLabels": kube.Fields{"team": "apps"}}}
+	noError(t, p.client.Delete(t.Context(), theirs))
+	noError(t, p.client.Apply(t.Context(), theirs))
+	version := p.get(theirs).GetResourceVersion()
+	s.wantNoMutation("apply by an identity that does not admit it", func() {
+		wantText(t, s.run(3, p.apply()...).stderr, "does not admit the namespace "+guests(s).GetName(), "team=apps")
+	})
+	namespace := guests(s)
+	noError(t, p.client.Apply(t.Context(), namespace))
+	noError(t, p.client.Patch(t.Context(), namespace, kube.Fields{"metadata": kube.Fields{"labels": kube.Fields{"team": "apps"}}}))
 	s.run(0, p.apply()...)
 	noError(t, s.Check(t.Context()))
+	if p.get(theirs).GetResourceVersion() != version {
+		t.Error("somebody else's identity was changed")
+	}
+
+	// With upstream's default gates, the provider tags the user's subnets.
+	if !slices.ContainsFunc(cloud.Faults().Calls(), func(c faults.Call) bool { return c.Action == "CreateTags" && strings.Contains(c.Body, "role%2Felb") }) {
+		t.Error("the provider tagged no subnet")
+	}
+	s.wantSubnetTags(before)
 	if now := p.status("core"); now != core {
 		t.Errorf("the core provider was disturbed: %+v, then %+v", core, now)
 	}

@@ -5,6 +5,8 @@ import (
 	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"provisioner/backends"
 	"provisioner/internal/kube"
 	"provisioner/internal/progress"
@@ -39,6 +41,10 @@ func (b *Backend) DestroyBootstrap(ctx context.Context) error {
 	}
 	defer unbind()
 	if named(r.machines, b.bootstrapName()) != nil || named(r.infraMachines, b.bootstrapName()) != nil {
+		// The identity may have been narrowed since the namespace was made.
+		if err := b.ensureNamespace(ctx); err != nil && !apierrors.IsForbidden(err) {
+			return explain(ctx, err)
+		}
 		// After a Provision that failed, the controllers would go on building.
 		if err := b.handOver(ctx, r); err != nil {
 			return explain(ctx, err)
@@ -52,7 +58,22 @@ func (b *Backend) DestroyBootstrap(ctx context.Context) error {
 			return explain(ctx, err)
 		}
 	}
-	return explain(ctx, b.client.Delete(ctx, b.ref(secretKind, b.bootstrapName())))
+	if err := b.client.Delete(ctx, b.ref(secretKind, b.bootstrapName())); err != nil {
+		return explain(ctx, err)
+	}
+	return explain(ctx, b.withdrawCredentials(ctx, r.infraCluster))
+}
+
+// withdrawCredentials deletes the Secret by which the provider logs in as us.
+// The provider has no more work, and a Provision would write it afresh.
+func (b *Backend) withdrawCredentials(ctx context.Context, infraCluster *Object) error {
+	if infraCluster == nil || identityOf(infraCluster) != nil {
+		return nil
+	}
+	if name := kube.String(infraCluster.Object, "spec", "identityRef", "name"); name != "" {
+		return b.client.Delete(ctx, b.ref(secretKind, name))
+	}
+	return nil
 }
 
 func (b *Backend) deleteBootstrap(ctx context.Context) error {

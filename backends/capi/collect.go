@@ -97,17 +97,3 @@ func addAddresses(machine *backends.Machine, infra *Object) {
 		}
 	}
 }
-
-// identityOf returns the object of no namespace by which a provider logs in, or
-// nil if it uses a Secret.
-func identityOf(infraCluster *Object) *Object {
-	if infraCluster == nil {
-		return nil
-	}
-	identity := kube.Map(infraCluster.Object, "spec", "identityRef")
-	kind := kube.String(identity, "kind")
-	if kind == "" || kind == secretKind.Kind {
-		return nil
-	}
-	return kube.Ref(infraCluster.GroupVersionKind().GroupVersion().WithKind(kind), "", kube.String(identity, "name"))
-}

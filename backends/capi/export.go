@@ -22,6 +22,10 @@ func (b *Backend) Export(ctx context.Context, withSecrets bool) (map[string][]by
 		"10-cluster.yaml":   append([]*Object{b.namespaceObject()}, b.clusterObjects(manifests)...),
 		"30-bootstrap.yaml": b.machineObjects(manifests.Bootstrap),
 	}
+	if len(manifests.Shared) > 0 {
+		// In a file of its own, to be left out where there is one already.
+		groups["05-identity.yaml"] = manifests.Shared
+	}
 	for _, machine := range manifests.ControlPlane {
 		groups["40-control-plane.yaml"] = append(groups["40-control-plane.yaml"], b.machineObjects(machine)...)
 	}

@@ -117,7 +117,7 @@ func (b *Backend) checkManagementCluster(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for _, o := range slices.Concat(b.clusterObjects(manifests)[len(manifests.Shared):], b.machineObjects(manifests.Bootstrap)) {
+	for _, o := range slices.Concat(b.clusterObjects(manifests), b.machineObjects(manifests.Bootstrap)) {
 		o.SetNamespace(metav1.NamespaceDefault) // ours may not exist yet
 		if err := b.client.DryRun(ctx, o); err != nil {
 			if err := b.judgeDryRun(o, err); err != nil {
@@ -160,18 +160,6 @@ func (b *Backend) judgeDryRun(o *Object, err error) error {
 	}
 	// What else can fail depends on the namespace, or on an image yet to be copied.
 	b.job.Log.Warn("the management cluster refused a dry run of " + kube.Name(o) + ": " + err.Error())
-	return nil
-}
-
-func (b *Backend) checkIdentity(ctx context.Context, manifests *Manifests) error {
-	identity := identityOf(manifests.Cluster)
-	if identity == nil || named(manifests.Shared, identity.GetName()) != nil {
-		return nil
-	}
-	// We may lack the right to read an identity that we may use.
-	if found, err := b.client.Get(ctx, identity); err == nil && found == nil {
-		return &backends.ConfigError{Err: fmt.Errorf("the management cluster has no %s; create it, or choose another with --identity", kube.Name(identity))}
-	}
 	return nil
 }
 

@@ -46,15 +46,13 @@ func (b *Backend) own(o *Object) *Object {
 	return o
 }
 
-func (b *Backend) namespaceObject() *Object { return kube.Ref(kube.Core("Namespace"), "", b.namespace) }
-
-// clusterObjects returns all that precedes the machines, but for Secrets.
+// clusterObjects returns the provider's cluster and the Cluster.
 //
 // The Cluster has no kubeconfig Secret. With one, the controllers would hold
 // the keys to the new cluster, and nothing here needs them to.
 func (b *Backend) clusterObjects(m *Manifests) []*Object {
 	cluster := kube.New(clusterKind, "", b.infraID(), kube.Fields{"spec": kube.Fields{"infrastructureRef": reference(m.Cluster)}})
-	return slices.Concat(m.Shared, []*Object{b.own(m.Cluster), b.own(cluster)})
+	return []*Object{b.own(m.Cluster), b.own(cluster)}
 }
 
 // machineObjects returns a provider's machine and its Machine. The bootstrap

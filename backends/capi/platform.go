@@ -100,5 +100,14 @@ type OwnerJudge interface {
 	CheckOwner(ctx context.Context, cluster *Object) error
 }
 
+// Restorer is a Platform whose provider, as someone else has set it up, may
+// change resources that are not the cluster's.
+type Restorer interface {
+	// RecordOriginals returns what RestoreOriginals will need, or "".
+	RecordOriginals(ctx context.Context) (string, error)
+	// RestoreOriginals must work without a description, and is safe to repeat.
+	RestoreOriginals(ctx context.Context, record string) error
+}
+
 // ErrForeign means that the controllers act in another account than we do.
 var ErrForeign = errors.New("the management cluster's controllers act in another account than ours")

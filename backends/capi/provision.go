@@ -23,7 +23,7 @@ func (b *Backend) Provision(ctx context.Context) error {
 			return err
 		}
 		// The lock lives in it.
-		if err := b.client.Ensure(ctx, b.namespaceObject()); err != nil {
+		if err := b.ensureNamespace(ctx); err != nil {
 			return err
 		}
 	}
@@ -105,13 +105,16 @@ func (b *Backend) makeCluster(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := b.client.Ensure(ctx, b.namespaceObject()); err != nil {
+	if err := b.ensureNamespace(ctx); err != nil {
 		return err
 	}
 	if err := b.applyAll(ctx, b.secrets(manifests)); err != nil {
 		return err
 	}
-	if err := b.ensureAll(ctx, b.clusterObjects(manifests)); err != nil {
+	if err := b.recordOriginals(ctx, manifests.Cluster); err != nil {
+		return err
+	}
+	if err := b.ensureAll(ctx, slices.Concat(manifests.Shared, b.clusterObjects(manifests))); err != nil {
 		return err
 	}
 	seen, err := b.follow(ctx, "the cluster's network", func(r records) []string {

@@ -65,11 +65,12 @@ func (r records) checkNotSuspended() error {
 }
 
 // awaitPaused waits until the provider has seen each pause, which it does only
-// after the work that it is in the middle of.
+// after the work that it is in the middle of. It then undoes what the provider
+// did to resources that are not the cluster's.
 func (b *Backend) awaitPaused(ctx context.Context) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, pauseTimeout, errors.New("its controller seems not to run"))
 	defer cancel()
-	_, err := b.follow(ctx, "the provider to let go", func(r records) []string {
+	seen, err := b.follow(ctx, "the provider to let go", func(r records) []string {
 		for _, o := range r.infrastructure() {
 			// One that has no such condition was never taken up.
 			if paused(o) && kube.Condition(o, "Paused") == "False" && len(o.GetOwnerReferences()) > 0 {
@@ -78,7 +79,10 @@ func (b *Backend) awaitPaused(ctx context.Context) error {
 		}
 		return nil
 	})
-	return err
+	if err != nil {
+		return err
+	}
+	return b.restoreOriginals(ctx, seen.infraCluster)
 }
 
 // Forget removes the cluster's objects and namespace from an existing management

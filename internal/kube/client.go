@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -102,6 +103,11 @@ func (c *Client) Apply(ctx context.Context, o *Object) error {
 		return c.of(o).Apply(ctx, o.GetName(), o, metav1.ApplyOptions{FieldManager: fieldManager, Force: true})
 	})
 	return err
+}
+
+// WroteTo reports whether this program has set any field of a stored object.
+func WroteTo(o *Object) bool {
+	return slices.ContainsFunc(o.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == fieldManager })
 }
 
 // DryRun asks once whether Apply would succeed.

@@ -49,6 +49,7 @@ var (
 	_ capi.DescriptionJudge = (*Platform)(nil)
 	_ capi.MachineJudge     = (*Platform)(nil)
 	_ capi.OwnerJudge       = (*Platform)(nil)
+	_ capi.Restorer         = (*Platform)(nil)
 )
 
 // New returns the platform. The zero Identity is the controller's own.

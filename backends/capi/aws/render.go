@@ -41,7 +41,7 @@ func (p *Platform) Render() (*capi.Manifests, error) {
 	if identity == (Identity{}) {
 		identity = Identity{Kind: controllerIdentityKind, Name: controllerIdentityName}
 		m.Shared = []*capi.Object{kube.New(apiVersion.WithKind(identity.Kind), "", identity.Name,
-			kube.Fields{"spec": kube.Fields{"allowedNamespaces": kube.Fields{}}})}
+			kube.Fields{"spec": kube.Fields{"allowedNamespaces": kube.Fields{"selector": kube.Fields{"matchLabels": capi.NamespaceLabels()}}}})}
 	}
 	spec := kube.Fields{
 		"region":         p.job.Identity.Region,

@@ -2,6 +2,8 @@
 apiVersion: v1
 kind: Namespace
 metadata:
+  labels:
+    provisioner/cluster-namespace: "true"
   name: openshift-cluster-api-guests
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta2

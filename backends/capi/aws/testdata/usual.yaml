@@ -1,15 +1,20 @@
---- # 10-cluster.yaml
-apiVersion: v1
-kind: Namespace
-metadata:
-  name: openshift-cluster-api-guests
----
+--- # 05-identity.yaml
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
 kind: AWSClusterControllerIdentity
 metadata:
   name: default
 spec:
-  allowedNamespaces: {}
+  allowedNamespaces:
+    selector:
+      matchLabels:
+        provisioner/cluster-namespace: "true"
+--- # 10-cluster.yaml
+apiVersion: v1
+kind: Namespace
+metadata:
+  labels:
+    provisioner/cluster-namespace: "true"
+  name: openshift-cluster-api-guests
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
 kind: AWSCluster
