@@ -74,8 +74,8 @@ type Cloud struct {
 	regionChecked memo[[]backends.Unseen]
 	// noGlobalIndex says why that index is not asked again.
 	noGlobalIndex atomic.Pointer[string]
-	// unreadZones maps the zones whose records were denied to the refusal.
-	unreadZones sync.Map
+	// unseenRecords says why DNS records may be missed, which only a first listing shows.
+	unseenRecords atomic.Pointer[string]
 	// disks holds the IDs of the disks whose machines this process has ended.
 	disks sync.Map
 

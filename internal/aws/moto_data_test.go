@@ -255,3 +255,19 @@ func testWrongAccount(a account) {
 	a.inject(faults.Fail(http.StatusForbidden, "AccessDenied"))
 	check(s.cloud.CheckAccount(a.ctx, s.d))
 }
+
+// Only a role and a restored volume are found, and neither tells the region.
+func testWrongRegionWithoutAZone(a account) {
+	s := a.describe(sample.Options{Name: "roles"})
+	owned := tags(OwnedTags(s.d, ""))
+	a.makeProfile(s.d.InfraID+"-master-profile", s.d.InfraID+"-master-role", owned)
+	a.launch(must(a.MakeVPC(a.ctx, a.Region+"a")).Private[0].ID, nil, owned)
+	wrong := s.bareID()
+	wrong.Region = "us-west-2"
+	must(a.open(wrong).EC2.CreateVolume(a.ctx, &ec2.CreateVolumeInput{
+		AvailabilityZone: new("us-west-2a"), Size: new(int32(1)), TagSpecifications: TagSpecs(owned, "volume"),
+	}))
+	a.onlyReading(func() { wantConfigError(a.T, a.destroy(wrong), "it has machines there", "--region "+a.Region) })
+	check(a.destroy(s.bareID()))
+	check(a.destroy(wrong))
+}

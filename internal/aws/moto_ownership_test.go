@@ -91,8 +91,9 @@ func testStrays(a account) {
 	private := zone{client: a.Route53, id: s.ids["zone"], name: s.d.Domain}
 	check(private.empty(a.ctx))
 	must(a.Route53.DeleteHostedZone(a.ctx, &route53.DeleteHostedZoneInput{Id: &private.id}))
-	if records := slices.DeleteFunc(must(a.open(s.bareID()).inventory(a.ctx)).Resources, func(r backends.Resource) bool { return r.Kind != kindRecord }); len(records) != 2 {
-		a.Errorf("without the private zone, the public records are %v", records)
+	state := must(a.open(s.bareID()).inventory(a.ctx))
+	if records := slices.DeleteFunc(state.Resources, func(r backends.Resource) bool { return r.Kind != kindRecord }); len(records) != 2 || len(state.Unseen) != 1 {
+		a.Errorf("without the private zone, the public records are %v, with %v unseen", records, state.Unseen)
 	}
 	s.makeZone(ZoneComment(id))
 	must(a.ELB.DeleteLoadBalancer(a.ctx, &elb.DeleteLoadBalancerInput{LoadBalancerArn: new(s.id("ext"))}))

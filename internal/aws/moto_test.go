@@ -42,14 +42,15 @@ func TestAgainstMoto(t *testing.T) {
 		{"DenialAndUnknownKind", testDenialAndUnknownKind},
 		{"KilledDestroy", testKilledDestroy},
 		{"SlowCloud", testSlowCloud},
-		{"Data", testData},
-		{"FileSystemsInAnExistingVPC", testFileSystemsInAnExistingVPC},
-		{"LiveCluster", testLiveCluster},
-		{"WrongAccount", testWrongAccount},
 		{"Staging", testStaging},
 		{"ImageCopy", testImageCopy},
 		{"Resolve", testResolve},
 		{"Checks", testChecks},
+		{"Data", testData},
+		{"FileSystemsInAnExistingVPC", testFileSystemsInAnExistingVPC},
+		{"LiveCluster", testLiveCluster},
+		{"WrongAccount", testWrongAccount},
+		{"WrongRegionWithoutAZone", testWrongRegionWithoutAZone},
 		{"Crowd", testCrowd}, // last, as it slows every snapshot
 	} {
 		t.Run(test.name, func(t *testing.T) {

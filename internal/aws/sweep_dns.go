@@ -60,10 +60,12 @@ func (s *survey) listDNS(ctx context.Context) error {
 		}
 		domains = sortedSet(slices.Concat(domains, known))
 	}
-	s.unreadZones.Range(func(id, refusal any) bool {
-		s.cannotSee(kindRecord, fmt.Sprintf("the zone %s could not be searched for the cluster's domain: %v", id, refusal))
-		return false
-	})
+	if s.id.Domain == "" && len(claimed) == 0 && len(s.machines(s.ec2.instances.all())) > 0 {
+		s.unseenRecords.CompareAndSwap(nil, new("this account has no private zone of the cluster; only metadata.json leads to one behind hostedZoneRole"))
+	}
+	if reason := s.unseenRecords.Load(); reason != nil {
+		s.cannotSee(kindRecord, *reason)
+	}
 	for _, z := range others {
 		for _, domain := range domains {
 			if err := s.listRecords(ctx, z, domain, claimed); err != nil {

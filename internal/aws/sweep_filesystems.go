@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 
-	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"github.com/aws/aws-sdk-go-v2/service/efs"
 	"github.com/aws/aws-sdk-go-v2/service/efs/types"
 
@@ -160,7 +159,7 @@ func (s *survey) listMountTarget(system *found, mount types.MountTargetDescripti
 	var pinned []sweep.Key
 	for _, group := range s.ec2.interfaces.rows[eni].Groups {
 		if s.owns(fromEC2(s.ec2.groups.rows[text(group.GroupId)].Tags)) {
-			pinned = append(pinned, groupKeys([]ec2types.GroupIdentifier{group})...)
+			pinned = append(pinned, keys(kindGroup, text(group.GroupId))...)
 		}
 	}
 	if s.owns(fromEC2(s.ec2.subnets.rows[text(mount.SubnetId)].Tags)) {

@@ -140,7 +140,7 @@ func (s *survey) discoverDomains(ctx context.Context, zones []zone) ([]string, e
 	for _, z := range zones {
 		records, err := z.records(ctx, z.name)
 		if isDenied(err) {
-			s.unreadZones.Store(z.id, err)
+			s.unseenRecords.Store(new(fmt.Sprintf("the zone %s could not be searched for the cluster's domain: %v", z.id, err)))
 		} else if unlessGone(err) != nil {
 			return nil, err
 		}

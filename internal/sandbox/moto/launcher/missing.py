@@ -205,3 +205,9 @@ def images_by_snapshot(original: Any, self: Any, filter_name: str, method_name: 
     if filter_name == "block-device-mapping.snapshot-id":
         return self.ebs_snapshot.id
     return original(self, filter_name, method_name)
+
+
+@around(Instance, "setup_defaults")
+def root_disk_is_the_root_device(_original: Any, self: Any) -> None:
+    volume = self.ec2_backend.create_volume(size=8, zone_name=self._placement.zone)
+    self.ec2_backend.attach_volume(volume.id, self.id, self.root_device_name, True)
