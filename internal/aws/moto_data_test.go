@@ -264,9 +264,9 @@ func testWrongRegionWithoutAZone(a account) {
 	a.launch(must(a.MakeVPC(a.ctx, a.Region+"a")).Private[0].ID, nil, owned)
 	wrong := s.bareID()
 	wrong.Region = "us-west-2"
-	must(a.open(wrong).EC2.CreateVolume(a.ctx, &ec2.CreateVolumeInput{
+	must(a.EC2.CreateVolume(a.ctx, &ec2.CreateVolumeInput{
 		AvailabilityZone: new("us-west-2a"), Size: new(int32(1)), TagSpecifications: TagSpecs(owned, "volume"),
-	}))
+	}, func(o *ec2.Options) { o.Region = wrong.Region }))
 	a.onlyReading(func() { wantConfigError(a.T, a.destroy(wrong), "it has machines there", "--region "+a.Region) })
 	check(a.destroy(s.bareID()))
 	check(a.destroy(wrong))
