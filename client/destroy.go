@@ -125,7 +125,7 @@ func (s *session) destroyOptions(o DestroyOptions) stages.DestroyOptions {
 }
 
 func (s *session) destroyingCloud(o DestroyOptions) *runnerCloud {
-	c := &runnerCloud{Cloud: s.job.Cloud, policy: sweep.Policy{IncludeData: o.IncludeData}, askAgain: o.Confirm != nil, log: s.log}
+	c := &runnerCloud{Cloud: s.job.Cloud, scope: sweep.Full, policy: sweep.Policy{IncludeData: o.IncludeData}, askAgain: o.Confirm != nil, log: s.log}
 	if o.Dir == "" {
 		c.policy.NoAnswer = "without a directory, the cluster's API cannot be asked"
 		return c

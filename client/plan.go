@@ -75,7 +75,7 @@ func (c *Client) Plan(ctx context.Context, o PlanOptions) (*PlanResult, error) {
 				return r, model.AsConfigError(err)
 			}
 		}
-		listing, err := s.job.Cloud.Observe(ctx)
+		listing, err := s.job.Cloud.Observe(ctx, sweep.Quick)
 		if err != nil {
 			s.log.Warn("what an earlier run made could not be listed, so all is shown as new: " + err.Error())
 		}

@@ -30,6 +30,7 @@ func (s *session) newRunner(backend BackendOptions, timeouts Timeouts) (*stages.
 // runnerCloud is a cloud as the runner sees it, under one policy for data.
 type runnerCloud struct {
 	cloud.Cloud
+	scope  sweep.Scope
 	policy sweep.Policy
 	// ask, if set, gets the reclaim policies from the cluster.
 	ask func(context.Context) (map[string]string, error)
@@ -40,7 +41,7 @@ type runnerCloud struct {
 }
 
 func (c *runnerCloud) Inventory(ctx context.Context) (*backends.State, error) {
-	listing, err := c.Observe(ctx)
+	listing, err := c.Observe(ctx, c.scope)
 	if err != nil {
 		return nil, err
 	}

@@ -25,6 +25,7 @@ import (
 	"provisioner/internal/sandbox/faults"
 	"provisioner/internal/sandbox/moto"
 	"provisioner/internal/sandbox/oscloud"
+	"provisioner/internal/sweep"
 )
 
 // recordStore is a cloud's store of one record, used without the command.
@@ -131,7 +132,7 @@ func (s *recordStore) testRevisions() {
 	s.want(s.remove(first), model.ErrConflict)
 	noError(t, s.remove(""))
 
-	listing, err := s.cloud.Observe(ctx)
+	listing, err := s.cloud.Observe(ctx, sweep.Full)
 	noError(t, err)
 	clusters, err := s.list()
 	noError(t, err)

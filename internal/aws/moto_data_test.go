@@ -211,7 +211,7 @@ func testLiveCluster(a account) {
 		}))
 	}
 	protect(true)
-	for _, m := range must(s.cloud.Observe(a.ctx)).Machines {
+	for _, m := range must(s.cloud.Observe(a.ctx, sweep.Full)).Machines {
 		if strings.Contains(m.Protection, m.ID+" --no-disable-api-termination") != (m.Role == backends.RoleControlPlane) {
 			a.Errorf("%s has the protection %q", m.Name, m.Protection)
 		}
@@ -227,7 +227,7 @@ func testLiveCluster(a account) {
 			faults.Fail(http.StatusForbidden, "AccessDenied")(x)
 		}
 	}, faults.Action("GetResources", "DescribeInstances"))
-	unseen := convert(must(a.open(s.bareID()).Observe(a.ctx)).Unseen, func(u backends.Unseen) string { return u.Kind })
+	unseen := convert(must(a.open(s.bareID()).Observe(a.ctx, sweep.Full)).Unseen, func(u backends.Unseen) string { return u.Kind })
 	if !slices.Equal(unseen, []string{"global-resource", kindUser, "termination-protection"}) {
 		a.Errorf("unseen: %v", unseen)
 	}

@@ -128,7 +128,7 @@ func (c *Cloud) destroyAll(ctx context.Context) error {
 }
 
 func (c *Cloud) inventory(ctx context.Context) (*backends.State, error) {
-	listing, err := c.Observe(ctx)
+	listing, err := c.Observe(ctx, sweep.Full)
 	return sweep.Policy{IncludeData: true}.State(listing), err
 }
 

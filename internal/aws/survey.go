@@ -228,7 +228,7 @@ func (s *survey) settle() {
 }
 
 // Observe lists all that is the cluster's, with the evidence for each item.
-func (c *Cloud) Observe(ctx context.Context) (sweep.Listing, error) {
+func (c *Cloud) Observe(ctx context.Context, _ sweep.Scope) (sweep.Listing, error) {
 	s, err := c.survey(ctx, c.owner(), preview)
 	if err != nil {
 		return sweep.Listing{}, failure("list the cluster's resources", err)

@@ -23,9 +23,9 @@ type Cloud interface {
 	Mark(ctx context.Context, mark stages.Mark) error
 	RemoveBootstrap(ctx context.Context) error
 
-	// Observe lists all that is the cluster's, and changes nothing.
-	Observe(ctx context.Context) (sweep.Listing, error)
-	// Destroy sweeps what Observe lists, and returns what the policy kept.
+	// Observe lists what is the cluster's, and changes nothing.
+	Observe(ctx context.Context, scope sweep.Scope) (sweep.Listing, error)
+	// Destroy sweeps what Observe lists in full, and returns what the policy kept.
 	Destroy(ctx context.Context, policy sweep.Policy) (*backends.State, error)
 	// CheckAccount returns a backends.ConfigError if the account evidently is not
 	// the cluster's, as it lacks something of the user's that d builds on.

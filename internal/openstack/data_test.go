@@ -82,7 +82,7 @@ func TestDataOutlivesTheCluster(t *testing.T) {
 	for _, killed := range []bool{false, true} {
 		f := newFake(t, "volumev3", "sharev2")
 		policy, c, before := sweep.Policy{Reclaim: populateData(f)}, f.open(), f.left()
-		listing, err := c.Observe(t.Context())
+		listing, err := c.Observe(t.Context(), sweep.Full)
 		noError(t, err)
 		wantEqual(t, startingWithAny(before, "data", "always"), keptIDs(policy.State(listing)))
 
@@ -152,7 +152,7 @@ func TestWhatKeptDataNeedsStays(t *testing.T) {
 func TestNothingGoesWhileAServerStays(t *testing.T) {
 	f, c := populated(t)
 	f.stored["compute/servers"][2]["locked"] = true
-	listing, err := c.Observe(t.Context())
+	listing, err := c.Observe(t.Context(), sweep.Full)
 	noError(t, err)
 	protected := filter(listing.Machines, func(m backends.Machine) bool { return m.Protection != "" })
 	wantEqual(t, []string{"it is locked; run openstack --os-cloud 'my cloud' server unlock worker"},
@@ -189,7 +189,7 @@ func TestAClusterInAnotherRegionKeepsWhatTheRegionsShare(t *testing.T) {
 		f.add("image/images", `{"name": "$ID-rhcos", "tags": ["$TAG"]}`)
 		f.answer("GET elsewhere/servers/detail", tc.status, tc.body)
 		c := f.open()
-		_, observeErr := c.Observe(t.Context())
+		_, observeErr := c.Observe(t.Context(), sweep.Full)
 		if err := c.destroyAll(t.Context()); tc.refusal == "" {
 			noError(t, observeErr)
 			noError(t, err)

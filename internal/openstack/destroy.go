@@ -168,7 +168,7 @@ func every(kinds ...string) []sweep.Key {
 }
 
 // Observe lists all that is the cluster's, with the evidence for each item.
-func (c *Cloud) Observe(ctx context.Context) (sweep.Listing, error) {
+func (c *Cloud) Observe(ctx context.Context, _ sweep.Scope) (sweep.Listing, error) {
 	hasTrunks, err := c.requireTags(ctx)
 	if err != nil {
 		return sweep.Listing{}, err

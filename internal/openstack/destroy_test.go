@@ -109,7 +109,7 @@ func startingWith(prefix string, want bool, all []string) []string {
 func TestDestroyRemovesWhatTheInventoryListsAndNoMore(t *testing.T) {
 	f, c := populated(t)
 	before := f.left()
-	listing, err := c.Observe(t.Context())
+	listing, err := c.Observe(t.Context(), sweep.Full)
 	noError(t, err)
 	state := sweep.Policy{IncludeData: true}.State(listing)
 	f.wantOnlyReads()

@@ -56,6 +56,18 @@ func (i Item) obstacle() string {
 	return cmp.Or(i.Obstacle, "this kind of resource is unknown to provisioner; delete it by hand")
 }
 
+// Scope is how far a listing looks.
+type Scope int
+
+// The scopes.
+const (
+	// Quick makes calls in proportion to the cluster's size. It may miss what only
+	// a scan of the account finds, and does not report that as unseen.
+	Quick Scope = iota
+	// Full finds all that a destroy acts on, and what would stop one.
+	Full
+)
+
 // Listing is what a cloud holds of a cluster at one moment.
 type Listing struct {
 	Machines []model.Machine
