@@ -32,8 +32,9 @@ func TestConformanceOpenStack(t *testing.T) {
 		usual: openStackWithNeighbour, oldNames: openStackOnVolumes, existingNetwork: openStackInExistingSubnet, compact: openStackUserManaged,
 		deleteMachine: faults.Action("DELETE servers/ID"),
 		clusterKind:   "OpenStackCluster", machineKind: "OpenStackMachine",
-		changeByHand: changeOpenStackByHand,
-		whileHeld:    wantOpenStackJudgeToRefuse,
+		changeByHand:   changeOpenStackByHand,
+		whileHeld:      wantOpenStackJudgeToRefuse,
+		whilePreserved: func(s *site) { wantTokenValid(s.t, s.project(), s.bootstrapToken(), false) },
 	})
 }
 

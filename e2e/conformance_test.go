@@ -34,6 +34,8 @@ type platform struct {
 	// whileHeld gets a built cluster whose machines have not booted.
 	// It leaves the cluster as good as it found it.
 	whileHeld func(s *site)
+	// whilePreserved, if set, gets a cluster that is up with its bootstrap machine.
+	whilePreserved func(s *site)
 }
 
 // setup starts a cloud, makes what was there before, and describes the cluster.
@@ -251,6 +253,9 @@ func (l lifecycle) wantPreserved(o outcome) {
 	l.t.Helper()
 	wantText(l.t, o.stderr, "debugging")
 	l.wantUp(true)
+	if l.platform.whilePreserved != nil {
+		l.platform.whilePreserved(l.site)
+	}
 	if l.backend != "capi" {
 		return
 	}

@@ -63,6 +63,9 @@ func TestOpenStackCredentialsCrashesAndBystanders(t *testing.T) {
 	noError(t, s.Check(t.Context()))
 	s.wantEachOnceAndTagged(sandbox.Compare(before, w.snapshot()).Added)
 
+	token := s.bootstrapToken()
+	wantTokenValid(t, cloud.Project, token, true)
+
 	// An administrator's listings include another project's namesake.
 	namesake, err := networks.Create(t.Context(), cloud.Project.Admin.Network,
 		networks.CreateOpts{Name: s.InfraID + "-openshift", Description: "openshiftClusterID=" + s.InfraID}).Extract()
@@ -73,6 +76,7 @@ func TestOpenStackCredentialsCrashesAndBystanders(t *testing.T) {
 		ports.CreateOpts{NetworkID: network, DeviceOwner: "appliance", DeviceID: "firewall-1", SecurityGroups: &[]string{}}).Extract()
 	noError(t, err)
 	wantText(t, admin.run(1, "destroy").stderr, stranger.ID, "appliance firewall-1")
+	wantTokenValid(t, cloud.Project, token, false)
 	noError(t, ports.Delete(t.Context(), cloud.Project.Network, stranger.ID).ExtractErr())
 
 	wantText(t, admin.run(0, "list", "--cloud", oscloud.Name).stdout, s.InfraID)

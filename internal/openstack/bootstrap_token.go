@@ -28,10 +28,10 @@ import (
 // data only to administrators. So each token is recorded on the Ignition image,
 // encrypted with the login's secret: whoever can read it could log in anyway.
 // A record is a property with this prefix, and the value "EXPIRY CIPHERTEXT".
-const tokenRecordPrefix = "provisioner_token_" //nolint:gosec // a property's name
+const tokenRecordPrefix = "provisioner_token_"
 
 const (
-	tokenHeader = "X-Auth-Token" //nolint:gosec // a header's name
+	tokenHeader = "X-Auth-Token"
 	// The secret may be a password, so guessing it has to be slow.
 	keyIterations = 600_000
 	keyBytes      = 32

@@ -220,9 +220,6 @@ func (c *Cloud) Destroy(ctx context.Context, policy sweep.Policy) (*backends.Sta
 // RemoveBootstrap removes the bootstrap server, what was made for it, its token
 // and the Ignition image.
 func (c *Cloud) RemoveBootstrap(ctx context.Context) error {
-	if err := c.RevokeBootstrapAccess(ctx); err != nil {
-		return err
-	}
 	return c.removeMachineParts(ctx, func(r backends.Resource) bool { return r.Bootstrap })
 }
 
@@ -234,6 +231,7 @@ func (c *Cloud) RemoveServer(ctx context.Context, name string) error {
 }
 
 func (c *Cloud) removeMachineParts(ctx context.Context, chosen func(backends.Resource) bool) error {
+	revoke := chosen(c.resource(KindImage, "", c.ignitionImageName(), ""))
 	state, err := c.sweep(ctx, sweep.Policy{}, func(ctx context.Context) (sweep.Listing, error) {
 		h := &holdings{}
 		if err := together(ctx, append(c.machineLookups(h), into(&h.projectSnapshots, c.projectSnapshots))...); err != nil {
@@ -241,6 +239,10 @@ func (c *Cloud) removeMachineParts(ctx context.Context, chosen func(backends.Res
 		}
 		if err := c.addUnlistedServers(ctx, h); err != nil {
 			return sweep.Listing{}, err
+		}
+		if revoke {
+			c.revokeTokens(ctx, h.images...)
+			revoke = false
 		}
 		var items []sweep.Item
 		for _, item := range c.items(h) {
