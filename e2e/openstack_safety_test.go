@@ -110,7 +110,7 @@ func awaitOpenStack(t *testing.T, want string, status func() (string, error)) {
 			err = fmt.Errorf("it is %s, want %s", got, want)
 		}
 		return got, err
-	}, backoff.WithBackOff(backoff.NewConstantBackOff(time.Second)), backoff.WithMaxElapsedTime(patience))
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(time.Second)), backoff.WithMaxElapsedTime(5*time.Minute))
 	noError(t, err)
 }
 

@@ -8,7 +8,7 @@ class Volumes(driver.VolumeDriver):
         pass
 
     check_for_setup_error = create_volume = delete_volume = extend_volume = _nothing
-    create_snapshot = delete_snapshot = _nothing
+    create_snapshot = delete_snapshot = create_volume_from_snapshot = create_cloned_volume = _nothing
     create_export = ensure_export = remove_export = terminate_connection = _nothing
 
     def clone_image(self, *_args: object, **_kwargs: object) -> tuple[None, bool]:
