@@ -15,6 +15,7 @@ import (
 	dnstypes "github.com/aws/aws-sdk-go-v2/service/route53/types"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
+	"provisioner/internal/sandbox"
 	"provisioner/internal/sandbox/moto"
 )
 
@@ -40,7 +41,7 @@ func wantJudgeToRefuse(s *site) {
 func failed[T any](_ T, err error) error { return err }
 
 func wrongConfig(s *site) damage {
-	bucket, key, _ := strings.Cut(s.snapshot().Names("object")[0], "/")
+	bucket, key, _ := strings.Cut(s.snapshot().Where(func(r sandbox.Resource) bool { return strings.HasSuffix(r.Name, ".ign") })[0].Name, "/")
 	put := func(file string) func() error {
 		return func() error {
 			return failed(s.Cloud.(*moto.Cloud).S3.PutObject(s.t.Context(), &s3.PutObjectInput{

@@ -31,10 +31,7 @@ import (
 // recordStore is a cloud's store of one record, used without the command.
 type recordStore struct {
 	*world
-	cloud interface {
-		cloud.Cloud
-		model.RecordStore
-	}
+	cloud cloud.Cloud
 	list  func() ([]cloud.Summary, error)
 	empty sandbox.Snapshot
 }
@@ -101,13 +98,16 @@ func (s *recordStore) want(err, want error) {
 	}
 }
 
+// changes matches every call that writes, the claim's too.
+func changes(c faults.Call) bool { return c.Mutating || c.Claim }
+
 // beforeEachChange repeats a step, and interrupts it once each time, before each
 // of its changes in turn. The check follows each round that was interrupted.
 func (s *recordStore) beforeEachChange(prepare func(), interruption faults.Fault, step, check func()) {
 	for n := 1; ; n++ {
 		prepare()
 		var struck atomic.Bool
-		stop := s.Cloud.Faults().Inject(func(x *faults.Exchange) { struck.Store(true); interruption(x) }, faults.Mutating, faults.Nth(n))
+		stop := s.Cloud.Faults().Inject(func(x *faults.Exchange) { struck.Store(true); interruption(x) }, changes, faults.Nth(n))
 		step()
 		stop()
 		if struck.Load() {

@@ -82,14 +82,14 @@ func (c *Cloud) list(ctx context.Context) ([]cloud.Summary, error) {
 			}
 			state := sweep.Policy{}.State(s.listing())
 			summary.DataOnly = !slices.ContainsFunc(state.Resources, func(r backends.Resource) bool { return !r.Shared })
-			if summary.DataOnly && len(state.Kept) == 0 {
+			if summary.DataOnly {
 				record, err := c.taggedRecordBucket(ctx, id)
 				if err != nil {
 					return nil, err
-				} else if record == nil {
+				}
+				if summary.DataOnly = record == nil; summary.DataOnly && len(state.Kept) == 0 {
 					continue
 				}
-				summary.DataOnly = false
 			}
 		}
 		summaries = append(summaries, summary)

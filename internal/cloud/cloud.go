@@ -9,6 +9,7 @@ import (
 	"provisioner/backends"
 	"provisioner/internal/assets"
 	"provisioner/internal/cluster"
+	"provisioner/internal/model"
 	"provisioner/internal/preflight"
 	"provisioner/internal/redact"
 	"provisioner/internal/sweep"
@@ -17,6 +18,8 @@ import (
 
 // Cloud is one cluster's place in AWS or OpenStack.
 type Cloud interface {
+	model.RecordStore
+
 	// Account, Marks, Mark and RemoveBootstrap are those of stages.Cloud.
 	Account(ctx context.Context) (string, error)
 	Marks(ctx context.Context) ([]stages.Mark, error)

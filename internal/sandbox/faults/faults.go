@@ -27,6 +27,9 @@ func Mentions(text string) Match {
 // Mutating matches calls that change something.
 func Mutating(c Call) bool { return c.Mutating }
 
+// Claims matches calls that take, renew or release the claim in a cluster's record.
+func Claims(c Call) bool { return c.Claim }
+
 // Nth matches only the nth call, from 1, of those that reach it.
 func Nth(n int) Match {
 	seen := 0

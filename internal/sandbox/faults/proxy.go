@@ -21,6 +21,9 @@ type Call struct {
 	// Service and Action are the cloud's names, such as ec2 and CreateVpc.
 	Service, Action string
 	Mutating        bool
+	// Claim marks a rewrite of a cluster's record. It is not Mutating, since a
+	// command makes one every few seconds, whatever else it does.
+	Claim bool
 	// Mutation counts mutating calls from 1. It is 0 for the others.
 	Mutation int
 	Method   string
@@ -32,7 +35,7 @@ type Call struct {
 
 // Dialect is what the proxy must know of a cloud's protocol.
 type Dialect interface {
-	// Describe fills in the call's Service, Action and Mutating.
+	// Describe fills in the call's Service, Action, Mutating and Claim.
 	Describe(r *http.Request, call *Call)
 	// Refuse writes an error reply as the cloud would.
 	Refuse(w http.ResponseWriter, call Call, status int, code string)

@@ -27,7 +27,8 @@ func (dialect) Describe(r *http.Request, call *faults.Call) {
 		call.Action = cmp.Or(target, form.Get("Action"), r.Method+" "+r.URL.Path)
 	}
 	reads := []string{"Describe", "Get", "List", "Head", "Simulate", "AssumeRole", "GET "}
-	call.Mutating = !strings.Contains(call.Body, "&DryRun=true") &&
+	call.Claim = call.Action == "PutObject" && strings.Contains(r.URL.Path, "-provisioner/") && r.Header.Get("If-Match") != ""
+	call.Mutating = !call.Claim && !strings.Contains(call.Body, "&DryRun=true") &&
 		!slices.ContainsFunc(reads, func(verb string) bool { return strings.HasPrefix(call.Action, verb) })
 }
 

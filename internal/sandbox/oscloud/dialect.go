@@ -48,7 +48,8 @@ func (dialect) Describe(r *http.Request, call *faults.Call) {
 		call.Action += " " + strings.Join(slices.Sorted(maps.Keys(body)), ",")
 	}
 	reads := r.Method == http.MethodGet || r.Method == http.MethodHead || call.Action == logInAction || call.Action == consoleAction
-	call.Mutating = !reads
+	call.Claim = call.Action == "PUT security-groups/ID" && r.Header.Get("If-Match") != ""
+	call.Mutating = !reads && !call.Claim
 }
 
 func (dialect) Refuse(w http.ResponseWriter, call faults.Call, status int, code string) {
