@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -51,9 +50,7 @@ func TestTerraformStateIsShared(t *testing.T) {
 	case <-time.After(patience):
 		t.Fatalf("apply asked for no load balancer within %s:\n%s", patience, held.stderr.String())
 	}
-	if refusal := second.run(3, apply...).stderr; !regexp.MustCompile(`locked by \S+@\S+ since 2.*--state-unlock=\w`).MatchString(refusal) {
-		t.Fatalf("the refusal does not name the lock and its holder:\n%s", refusal)
-	}
+	wantText(t, second.run(3, apply...).stderr, held.name(), first.dir)
 	held.signal(syscall.SIGKILL)
 	held.wait()
 	stopHolding()
