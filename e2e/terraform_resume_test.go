@@ -28,6 +28,8 @@ type mishaps struct {
 	denied, deniedCode, deniedKind string
 	// prepare, if set, returns the site and the flags that the runs use.
 	prepare func(*site) (*site, []string)
+	// add makes others' additions before the last run, and returns their check.
+	add func(*site) func()
 	// creates reports whether a call makes something that could be there twice.
 	creates func(action string) bool
 }
@@ -38,6 +40,7 @@ func TestTerraformResumesOnAWS(t *testing.T) {
 	testTerraformResumes(t, startAWS(t, moto.Options{}), options, mishaps{
 		dropped: []string{"CreateVpc", "AllocateAddress", "CreateInternetGateway", "CreateListener"},
 		denied:  "RunInstances", deniedCode: "UnauthorizedOperation", deniedKind: "instance",
+		add: addToAWSCluster,
 		// The last of three target groups gets the second of two machines.
 		late: []faults.Match{faults.Action("RegisterTargets"), faults.Nth(6)},
 		creates: func(action string) bool {
@@ -52,7 +55,7 @@ func TestTerraformResumesOnOpenStack(t *testing.T) {
 	t.Parallel()
 	options := sample.Options{RootVolume: &sample.RootVolume{SizeGiB: 25, Type: "standard"}}
 	testTerraformResumes(t, startOpenStack(t), options, mishaps{
-		prepare: offlineWithOpenTofu,
+		prepare: offlineWithOpenTofu, add: addToOpenStackCluster,
 		dropped: []string{"POST os-server-groups", "POST routers", "POST floatingips"},
 		early:   []faults.Match{faults.Action("POST subnets")},
 		denied:  "POST servers", deniedCode: "Forbidden", deniedKind: "server",
@@ -99,6 +102,7 @@ func testTerraformResumes(t *testing.T, cloud sandbox.Cloud, options sample.Opti
 
 	s.killAfter(m.late, apply...)
 	noError(t, os.Truncate(filepath.Join(s.dir, ".provisioner", "backend", "terraform.tfstate"), 100))
+	wantAdditions := m.add(s)
 	before := proxy.Mutations()
 	wantText(t, s.run(0, apply...).stderr, m.deniedKind+" "+s.InfraID+"-master-0: adopted")
 	for _, call := range proxy.MutationsAfter(before) {
@@ -107,6 +111,7 @@ func testTerraformResumes(t *testing.T, cloud sandbox.Cloud, options sample.Opti
 			t.Errorf("everything existed, and yet the run that lost its state called %s", call.Action)
 		}
 	}
+	wantAdditions()
 	noError(t, s.Check(t.Context()))
 	wantNoTwins(t, sandbox.Compare(empty, s.snapshot()).Added)
 

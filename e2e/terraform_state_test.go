@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"io"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/iam"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 
 	"provisioner/internal/sandbox"
 	"provisioner/internal/sandbox/faults"
@@ -29,6 +31,10 @@ func TestTerraformStateIsShared(t *testing.T) {
 	const bucket, key = "team-state", "clusters/${demo}, one.tfstate"
 	cloud := startAWS(t, moto.Options{})
 	_, err := cloud.S3.CreateBucket(t.Context(), &s3.CreateBucketInput{Bucket: new(bucket)})
+	noError(t, err)
+	_, err = cloud.S3.PutBucketVersioning(t.Context(), &s3.PutBucketVersioningInput{
+		Bucket: new(bucket), VersioningConfiguration: &types.VersioningConfiguration{Status: types.BucketVersioningStatusEnabled},
+	})
 	noError(t, err)
 	first := newWorld(t, cloud, "").newSite(sandbox.ClusterOptions{Options: singleNodeInBorrowedParts(t, cloud), Held: true})
 	second, third := first.elsewhere(), first.elsewhere()
@@ -68,12 +74,17 @@ func TestTerraformStateIsShared(t *testing.T) {
 	noError(t, first.Check(t.Context()))
 	wantNoTwins(t, first.snapshot().Where(func(r sandbox.Resource) bool { return strings.HasPrefix(r.Name, first.InfraID) }))
 
-	recorded := func() string {
-		object, err := cloud.S3.GetObject(t.Context(), &s3.GetObjectInput{Bucket: new(bucket), Key: new(key)})
+	read := func(key string, version *string) []byte {
+		object, err := cloud.S3.GetObject(t.Context(), &s3.GetObjectInput{Bucket: new(bucket), Key: &key, VersionId: version})
 		noError(t, err)
 		defer object.Body.Close()
+		content, err := io.ReadAll(object.Body)
+		noError(t, err)
+		return content
+	}
+	recorded := func() string {
 		var stored struct{ Resources json.RawMessage }
-		noError(t, json.NewDecoder(object.Body).Decode(&stored))
+		noError(t, json.Unmarshal(read(key, nil), &stored))
 		return string(stored.Resources)
 	}
 	wantText(t, recorded(), "module.bootstrap[", "private_zone")
@@ -90,6 +101,18 @@ func TestTerraformStateIsShared(t *testing.T) {
 	if left := recorded(); left != "[]" {
 		t.Errorf("after destroy the state records %.200s", left)
 	}
+
+	history, err := cloud.S3.ListObjectVersions(t.Context(), &s3.ListObjectVersionsInput{Bucket: new(bucket)})
+	noError(t, err)
+	var everStored []byte
+	for _, version := range history.Versions {
+		everStored = append(everStored, read(*version.Key, version.VersionId)...)
+	}
+	wantText(t, string(everStored), "module.bootstrap[")
+	first.wantNoSecret("a version of the state", string(everStored))
+	if regexp.MustCompile(`"user_data(_base64)?":\s*"[^"]`).Match(everStored) {
+		t.Error("a version of the state holds user data")
+	}
 }
 
 // singleNodeInBorrowedParts uses what the conformance suite does not: a zone
@@ -103,6 +126,7 @@ func singleNodeInBorrowedParts(t *testing.T, cloud *moto.Cloud) sample.Options {
 	noError(t, err)
 	return sample.Options{
 		Subnets: vpc.Private, Internal: true, HostedZone: zone, ControlPlanes: 1, Workers: new(0), OldNames: true,
+		Proxy: &sample.Proxy{HTTP: "http://installer:canaryproxy7Q2xK9mW4@proxy.example.test:3128", NoProxy: ".example.test"},
 		InstallConfig: "{credentialsMode: Passthrough, compute: [{name: worker, replicas: 0, platform: {aws: {iamRole: borrowed}}}], " +
 			"platform: {aws: {hostedZoneRole: '" + *role.Role.Arn + "'}}}",
 	}

@@ -20,7 +20,7 @@ const (
 
 // look reads the state and asks the cloud what it holds of the module.
 func (b *Backend) look(ctx context.Context) (*state.State, *survey.Survey, error) {
-	recorded, err := b.readState(ctx)
+	recorded, err := b.readState()
 	if err != nil {
 		return nil, nil, err
 	}
@@ -110,13 +110,23 @@ func (b *Backend) findFault(ctx context.Context, err error) error {
 	return err
 }
 
+// complete adds to the objects what Terraform sets only as it creates them.
+func (b *Backend) complete(ctx context.Context, found *survey.Survey) error {
+	for _, object := range found.Found() {
+		if object.Complete == nil {
+			continue
+		}
+		if err := object.Complete(ctx); err != nil {
+			kind, _ := b.describe(object.Address)
+			return fmt.Errorf("complete %s %s: %w", kind.Name, object.ID, err)
+		}
+	}
+	return nil
+}
+
 // removeSpares deletes the twins that repeated requests made. By now the state
 // on disk records the one of each pair that is in use.
-func (b *Backend) removeSpares(ctx context.Context) error {
-	_, found, err := b.look(ctx)
-	if err != nil {
-		return err
-	}
+func (b *Backend) removeSpares(ctx context.Context, found *survey.Survey) error {
 	var errs []error
 	for _, spare := range found.Spares() {
 		kind, name := b.describe(spare.Address)

@@ -48,6 +48,10 @@ type Backend struct {
 	cli *cli.CLI
 	// loaded is what that directory holds of the module.
 	loaded scope
+	// shared is nil until the directory that reaches a shared state has been initialised.
+	shared *cli.CLI
+	// dirs are the directories that Close removes.
+	dirs []string
 }
 
 var _ interface {
@@ -96,14 +100,14 @@ func (b *Backend) Preflight(ctx context.Context) error {
 	return &backends.ConfigError{Err: err}
 }
 
-// Close removes the working directory, whose variables and plan hold secrets.
-// Terraform runs only within the other methods.
-func (b *Backend) Close() error {
-	if b.loaded == nothing {
-		return nil
+// Close removes the working directories, whose variables, plan and copy of the
+// state hold secrets. Terraform runs only within the other methods.
+func (b *Backend) Close() (err error) {
+	for _, dir := range b.dirs {
+		err = errors.Join(err, os.RemoveAll(dir))
 	}
-	b.cli, b.loaded = nil, nothing
-	return os.RemoveAll(b.workPath())
+	b.cli, b.shared, b.loaded, b.dirs = nil, nil, nothing, nil
+	return err
 }
 
 func configErrorf(format string, args ...any) error {

@@ -21,7 +21,7 @@ const (
 	heartbeatSlack = 3 * heartbeat
 )
 
-// tenure is on disk while a command of ours may hold a remote state's lock. The
+// tenure is on disk while a command of ours may hold a shared state's lock. The
 // file's modification time says when that command was last known to run.
 type tenure struct {
 	Version int       `json:"version"`
@@ -37,12 +37,9 @@ func (t tenure) took(lock *cli.Lock) bool {
 		!lock.Created.Before(t.Start) && lock.Created.Before(t.end.Add(heartbeatSlack))
 }
 
-// locking runs a command that locks the state. It breaks a lock that a killed
-// run in this directory left, or that the user named, and no other.
+// locking runs a command that locks a shared state. It breaks a lock that a
+// killed run in this directory left, or that the user named, and no other.
 func (b *Backend) locking(ctx context.Context, command func() error) error {
-	if !b.store.remote() {
-		return command() // the kernel frees the lock of a local state
-	}
 	// A tenure that was cut short is kept until a command gets past the lock.
 	current, earlier := filepath.Join(b.job.DataDir, "lock.json"), filepath.Join(b.job.DataDir, "stale-locks")
 	if _, err := os.Stat(current); err == nil {
@@ -55,7 +52,7 @@ func (b *Backend) locking(ctx context.Context, command func() error) error {
 	lock := lockIn(err)
 	if lock != nil && lock.ID != "" && (lock.ID == b.options.UnlockID || leftBy(earlier, lock)) {
 		b.job.Log.Warn(fmt.Sprintf("breaking the lock %s that %s left on the state", lock.ID, lock.Who))
-		if err := b.cli.Unlock(ctx, lock.ID); err != nil {
+		if err := b.shared.Unlock(ctx, lock.ID); err != nil {
 			return err
 		}
 		err = withTenure(ctx, current, command)

@@ -24,13 +24,19 @@ func (b *Backend) Provision(ctx context.Context) error {
 	if err := b.job.Cloud.Prepare(ctx, b.job.Description); err != nil {
 		return err
 	}
-	err := b.persist(ctx, func(ctx context.Context, observe func(cli.Event)) error {
-		return b.findFault(ctx, b.converge(ctx, observe))
+	return b.withState(ctx, func(ctx context.Context) error {
+		err := b.persist(ctx, func(ctx context.Context, observe func(cli.Event)) error {
+			return b.findFault(ctx, b.converge(ctx, observe))
+		})
+		if err != nil {
+			return err
+		}
+		_, found, err := b.look(ctx)
+		if err != nil {
+			return err
+		}
+		return errors.Join(b.complete(ctx, found), b.removeSpares(ctx, found))
 	})
-	if err != nil {
-		return err
-	}
-	return b.removeSpares(ctx)
 }
 
 // converge is one attempt.
@@ -44,12 +50,11 @@ func (b *Backend) converge(ctx context.Context, observe func(cli.Event)) error {
 		if err := errors.Join(b.createLocalState(), b.writeVariables(ctx, nil)); err != nil {
 			return err
 		}
-		return b.apply(ctx, "", observe)
+		return b.cli.Apply(ctx, "", observe)
 	}
 
 	// Terraform would replace what it did not see finish. An import finishes it.
-	// Writing the state also shows at once whether another run holds it.
-	if err := b.pruneState(ctx, recorded, func(i state.Instance) bool { return i.Tainted && found.Has(i.Address) }); err != nil {
+	if err := b.pruneState(recorded, func(i state.Instance) bool { return i.Tainted && found.Has(i.Address) }); err != nil {
 		return err
 	}
 	if found, err = b.settle(ctx, recorded, found); err != nil {
@@ -58,22 +63,23 @@ func (b *Backend) converge(ctx context.Context, observe func(cli.Event)) error {
 	if err := b.writeVariables(ctx, found.Unrecorded()); err != nil {
 		return err
 	}
-	changes, err := b.plan(ctx)
+	changes, err := b.cli.Plan(ctx, planFile)
 	if err != nil {
 		return err
 	}
-	if err := b.checkPlan(ctx, changes, found); err != nil {
+	if err := b.checkPlan(changes, found); err != nil {
+		return err
+	}
+	// Not only at the end: once the machines run, there may be no further Provision.
+	if err := b.complete(ctx, found); err != nil {
 		return err
 	}
 	b.reportAdopted(found.Unrecorded())
-	return b.apply(ctx, planFile, observe)
+	return b.cli.Apply(ctx, planFile, observe)
 }
 
 // createLocalState chooses the file's mode, which Terraform then keeps.
 func (b *Backend) createLocalState() error {
-	if b.store.remote() {
-		return nil
-	}
 	file, err := os.OpenFile(b.localStatePath(), os.O_CREATE|os.O_WRONLY, 0o600)
 	if err != nil {
 		return err
@@ -97,7 +103,7 @@ func (b *Backend) writeVariables(ctx context.Context, imports []survey.Object) e
 }
 
 // checkPlan refuses a plan that harms a control-plane machine or makes a twin.
-func (b *Backend) checkPlan(ctx context.Context, changes []cli.Change, found *survey.Survey) error {
+func (b *Backend) checkPlan(changes []cli.Change, found *survey.Survey) error {
 	if change, harmful := b.harmfulChange(changes); harmful {
 		kind, name := b.describe(change.Address)
 		return configErrorf("Terraform plans to %s %s %s, which the control plane cannot do without; nothing was changed. "+
@@ -110,11 +116,11 @@ func (b *Backend) checkPlan(ctx context.Context, changes []cli.Change, found *su
 	if !slices.ContainsFunc(found.Found(), func(o survey.Object) bool { return superseded(state.Instance{Address: o.Address}) }) {
 		return nil
 	}
-	recorded, err := b.readState(ctx)
+	recorded, err := b.readState()
 	if err != nil {
 		return err
 	}
-	if err := b.pruneState(ctx, recorded, superseded); err != nil {
+	if err := b.pruneState(recorded, superseded); err != nil {
 		return err
 	}
 	return fmt.Errorf("the state and the cloud's listing %w", errDisagree)
@@ -132,24 +138,27 @@ func (b *Backend) harmfulChange(changes []cli.Change) (cli.Change, bool) {
 // DestroyBootstrap deletes what the state records of the bootstrap module.
 // The targets depend on the machine, so Terraform deregisters them first.
 func (b *Backend) DestroyBootstrap(ctx context.Context) error {
-	return b.persist(ctx, func(ctx context.Context, observe func(cli.Event)) error {
-		recorded, err := b.readState(ctx)
-		if err != nil || !recorded.Has(func(i state.Instance) bool { return i.Address.Bootstrap() }) {
-			return err
+	return b.withState(ctx, func(ctx context.Context) error { return b.persist(ctx, b.deleteBootstrap) })
+}
+
+// deleteBootstrap is one attempt.
+func (b *Backend) deleteBootstrap(ctx context.Context, observe func(cli.Event)) error {
+	recorded, err := b.readState()
+	if err != nil || !recorded.Has(func(i state.Instance) bool { return i.Address.Bootstrap() }) {
+		return err
+	}
+	// With no resources configured, a plan cannot create or revert anything.
+	if err := b.narrow(ctx); err != nil {
+		return err
+	}
+	changes, err := b.cli.Plan(ctx, planFile, "module.bootstrap")
+	if err != nil {
+		return err
+	}
+	for _, change := range changes {
+		if !change.Address.Bootstrap() {
+			return fmt.Errorf("removing the bootstrap machine would also %s %s; nothing was changed", change.Action, change.Address)
 		}
-		// With no resources configured, a plan cannot create or revert anything.
-		if err := b.narrow(ctx); err != nil {
-			return err
-		}
-		changes, err := b.plan(ctx, "module.bootstrap")
-		if err != nil {
-			return err
-		}
-		for _, change := range changes {
-			if !change.Address.Bootstrap() {
-				return fmt.Errorf("removing the bootstrap machine would also %s %s; nothing was changed", change.Action, change.Address)
-			}
-		}
-		return b.apply(ctx, planFile, observe)
-	})
+	}
+	return b.cli.Apply(ctx, planFile, observe)
 }

@@ -16,31 +16,28 @@ import (
 
 var errForeignState = errors.New("the Terraform state belongs to something else")
 
-func (b *Backend) localStatePath() string { return filepath.Join(b.job.DataDir, localStateFile) }
+// localStatePath is the state that plans and applies work on.
+func (b *Backend) localStatePath() string { return filepath.Join(b.job.DataDir, b.store.localFile()) }
 
-// readState returns the cluster's state, which is empty if there is none.
-func (b *Backend) readState(ctx context.Context) (*state.State, error) {
-	store, err := b.openStore()
+// readState returns that state, which is empty if there is none.
+func (b *Backend) readState() (*state.State, error) {
+	s, err := b.readLocalState()
 	if err != nil {
 		return nil, err
 	}
-	read := b.readLocalState
-	if store.remote() {
-		read = b.readRemoteState
-	}
-	s, err := read(ctx)
-	if err != nil {
-		return nil, err
-	}
-	id := b.job.Identity.InfraID
-	if len(s.Instances) > 0 && !s.Has(func(i state.Instance) bool { return b.module.Owns(id, i) }) {
-		return nil, configErrorf("%w: it records %s, and nothing of cluster %s. It was left as it is; give each cluster a state of its own",
-			errForeignState, s.Instances[0].Address, id)
-	}
-	return s, nil
+	return s, b.checkOwner(s)
 }
 
-func (b *Backend) readLocalState(context.Context) (*state.State, error) {
+func (b *Backend) checkOwner(s *state.State) error {
+	id := b.job.Identity.InfraID
+	if len(s.Instances) > 0 && !s.Has(func(i state.Instance) bool { return b.module.Owns(id, i) }) {
+		return configErrorf("%w: it records %s, and nothing of cluster %s. It was left as it is; give each cluster a state of its own",
+			errForeignState, s.Instances[0].Address, id)
+	}
+	return nil
+}
+
+func (b *Backend) readLocalState() (*state.State, error) {
 	content, err := os.ReadFile(b.localStatePath())
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -54,38 +51,35 @@ func (b *Backend) readLocalState(context.Context) (*state.State, error) {
 	return state.Empty(), os.Rename(b.localStatePath(), b.localStatePath()+".damaged")
 }
 
-func (b *Backend) readRemoteState(ctx context.Context) (*state.State, error) {
-	if err := b.open(ctx, providerOnly); err != nil {
-		return nil, err
-	}
-	content, err := b.cli.PullState(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return state.Parse(content)
-}
-
-// pruneState stores the state without the instances that drop selects. It
-// fails if another run holds the state or has changed it since it was read.
-func (b *Backend) pruneState(ctx context.Context, s *state.State, drop func(state.Instance) bool) error {
+// pruneState stores the state without the instances that drop selects.
+func (b *Backend) pruneState(s *state.State, drop func(state.Instance) bool) error {
 	content, err := s.Without(drop)
 	if err != nil {
 		return err
 	}
-	if !b.store.remote() {
-		return workdir.WriteFile(b.localStatePath(), content)
+	return workdir.WriteFile(b.localStatePath(), content)
+}
+
+// storedState returns the state from where it is kept between runs.
+func (b *Backend) storedState(ctx context.Context) (*state.State, error) {
+	store, err := b.openStore()
+	if err != nil {
+		return nil, err
 	}
-	const name = "next.tfstate"
-	if err := (files{name: content}).write(b.workPath()); err != nil {
-		return err
+	if !store.remote() {
+		return b.readState()
 	}
-	return b.locking(ctx, func() error { return b.cli.PushState(ctx, name) })
+	s, err := b.pull(ctx)
+	if err == nil {
+		b.removeUserData(ctx, s)
+	}
+	return s, err
 }
 
 // CollectState reports what Terraform's state records. Of each resource it
 // takes the ID, and of a machine its place and addresses.
 func (b *Backend) CollectState(ctx context.Context) (*backends.State, error) {
-	s, err := b.readState(ctx)
+	s, err := b.storedState(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -111,33 +105,4 @@ func (b *Backend) CollectState(ctx context.Context) (*backends.State, error) {
 		}
 	}
 	return collected, nil
-}
-
-// Suspend makes sure that no other run is at work on a remote state.
-func (b *Backend) Suspend(ctx context.Context) error {
-	err := b.pruneRemoteState(ctx, func(state.Instance) bool { return false })
-	if errors.Is(err, errForeignState) {
-		b.job.Log.Warn(err.Error())
-		return nil
-	}
-	return err
-}
-
-// Forget empties a remote state.
-func (b *Backend) Forget(ctx context.Context) error {
-	if err := b.pruneRemoteState(ctx, func(state.Instance) bool { return true }); !errors.Is(err, errForeignState) {
-		return err
-	}
-	return nil
-}
-
-func (b *Backend) pruneRemoteState(ctx context.Context, drop func(state.Instance) bool) error {
-	if store, err := b.openStore(); err != nil || !store.remote() {
-		return err
-	}
-	s, err := b.readState(ctx)
-	if err != nil {
-		return err
-	}
-	return b.pruneState(ctx, s, drop)
 }

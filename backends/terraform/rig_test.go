@@ -32,13 +32,17 @@ const (
 			{"attributes": {"id": "i-2", "public_ip": "192.0.2.1", "user_data_base64": "canary"}}]}]}`
 
 	// fakeProgram answers each command from the files beside it, and keeps a copy
-	// of its last plan's directory.
+	// of its last plan's directory and of each state that it pushes. The plan that
+	// holds a lock counts as the command "hold".
 	fakeProgram = `#!/bin/sh
 here=$(dirname "$0")
 [ "$1" = version ] && exec echo '{"terraform_version": "1.15.5"}'
+[ "$1" = plan ] && [ -f wait.tf ] && set -- hold
 echo "$*" >>"$here/calls"
 [ "$1" = plan ] && rm -rf "$here/planned" && cp -R . "$here/planned"
 [ -f "$here/$1.once" ] && cat "$here/$1.once" && rm "$here/$1.once" && exit 1
+[ "$1" = hold ] && echo $$ >"$here/hold.pid" && exec cat >/dev/null
+[ "$2" = push ] && exec cat next.tfstate >>"$here/pushed"
 [ -f "$here/$1.out" ] && cat "$here/$1.out"
 exit 0
 `
@@ -91,7 +95,7 @@ func newRig(t *testing.T, recorded string, options Options) rig {
 	noError(t, err)
 	r.module = fakeModule{objects: r.objects}
 	if recorded != "" {
-		noError(t, os.WriteFile(r.localStatePath(), []byte(recorded), 0o600))
+		noError(t, os.WriteFile(filepath.Join(r.job.DataDir, localStateFile), []byte(recorded), 0o600))
 	}
 	return r
 }

@@ -58,18 +58,6 @@ func pause(ctx context.Context, length time.Duration) error {
 	}
 }
 
-func (b *Backend) plan(ctx context.Context, targets ...string) (changes []cli.Change, err error) {
-	err = b.locking(ctx, func() error {
-		changes, err = b.cli.Plan(ctx, planFile, targets...)
-		return err
-	})
-	return changes, err
-}
-
-func (b *Backend) apply(ctx context.Context, plan string, observe func(cli.Event)) error {
-	return b.locking(ctx, func() error { return b.cli.Apply(ctx, plan, observe) })
-}
-
 // describe returns a resource's kind and name. One of a kind goes by the cluster's.
 func (b *Backend) describe(address state.Address) (module.Kind, string) {
 	kind := b.module.Kind(address.Type())

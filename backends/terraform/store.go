@@ -90,15 +90,26 @@ func (b *Backend) openStore() (*store, error) {
 
 func (s *store) remote() bool { return s.Type != "" }
 
+// localFile is the path, within the data directory, of the state that plans and
+// applies work on.
+func (s *store) localFile() string {
+	if s.remote() {
+		return filepath.Join(sharedDir, copyFile)
+	}
+	return localStateFile
+}
+
+// files configure a shared state's backend.
 func (s *store) files() files {
-	kind, settings := s.Type, map[string]string{}
+	settings := map[string]string{}
 	maps.Copy(settings, s.Settings)
-	switch {
-	case kind == "":
-		kind, settings["path"] = "local", filepath.Join("..", localStateFile)
-	case kind == "s3" && settings["use_lockfile"] == "" && settings["dynamodb_table"] == "":
+	if s.Type == "s3" && settings["use_lockfile"] == "" && settings["dynamodb_table"] == "" {
 		settings["use_lockfile"] = "true" // unlike the others, it locks only if asked
 	}
+	return backendFiles(s.Type, settings)
+}
+
+func backendFiles(kind string, settings map[string]string) files {
 	return files{
 		backendFile:  fmt.Appendf(nil, "terraform {\n  backend %q {}\n}\n", kind),
 		settingsFile: []byte(attributes(settings)),

@@ -88,7 +88,7 @@ func TestOnlyOurOwnOrANamedLockIsBroken(t *testing.T) {
 			record, _ := json.Marshal(tenure{Version: tenureVersion, Host: host, Start: died.Add(-2 * time.Minute)})
 			path := filepath.Join(r.job.DataDir, "lock.json")
 			noError(t, errors.Join(os.WriteFile(path, record, 0o600), os.Chtimes(path, died, died)))
-			r.answer("apply.once", diagnosed("", fmt.Sprintf("StatusCode: 412\nLock Info:\n  ID:   lock-1\n  Who:  me@%s\n  Created:  %s\n", c.host, c.created)))
+			r.answer("hold.once", fmt.Sprintf("Error: StatusCode: 412\nLock Info:\n  ID:   lock-1\n  Who:  me@%s\n  Created:  %s\n", c.host, c.created))
 			err := r.Provision(t.Context())
 			if c.broken {
 				noError(t, err)

@@ -14,7 +14,6 @@ import (
 	"provisioner/backends/terraform/internal/module"
 	"provisioner/internal/cluster"
 	"provisioner/internal/process"
-	"provisioner/internal/workdir"
 	modules "provisioner/terraform"
 )
 
@@ -35,8 +34,8 @@ type scope int
 
 const (
 	nothing scope = iota
-	// providerOnly is enough to reach the state and to delete what it records,
-	// and takes no more than metadata.json to write.
+	// providerOnly is enough to delete what the state records, and
+	// takes no more than metadata.json to write.
 	providerOnly
 	wholeModule
 )
@@ -100,47 +99,47 @@ func (b *Backend) open(ctx context.Context, extent scope) error {
 	if err != nil {
 		return err
 	}
-	if !store.remote() {
-		// This sets a damaged state aside, which init would fail on.
-		if _, err := b.readLocalState(ctx); err != nil {
+	if store.remote() {
+		if err := b.openShared(ctx); err != nil {
 			return err
 		}
+	}
+	// This sets a damaged state aside, which init would fail on.
+	if _, err := b.readLocalState(); err != nil {
+		return err
 	}
 	f, err := moduleFiles(b.module, b.job.Identity, extent)
 	if err != nil {
 		return err
 	}
-	maps.Copy(f, store.files())
-	b.cli, b.loaded = nil, extent
-	err = errors.Join(
-		f.addJSON(providerVariablesFile, b.module.ProviderVariables(b.job.Identity)),
-		os.RemoveAll(b.workPath()),
-		f.write(b.workPath()),
-	)
+	maps.Copy(f, backendFiles("local", map[string]string{"path": filepath.Join("..", store.localFile())}))
+	if err := f.addJSON(providerVariablesFile, b.module.ProviderVariables(b.job.Identity)); err != nil {
+		return err
+	}
+	b.cli = nil
+	program, err := b.startIn(ctx, b.workPath(), f)
 	if err != nil {
 		return err
 	}
+	if err := newToolbox(b.options, b.job.Log).initialise(ctx, program, b.workPath(), b.module.Provider(), settingsFile); err != nil {
+		return err
+	}
+	b.cli, b.loaded = program, extent
+	return nil
+}
 
+// startIn makes dir afresh from the files, and returns the program for it.
+func (b *Backend) startIn(ctx context.Context, dir string, f files) (*cli.CLI, error) {
+	b.dirs = append(b.dirs, dir)
+	if err := errors.Join(os.RemoveAll(dir), f.write(dir)); err != nil {
+		return nil, err
+	}
 	login, err := b.job.Cloud.ChildEnv(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	env := cli.Environment(append(process.EnvWithout(b.module.Provider().EnvPrefix), login...))
-	box := newToolbox(b.options, b.job.Log)
-	program, err := box.start(ctx, b.workPath(), env)
-	if err != nil {
-		return err
-	}
-	if err := box.initialise(ctx, program, b.workPath(), b.module.Provider(), settingsFile); err != nil {
-		return err
-	}
-	b.cli = program
-	if !store.changed {
-		return nil
-	}
-	// Only now, so that a mistyped setting is not kept.
-	store.changed = false
-	return workdir.WriteJSON(b.storePath(), store)
+	return newToolbox(b.options, b.job.Log).start(ctx, dir, env)
 }
 
 // narrow leaves an initialised working directory that holds providerOnly.

@@ -36,6 +36,8 @@ type Spec struct {
 	// Env is the whole environment. Nil inherits ours.
 	Env []string
 	Dir string
+	// Input, if set, is its stdin.
+	Input *os.File
 	// Output, if set, gets stdout and stderr, one line for each Write.
 	Output io.Writer
 	// Redact, if set, cleans each line before it is written or quoted.
@@ -76,6 +78,9 @@ func Start(spec Spec) (*Process, error) {
 	cmd := exec.Command(spec.Path, spec.Args...)
 	cmd.Env, cmd.Dir = spec.Env, spec.Dir
 	cmd.Stdout, cmd.Stderr = childOutput, childOutput
+	if spec.Input != nil {
+		cmd.Stdin = spec.Input
+	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: guard.group()}
 	p := &Process{spec: spec, cmd: cmd, done: make(chan struct{})}
 	if err := p.start(); err != nil {

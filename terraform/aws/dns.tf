@@ -12,7 +12,7 @@ resource "aws_route53_zone" "private" {
   }
 
   lifecycle {
-    ignore_changes = [vpc]
+    ignore_changes = [tags, vpc]
   }
 }
 

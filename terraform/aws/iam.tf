@@ -9,8 +9,9 @@ resource "aws_iam_role" "machine" {
     Statement = [{ Effect = "Allow", Action = "sts:AssumeRole", Principal = { Service = each.value.trusted_service } }]
   })
 
+  # Else a permissions boundary, or a principal that others have added, would go.
   lifecycle {
-    ignore_changes = [tags]
+    ignore_changes = all
   }
 }
 
@@ -24,6 +25,10 @@ resource "aws_iam_role_policy" "machine" {
     Version   = "2012-10-17"
     Statement = [{ Effect = "Allow", Action = each.value.actions, Resource = "*" }]
   })
+
+  lifecycle {
+    ignore_changes = [policy]
+  }
 }
 
 resource "aws_iam_instance_profile" "machine" {

@@ -16,7 +16,10 @@ resource "aws_lb" "api" {
   depends_on = [aws_internet_gateway.cluster]
 
   lifecycle {
-    ignore_changes = [tags, security_groups]
+    ignore_changes = [
+      tags, security_groups, subnets, access_logs, dns_record_client_routing_policy, enable_deletion_protection,
+      enable_zonal_shift, minimum_load_balancer_capacity,
+    ]
   }
 }
 
@@ -44,7 +47,7 @@ resource "aws_lb_target_group" "api" {
   }
 
   lifecycle {
-    ignore_changes = [tags]
+    ignore_changes = [tags, deregistration_delay, proxy_protocol_v2]
   }
 }
 

@@ -1,5 +1,6 @@
-# Tags are set at creation and then left alone here and elsewhere, because the
-# cluster and its owners add their own.
+# The cluster and its owners add tags and settings of their own, which Terraform
+# would remove. So ignore_changes, here and elsewhere, names the lists that they
+# add to, and each argument that is not set and that the provider would reset.
 
 locals {
   vpc_id     = var.vpc == null ? var.existing_vpc_id : aws_vpc.cluster[0].id
@@ -15,7 +16,7 @@ resource "aws_vpc" "cluster" {
   tags                 = merge(var.tags, { Name = var.vpc.name })
 
   lifecycle {
-    ignore_changes = [tags]
+    ignore_changes = [tags, assign_generated_ipv6_cidr_block, ipv6_ipam_pool_id, ipv6_netmask_length]
   }
 }
 
@@ -39,7 +40,11 @@ resource "aws_subnet" "cluster" {
   tags              = merge(var.tags, each.value.tags, { Name = each.key })
 
   lifecycle {
-    ignore_changes = [tags]
+    ignore_changes = [
+      tags, assign_ipv6_address_on_creation, customer_owned_ipv4_pool, enable_dns64, enable_lni_at_device_index,
+      enable_resource_name_dns_a_record_on_launch, enable_resource_name_dns_aaaa_record_on_launch, ipv6_cidr_block,
+      map_customer_owned_ip_on_launch, map_public_ip_on_launch,
+    ]
   }
 }
 
@@ -78,7 +83,7 @@ resource "aws_vpc_endpoint" "s3" {
   tags            = merge(var.tags, { Name = var.vpc.s3_endpoint })
 
   lifecycle {
-    ignore_changes = [tags]
+    ignore_changes = [tags, route_table_ids]
   }
 }
 

@@ -32,6 +32,11 @@ resource "openstack_networking_subnet_v2" "cluster" {
       end   = allocation_pool.value.end
     }
   }
+
+  # Others may add to these. Of tags, the provider itself leaves theirs alone.
+  lifecycle {
+    ignore_changes = [allocation_pool, dns_nameservers, dns_publish_fixed_ip, service_types]
+  }
 }
 
 resource "openstack_networking_router_v2" "cluster" {
@@ -73,9 +78,9 @@ resource "openstack_networking_port_v2" "vip" {
     ip_address = each.value.address
   }
 
-  # An import does not read these back.
+  # An import does not read the first two back, and others may add to all of them.
   lifecycle {
-    ignore_changes = [fixed_ip, security_group_ids]
+    ignore_changes = [fixed_ip, security_group_ids, allowed_address_pairs, extra_dhcp_option]
   }
 }
 

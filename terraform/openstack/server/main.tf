@@ -34,7 +34,7 @@ resource "openstack_networking_port_v2" "this" {
 
   # These are set at creation, and the cluster adds to them.
   lifecycle {
-    ignore_changes = [fixed_ip, security_group_ids, allowed_address_pairs]
+    ignore_changes = [fixed_ip, security_group_ids, allowed_address_pairs, extra_dhcp_option]
   }
 }
 
@@ -49,7 +49,7 @@ resource "openstack_networking_port_v2" "extra" {
   security_group_ids = each.value.port_security ? local.security_group_ids : null
 
   lifecycle {
-    ignore_changes = [security_group_ids]
+    ignore_changes = [fixed_ip, security_group_ids, allowed_address_pairs, extra_dhcp_option]
   }
 }
 

@@ -14,8 +14,8 @@ import (
 	"provisioner/internal/cluster"
 )
 
-// surveyor finds the objects that a set of variables calls for. Targets and
-// role policies are not sought, since making those again changes nothing.
+// surveyor finds the objects that a set of variables calls for. Targets are
+// not sought, since making those again changes nothing.
 type surveyor struct {
 	*survey.Survey
 	*variables

@@ -1,6 +1,7 @@
 package awsmodule
 
 import (
+	"context"
 	"slices"
 	"strings"
 
@@ -24,13 +25,14 @@ func (s surveyor) network(h *holdings) string {
 		remove := remover(c.DeleteInternetGateway, &ec2.DeleteInternetGatewayInput{InternetGatewayId: g.InternetGatewayId})
 		return survey.Object{ID: sdk.ToString(g.InternetGatewayId), Used: len(g.Attachments) > 0, Remove: remove}, s.is(g.Tags, s.VPC.InternetGateway)
 	})...)
+	tables := s.routeTables(h, vpcID)
 	s.Claim("aws_vpc_endpoint.s3[0]", survey.Select(h.endpoints, func(e types.VpcEndpoint) (survey.Object, bool) {
 		// The API sends these in lower case, unlike the SDK's constants.
 		gone := strings.HasPrefix(strings.ToLower(string(e.State)), "delet")
-		return survey.Object{ID: sdk.ToString(e.VpcEndpointId)}, s.is(e.Tags, s.VPC.S3Endpoint) && sdk.ToString(e.VpcId) == vpcID && !gone
+		object := survey.Object{ID: sdk.ToString(e.VpcEndpointId), Complete: func(ctx context.Context) error { return s.addTables(ctx, e, tables) }}
+		return object, s.is(e.Tags, s.VPC.S3Endpoint) && sdk.ToString(e.VpcId) == vpcID && !gone
 	})...)
 
-	tables := s.routeTables(h, vpcID)
 	for name, wanted := range s.Subnets {
 		id := s.Claim(keyed("aws_subnet.cluster", name), survey.Select(h.subnets, func(n types.Subnet) (survey.Object, bool) {
 			return survey.Object{ID: sdk.ToString(n.SubnetId)}, s.is(n.Tags, name) && sdk.ToString(n.VpcId) == vpcID
@@ -49,6 +51,20 @@ func (s surveyor) network(h *holdings) string {
 		s.defaultRoute(parent+".aws_route.this", tables[wanted.RouteTable])
 	}
 	return vpcID
+}
+
+// addTables gives the endpoint those of our route tables that were made after it.
+func (s surveyor) addTables(ctx context.Context, endpoint types.VpcEndpoint, tables map[string]types.RouteTable) (err error) {
+	var missing []string
+	for _, table := range tables {
+		if id := sdk.ToString(table.RouteTableId); !slices.Contains(endpoint.RouteTableIds, id) {
+			missing = append(missing, id)
+		}
+	}
+	if len(missing) > 0 {
+		_, err = s.cloud.EC2.ModifyVpcEndpoint(ctx, &ec2.ModifyVpcEndpointInput{VpcEndpointId: endpoint.VpcEndpointId, AddRouteTableIds: missing})
+	}
+	return err
 }
 
 func (h *holdings) fills(vpcID string) bool {

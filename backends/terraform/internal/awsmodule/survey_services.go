@@ -2,6 +2,7 @@ package awsmodule
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"strings"
 
@@ -32,6 +33,9 @@ func (s surveyor) iam(ctx context.Context) error {
 		}
 		if err == nil && owned(reply.Role.Tags) {
 			s.Note(keyed("aws_iam_role.machine", name), name)
+			if err := s.rolePolicy(ctx, name); err != nil {
+				return err
+			}
 		}
 	}
 	for name := range s.InstanceProfiles {
@@ -42,6 +46,18 @@ func (s surveyor) iam(ctx context.Context) error {
 		if err == nil && owned(reply.InstanceProfile.Tags) {
 			s.Note(keyed("aws_iam_instance_profile.machine", name), name)
 		}
+	}
+	return nil
+}
+
+// rolePolicy is sought because making it again would drop what others added to it.
+func (s surveyor) rolePolicy(ctx context.Context, role string) error {
+	policy := s.Roles[role].Policy
+	_, err := s.cloud.IAM.GetRolePolicy(ctx, &iam.GetRolePolicyInput{RoleName: &role, PolicyName: &policy})
+	if err == nil {
+		s.Note(keyed("aws_iam_role_policy.machine", role), role+":"+policy)
+	} else if !aws.IsNotFound(err) {
+		return err
 	}
 	return nil
 }
@@ -139,10 +155,12 @@ func (s surveyor) privateZone(ctx context.Context) (string, error) {
 		}
 		twins = append(twins, survey.Select(page.HostedZones, func(z dnstypes.HostedZone) (survey.Object, bool) {
 			const ownRecords = 2 // SOA and NS; a zone with more cannot be deleted
+			id := strings.TrimPrefix(sdk.ToString(z.Id), "/hostedzone/")
 			return survey.Object{
-				ID:     strings.TrimPrefix(sdk.ToString(z.Id), "/hostedzone/"),
-				Used:   sdk.ToInt64(z.ResourceRecordSetCount) > ownRecords,
-				Remove: remover(s.cloud.Route53.DeleteHostedZone, &route53.DeleteHostedZoneInput{Id: z.Id}),
+				ID:       id,
+				Complete: func(ctx context.Context) error { return s.tagZone(ctx, id) },
+				Used:     sdk.ToInt64(z.ResourceRecordSetCount) > ownRecords,
+				Remove:   remover(s.cloud.Route53.DeleteHostedZone, &route53.DeleteHostedZoneInput{Id: z.Id}),
 			}, sameHost(sdk.ToString(z.Name), wanted.Domain) && z.Config != nil && sdk.ToString(z.Config.Comment) == wanted.Comment
 		})...)
 		if query = nil; page.IsTruncated && sameHost(sdk.ToString(page.NextDNSName), wanted.Domain) {
@@ -150,6 +168,27 @@ func (s surveyor) privateZone(ctx context.Context) (string, error) {
 		}
 	}
 	return s.Claim("aws_route53_zone.private[0]", twins...), nil
+}
+
+// tagZone adds the tags that a zone lacks if its maker was stopped in between.
+func (s surveyor) tagZone(ctx context.Context, id string) error {
+	const kind, tagsPerCall = dnstypes.TagResourceTypeHostedzone, 10
+	reply, err := s.cloud.Route53.ListTagsForResource(ctx, &route53.ListTagsForResourceInput{ResourceType: kind, ResourceId: &id})
+	if err != nil {
+		return err
+	}
+	missing := maps.Clone(s.Tags)
+	missing["Name"] = s.DNS.PrivateZone.Name
+	for _, tag := range reply.ResourceTagSet.Tags {
+		delete(missing, sdk.ToString(tag.Key))
+	}
+	for tags := range slices.Chunk(aws.Route53Tags(missing), tagsPerCall) {
+		input := &route53.ChangeTagsForResourceInput{ResourceType: kind, ResourceId: &id, AddTags: tags}
+		if _, err := s.cloud.Route53.ChangeTagsForResource(ctx, input); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // records takes a record as ours only if it points at our load balancer.

@@ -27,9 +27,11 @@ const (
 // ErrTooOld means that the program is older than OldestVersion.
 var ErrTooOld = errors.New("at least " + OldestVersion + " is needed")
 
-// CLI is one program in one working directory. It runs one command at a time.
+// CLI is one program in one working directory. It runs one command at a time,
+// beside that of WithLock.
 type CLI struct {
 	tf  *tfexec.Terraform
+	env []string
 	log *slog.Logger
 }
 
@@ -50,7 +52,11 @@ func New(ctx context.Context, program, dir string, env map[string]string, log *s
 		return nil, fmt.Errorf("%s has version %s: %w", program, found, ErrTooOld)
 	}
 	log.Debug(fmt.Sprintf("using %s, version %s", program, found))
-	return &CLI{tf: tf, log: log}, nil
+	c := &CLI{tf: tf, log: log}
+	for name, value := range env {
+		c.env = append(c.env, name+"="+value)
+	}
+	return c, nil
 }
 
 // Init installs the providers, from pluginDir alone if that is not empty, and

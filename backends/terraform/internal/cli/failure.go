@@ -33,8 +33,6 @@ var (
 		// A read lagged behind a write.
 		`\.NotFound|couldn't find resource|empty result|non-existent remote object|Root object was present`,
 		`InvalidVPCId|NoSuchEntity|\b(Subnet|LoadBalancer|TargetGroup|Listener)NotFound`,
-		// Another run changed the state meanwhile.
-		`Saved plan is stale|cannot (overwrite|import) .*state`,
 	}, "|"))
 
 	noProvider = regexp.MustCompile(`^Failed to (install provider|(query available|resolve) provider packages)`)

@@ -48,6 +48,15 @@ func (i Instance) Text(attribute string) string {
 	return text
 }
 
+// The AWS provider fills the first when it imports an instance, and the second
+// when it launches one.
+var userDataAttributes = []string{"user_data", "user_data_base64"}
+
+// HasUserData reports whether the instance is a machine whose user data is recorded.
+func (i Instance) HasUserData() bool {
+	return slices.ContainsFunc(userDataAttributes, func(name string) bool { return i.Text(name) != "" })
+}
+
 // Empty returns a state with no history.
 func Empty() *State { return &State{file: file{Version: formatVersion, Lineage: rand.Text()}} }
 
@@ -109,9 +118,25 @@ func instancesOf(resource map[string]json.RawMessage) (instances []Instance, raw
 	return instances, raw, nil
 }
 
+// None selects no instance.
+func None(Instance) bool { return false }
+
+// InPlaceOf returns s with the lineage and serial of the state that it is to replace.
+func (s *State) InPlaceOf(stored *State) *State {
+	next := *s
+	next.file.Lineage, next.file.Serial = stored.file.Lineage, stored.file.Serial
+	return &next
+}
+
 // Without returns the content of the state's next revision, which lacks the
 // instances that drop selects.
-func (s *State) Without(drop func(Instance) bool) ([]byte, error) {
+func (s *State) Without(drop func(Instance) bool) ([]byte, error) { return s.next(drop, false) }
+
+// WithoutUserData is Without, and also leaves out every machine's user data.
+// The modules never change a machine, so no plan misses it.
+func (s *State) WithoutUserData(drop func(Instance) bool) ([]byte, error) { return s.next(drop, true) }
+
+func (s *State) next(drop func(Instance) bool, stripUserData bool) ([]byte, error) {
 	next := s.file
 	next.Serial++
 	next.Resources = []map[string]json.RawMessage{}
@@ -122,6 +147,11 @@ func (s *State) Without(drop func(Instance) bool) ([]byte, error) {
 		}
 		var kept []json.RawMessage
 		for i, instance := range instances {
+			if stripUserData && instance.HasUserData() {
+				if raw[i], err = withoutUserData(raw[i]); err != nil {
+					return nil, err
+				}
+			}
 			if !drop(instance) {
 				kept = append(kept, raw[i])
 			}
@@ -139,6 +169,22 @@ func (s *State) Without(drop func(Instance) bool) ([]byte, error) {
 		next.Outputs = json.RawMessage("{}")
 	}
 	return json.MarshalIndent(next, "", "  ")
+}
+
+func withoutUserData(instance json.RawMessage) (_ json.RawMessage, err error) {
+	var fields, attributes map[string]json.RawMessage
+	if err := errors.Join(json.Unmarshal(instance, &fields), json.Unmarshal(fields["attributes"], &attributes)); err != nil {
+		return nil, err
+	}
+	for _, name := range userDataAttributes {
+		if attributes[name] != nil {
+			attributes[name] = json.RawMessage("null")
+		}
+	}
+	if fields["attributes"], err = json.Marshal(attributes); err != nil {
+		return nil, err
+	}
+	return json.Marshal(fields)
 }
 
 // Has reports whether any instance matches.

@@ -29,6 +29,9 @@ type Object struct {
 	Precious bool
 	// Remove deletes it, if that can ever be safe.
 	Remove func(context.Context) error
+	// Complete, if set, adds what it lacks of ours to a list that others add to as
+	// well. Terraform can only replace such a list, and so ignores it.
+	Complete func(context.Context) error
 }
 
 // Deleting is the Pending state of an object that is on its way out.
