@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"os"
+	"slices"
 
 	"provisioner/stages"
 )
@@ -49,7 +50,7 @@ func (c *Client) Apply(ctx context.Context, o ApplyOptions) (*Cluster, error) {
 		s.ssh = o.SSH
 		watch := &bootstrapWatch{session: s, failFast: o.FailFast}
 		defer watch.stop()
-		runner.Bootstrap = &bootstrapView{s, watch}
+		runner.Bootstrap = &bootstrapView{session: s, watch: watch}
 		runner.Preflight = func(checking context.Context) error {
 			_, err := s.preflight(checking, o.SkipPreflight)
 			if err == nil && !o.NoWait {
@@ -59,6 +60,7 @@ func (c *Client) Apply(ctx context.Context, o ApplyOptions) (*Cluster, error) {
 		}
 		outcome, err := runner.Apply(ctx, stages.ApplyOptions{
 			Preserve: o.PreserveBootstrap || os.Getenv(PreserveVariable) != "", NoWait: o.NoWait,
+			AssumeNotUp: slices.Contains(o.SkipPreflight, runningClusterCheck),
 		})
 		return s.summarize(outcome), err
 	})

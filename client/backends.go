@@ -68,7 +68,7 @@ func (s *session) openBackend(name, dataDir string) (backends.Backend, error) {
 }
 
 func (s *session) openTerraform(job cloud.Job) (backends.Backend, error) {
-	backend, err := terraform.New(job, s.backend.Terraform)
+	backend, err := terraform.New(job, s.platform.module, s.backend.Terraform)
 	if err != nil {
 		return nil, err
 	}
@@ -76,11 +76,11 @@ func (s *session) openTerraform(job cloud.Job) (backends.Backend, error) {
 }
 
 func (s *session) exportTerraform(ctx context.Context, withSecrets bool) (map[string][]byte, error) {
-	return terraform.Export(ctx, s.job, withSecrets)
+	return terraform.Export(ctx, s.job, s.platform.module, withSecrets)
 }
 
-func (s *session) terraformTools(p *Platform) ([]tools.Tool, error) {
-	return terraform.Tools(cluster.Platform(p.Name), s.backend.Terraform, s.log)
+func (s *session) terraformTools(p *Platform) []tools.Tool {
+	return terraform.Tools(cluster.Platform(p.Name), p.module, s.backend.Terraform, s.log)
 }
 
 func (s *session) openCAPI(job cloud.Job) (backends.Backend, error) {
@@ -106,7 +106,7 @@ func (s *session) exportCAPI(ctx context.Context, withSecrets bool) (map[string]
 	return capi.New(s.job, platform, capi.Options{}).Export(ctx, withSecrets)
 }
 
-func (s *session) capiTools(p *Platform) ([]tools.Tool, error) {
+func (s *session) capiTools(p *Platform) []tools.Tool {
 	store := tools.NewStore(s.log)
 	etcd, apiServer := management.Programs{}.Tools(store)
 	core, coreManifests := management.Core().Tools(store)
@@ -115,5 +115,5 @@ func (s *session) capiTools(p *Platform) ([]tools.Tool, error) {
 		program, manifests := p.providerTools(store)
 		list = append(list, program, manifests)
 	}
-	return list, nil
+	return list
 }

@@ -11,6 +11,7 @@ import (
 	"provisioner/internal/cluster"
 	"provisioner/internal/clusterwait"
 	"provisioner/internal/parallel"
+	"provisioner/stages"
 )
 
 // bootstrapView is how the runner sees the cluster start.
@@ -18,6 +19,8 @@ type bootstrapView struct {
 	*session
 	// watch is set by apply, the one command that waits.
 	watch *bootstrapWatch
+	// readOnly is for plan, which changes nothing.
+	readOnly bool
 }
 
 func (b *bootstrapView) connect() (*clusterwait.Cluster, error) {
@@ -53,6 +56,14 @@ func (b *bootstrapView) Wait(ctx context.Context) error {
 }
 
 func (b *bootstrapView) Complete(ctx context.Context) (bool, error) {
+	complete, err := b.ask(ctx)
+	if _, answered := errors.AsType[clusterwait.NotYet](err); err != nil && !answered {
+		err = fmt.Errorf("%w: %w", stages.ErrCannotTell, err)
+	}
+	return complete, err
+}
+
+func (b *bootstrapView) ask(ctx context.Context) (bool, error) {
 	// Looking up the API's name before it exists would make resolvers remember
 	// that it does not, for many minutes.
 	machines, err := b.job.Cloud.Machines(ctx)
@@ -60,14 +71,14 @@ func (b *bootstrapView) Complete(ctx context.Context) (bool, error) {
 		return false, err
 	}
 	if !slices.ContainsFunc(machines, func(m backends.Machine) bool { return m.Role == backends.RoleControlPlane }) {
-		return false, errors.New("the cluster has no control-plane machine")
+		return false, clusterwait.NotYet("the cluster has no control-plane machine")
 	}
 	client, err := b.connect()
 	if err != nil {
 		return false, err
 	}
 	complete, err := client.Complete(ctx)
-	if complete {
+	if complete && !b.readOnly {
 		b.revokeAccess(ctx)
 	}
 	return complete, err

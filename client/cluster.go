@@ -2,51 +2,24 @@ package client
 
 import (
 	"cmp"
+	"slices"
+	"strings"
 	"time"
 
 	"provisioner/backends"
 	"provisioner/stages"
 )
 
-// Phase is how far a cluster has got, in a word for scripts.
-type Phase string
-
-// The phases.
-const (
-	PhaseNotApplied   Phase = "not-applied"
-	PhaseProvisioning Phase = "provisioning"
-	PhaseProvisioned  Phase = "provisioned"
-	PhaseBootstrapped Phase = "bootstrap-complete"
-	PhaseUp           Phase = "up"
-	PhaseDestroying   Phase = "destroying"
-	PhaseDestroyed    Phase = "destroyed"
-)
-
-func phaseOf(j *stages.Journal) Phase {
-	complete := j.Has(stages.MarkBootstrapComplete)
-	switch {
-	case j.Destroyed:
-		return PhaseDestroyed
-	case j.Destroying:
-		return PhaseDestroying
-	case complete && j.BootstrapDestroyed:
-		return PhaseUp
-	case complete:
-		return PhaseBootstrapped
-	case j.Has(stages.MarkProvisioned):
-		return PhaseProvisioned
-	case j.Backend != "":
-		return PhaseProvisioning
-	}
-	return PhaseNotApplied
-}
-
 // Cluster is how a cluster stood when it was last seen.
 type Cluster struct {
-	InfraID string `json:"infraID"`
-	Backend string `json:"backend,omitempty"`
-	Account string `json:"account,omitempty"`
-	Phase   Phase  `json:"phase"`
+	InfraID string       `json:"infraID"`
+	Backend string       `json:"backend,omitempty"`
+	Account string       `json:"account,omitempty"`
+	Phase   stages.Phase `json:"phase"`
+	// Live is true if this call saw the cluster, and false if it only read the directory.
+	Live bool `json:"live"`
+	// Gone marks a cluster that was destroyed from elsewhere.
+	Gone bool `json:"gone,omitempty"`
 	// Preserved is true while preserve mode keeps the bootstrap machine.
 	Preserved bool `json:"preserved"`
 	// CollectedAt is when the machines and resources were seen, if ever.
@@ -56,6 +29,15 @@ type Cluster struct {
 	// Found is set where the cloud was searched for the cluster.
 	Found *bool           `json:"found,omitempty"`
 	Kept  []backends.Kept `json:"kept,omitempty"`
+
+	// Missing and Stopped name the control-plane machines of a built cluster that
+	// are absent, and that do not run. Down means that none runs.
+	Missing    []string    `json:"missing,omitempty"`
+	Stopped    []string    `json:"stopped,omitempty"`
+	Down       bool        `json:"down,omitempty"`
+	Duplicates []Duplicate `json:"duplicates,omitempty"`
+	// Unseen are the kinds that could not be listed, so that more may exist.
+	Unseen []backends.Unseen `json:"unseen,omitempty"`
 }
 
 // summarize returns nil for a run that could not take up the cluster's journal,
@@ -71,15 +53,54 @@ func (s *session) summarize(outcome *stages.Result) *Cluster {
 			s.log.Debug("the machines cannot be shown: " + err.Error())
 		}
 	}
-	return newCluster(&outcome.Journal, state)
+	cluster := s.newCluster(&outcome.Journal, state)
+	cluster.Live = outcome.State != nil
+	return cluster
 }
 
-func newCluster(j *stages.Journal, state *backends.State) *Cluster {
+// summarizeListing is summarize for a run that searches the cloud for the cluster.
+func (s *session) summarizeListing(outcome *stages.Result) *Cluster {
+	cluster := s.summarize(outcome)
+	if cluster != nil && cluster.Live {
+		cluster.Account, cluster.Found = outcome.Account, new(len(cluster.Resources)+len(cluster.Kept) > 0)
+	}
+	return cluster
+}
+
+func (s *session) newCluster(j *stages.Journal, state *backends.State) *Cluster {
 	state = cmp.Or(state, &backends.State{})
-	return &Cluster{
-		InfraID: j.InfraID, Backend: j.Backend, Account: j.Account, Phase: phaseOf(j),
-		Preserved:   j.Has(stages.MarkPreserved) && !j.BootstrapDestroyed && !j.Destroyed,
+	c := &Cluster{
+		InfraID: j.InfraID, Backend: j.Backend, Account: j.Account, Phase: j.Phase(),
+		Preserved:   j.Has(stages.MarkPreserved) && !j.BootstrapDestroyed && j.Phase() != stages.PhaseDestroyed,
 		CollectedAt: state.CollectedAt, Machines: list(state.Machines), Resources: list(state.Resources), Kept: state.Kept,
+		Gone: j.Gone, Duplicates: state.Duplicates(), Unseen: list(state.Unseen),
+	}
+	if j.Provisioned() && !c.CollectedAt.IsZero() && c.Phase != stages.PhaseDestroying && c.Phase != stages.PhaseDestroyed {
+		c.judgeControlPlane(s.job.Description)
+	}
+	return c
+}
+
+// judgeControlPlane finds no machine missing without a description.
+func (c *Cluster) judgeControlPlane(d *Description) {
+	var found []string
+	for _, m := range c.Machines {
+		if m.Role != backends.RoleControlPlane {
+			continue
+		}
+		found = append(found, m.Name)
+		// Not every backend records a state.
+		if !slices.Contains([]string{"running", "active", ""}, strings.ToLower(m.State)) {
+			c.Stopped = append(c.Stopped, m.Name)
+		}
+	}
+	c.Down = len(c.Stopped) == len(found)
+	if d == nil {
+		return
+	}
+	// A cluster that replaces a machine gives the new one another name.
+	if wanted := d.ControlPlaneNames(); len(slices.Compact(slices.Sorted(slices.Values(found)))) < len(wanted) {
+		c.Missing = slices.DeleteFunc(wanted, func(name string) bool { return slices.Contains(found, name) })
 	}
 }
 

@@ -87,12 +87,9 @@ func (c *Client) Destroy(ctx context.Context, o DestroyOptions) (*DestroyResult,
 		}
 		runner.Cloud = s.destroyingCloud(o)
 		outcome, err := runner.Destroy(ctx, s.destroyOptions(o))
-		cluster := s.summarize(outcome)
+		cluster := s.summarizeListing(outcome)
 		if cluster == nil {
 			return nil, err
-		}
-		if state := outcome.State; state != nil {
-			cluster.Account, cluster.Found = outcome.Account, new(len(state.Resources)+len(state.Kept) > 0)
 		}
 		if err != nil {
 			return &DestroyResult{Cluster: cluster}, err

@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"fmt"
+	"os"
 	"regexp"
 	"strings"
 
@@ -31,7 +32,8 @@ type GatherResult struct {
 	Diagnosis *Diagnosis `json:"diagnosis,omitempty"`
 }
 
-// Gather writes a log bundle, without secrets, and analyses it.
+// Gather writes a log bundle, without secrets, and analyses it. The bundle goes
+// into the asset directory or, for a Target without one, into the current one.
 func (c *Client) Gather(ctx context.Context, o GatherOptions) (*GatherResult, error) {
 	return call(c, func(s *session) (*GatherResult, error) {
 		s.ssh, s.timeouts = o.SSH, o.Timeouts.WithDefaults()
@@ -47,7 +49,13 @@ func (c *Client) Gather(ctx context.Context, o GatherOptions) (*GatherResult, er
 			}
 			from = gather.Unavailable(err) // SSH and the local files need no credentials
 		}
-		return s.gather(ctx, from, given)
+		to := ""
+		if o.Dir == "" {
+			if to, err = os.Getwd(); err != nil {
+				return nil, err
+			}
+		}
+		return s.gather(ctx, from, given, to)
 	})
 }
 
@@ -71,13 +79,13 @@ func (o GatherOptions) machines() ([]backends.Machine, error) {
 }
 
 // gather returns a bundle that was written even beside an error.
-func (s *session) gather(ctx context.Context, from gather.Cloud, given []backends.Machine) (*GatherResult, error) {
+func (s *session) gather(ctx context.Context, from gather.Cloud, given []backends.Machine, to string) (*GatherResult, error) {
 	sources, err := s.evidenceSources(ctx, from)
 	if err != nil {
 		return nil, err
 	}
 	defer sources.Dialer.Close()
-	sources.Given = given
+	sources.Given, sources.To = given, to
 	s.log.Info("gathering logs")
 	bundle, err := sources.Gather(ctx, s.timeouts.Gather)
 	if err != nil {
@@ -108,7 +116,7 @@ func (s *session) evidenceSources(ctx context.Context, from gather.Cloud) (gathe
 
 // diagnose gathers after a failed wait, and logs what it found.
 func (s *session) diagnose(ctx context.Context) error {
-	gathered, err := s.gather(ctx, s.job.Cloud, nil)
+	gathered, err := s.gather(ctx, s.job.Cloud, nil, "")
 	if gathered != nil {
 		if gathered.Diagnosis != nil {
 			s.logDiagnosis(gathered.Diagnosis, gathered.Path)

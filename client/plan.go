@@ -3,7 +3,6 @@ package client
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -55,13 +54,19 @@ func (c *Client) Plan(ctx context.Context, o PlanOptions) (*PlanResult, error) {
 		if err := s.loadAll(ctx, o.Dir); err != nil {
 			return nil, err
 		}
-		if _, err := s.newRunner(o.Backend, o.Timeouts); err != nil {
+		runner, err := s.newRunner(o.Backend, o.Timeouts)
+		if err != nil {
 			return nil, err
 		}
-		r := &PlanResult{InfraID: s.job.Identity.InfraID, Resources: []PlannedResource{}, Description: s.job.Description}
-		err := r.survey(ctx, s)
+		runner.Cloud = &runnerCloud{Cloud: s.job.Cloud, policy: sweep.Policy{IncludeData: true}}
+		runner.Bootstrap = &bootstrapView{session: s, readOnly: true}
+		found, err := runner.CheckApply(ctx, stages.ApplyOptions{AssumeNotUp: slices.Contains(o.SkipPreflight, runningClusterCheck)})
 		if err != nil {
-			return nil, model.AsConfigError(err)
+			return nil, err
+		}
+		r := &PlanResult{
+			InfraID: runner.InfraID, Backend: s.effectiveBackend(&found.Journal), Account: found.Account,
+			Provisioned: found.Journal.Provisioned(), Resources: []PlannedResource{}, Description: s.job.Description,
 		}
 		if r.Provisioned {
 			return r, nil
@@ -75,45 +80,12 @@ func (c *Client) Plan(ctx context.Context, o PlanOptions) (*PlanResult, error) {
 				return r, model.AsConfigError(err)
 			}
 		}
-		listing, err := s.job.Cloud.Observe(ctx, sweep.Quick)
-		if err != nil {
-			s.log.Warn("what an earlier run made could not be listed, so all is shown as new: " + err.Error())
+		for _, unseen := range found.State.Unseen {
+			s.log.Warn("each " + unseen.Kind + " is shown as new, since none could be listed: " + unseen.Reason)
 		}
-		r.Resources = planResources(s.job.Description.Resources(), sweep.Policy{IncludeData: true}.State(listing).Resources)
+		r.Resources = planResources(s.job.Description.Resources(), found.State.Resources)
 		return r, ctx.Err()
 	})
-}
-
-// survey finds how far the cluster has come, and refuses what apply would.
-func (r *PlanResult) survey(ctx context.Context, s *session) (err error) {
-	journal, err := stages.ReadJournal(s.dir)
-	if err != nil {
-		return err
-	}
-	r.Backend = s.effectiveBackend(journal)
-	if r.Account, err = s.job.Cloud.Account(ctx); err != nil {
-		return fmt.Errorf("check the credentials: %w", err)
-	}
-	marks, err := s.job.Cloud.Marks(ctx)
-	if err != nil {
-		return fmt.Errorf("read the cluster's tags: %w", err)
-	}
-	built := func(has func(stages.Mark) bool) bool {
-		return has(stages.MarkProvisioned) || has(stages.MarkBootstrapComplete)
-	}
-	r.Provisioned = built(func(mark stages.Mark) bool { return slices.Contains(marks, mark) })
-	switch {
-	case journal == nil || journal.Destroyed:
-	case journal.Account != "" && journal.Account != r.Account:
-		return fmt.Errorf("cluster %s was made in %s, but these credentials act in %s; use those of the first", r.InfraID, journal.Account, r.Account)
-	case journal.Destroying:
-		return fmt.Errorf("a destroy of cluster %s was begun; finish it with `provisioner destroy` first", r.InfraID)
-	case journal.Backend != "" && journal.Backend != r.Backend:
-		return fmt.Errorf("cluster %s was begun with the %s backend, and cannot go on with %s; leave out --backend", r.InfraID, journal.Backend, r.Backend)
-	default:
-		r.Provisioned = r.Provisioned || built(journal.Has)
-	}
-	return nil
 }
 
 func (s *session) checkBackend(ctx context.Context, name string) error {

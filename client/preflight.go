@@ -13,6 +13,10 @@ import (
 	"provisioner/internal/preflight/offline"
 )
 
+// runningClusterCheck refuses to build on a cluster that may be running. The
+// runner makes it, ahead of the others.
+const runningClusterCheck = "running-cluster"
+
 // preflight resolves the job's description and runs the checks. The report may
 // be nil beside an error.
 func (s *session) preflight(ctx context.Context, skip []string) (*preflight.Report, error) {
@@ -20,6 +24,7 @@ func (s *session) preflight(ctx context.Context, skip []string) (*preflight.Repo
 	checks := slices.Concat(
 		offline.ProblemChecks(job.Description.Problems),
 		offline.AssetChecks(job.Assets, time.Now(), s.timeouts.Bootstrap),
+		[]preflight.Check{{Name: runningClusterCheck, Run: func(context.Context) ([]preflight.Finding, error) { return nil, nil }}},
 	)
 	resolveErr := resolve(ctx, job, options.Timeout)
 	if resolveErr == nil {

@@ -9,6 +9,7 @@ import (
 	"provisioner/backends/capi"
 	capiaws "provisioner/backends/capi/aws"
 	capiopenstack "provisioner/backends/capi/openstack"
+	"provisioner/backends/terraform"
 	"provisioner/internal/aws"
 	"provisioner/internal/cloud"
 	"provisioner/internal/cluster"
@@ -39,6 +40,7 @@ type Platform struct {
 	open  func(context.Context, cluster.Identity, *slog.Logger, *redact.Set) (cloud.Cloud, error)
 	list  func(ctx context.Context, place string, _ *slog.Logger, _ *redact.Set) ([]cloud.Summary, error)
 
+	module   terraform.Module
 	capi     func(job cloud.Job, identity, executable string) (capi.Platform, error)
 	provider func(_ context.Context, _ *tools.Store, executable string) (management.Provider, error)
 	// providerTools are what provider needs in the tool directory, if anything.
@@ -48,7 +50,7 @@ type Platform struct {
 var platforms = []Platform{{
 	Name: AWS, Title: "AWS", PlaceFlag: "region", PlaceUsage: "the AWS `REGION`",
 	place: func(id *cluster.Identity) *string { return &id.Region },
-	open:  opener(aws.Open), list: aws.List,
+	open:  opener(aws.Open), list: aws.List, module: terraform.AWS{},
 	capi: func(job cloud.Job, identity, _ string) (capi.Platform, error) {
 		parsed, err := capiaws.ParseIdentity(identity)
 		return capiaws.New(job, parsed), model.AsConfigError(err)
@@ -60,7 +62,7 @@ var platforms = []Platform{{
 }, {
 	Name: OpenStack, Title: "OpenStack", PlaceFlag: "cloud", PlaceUsage: "the OpenStack cloud's `NAME` in clouds.yaml",
 	place: func(id *cluster.Identity) *string { return &id.Cloud },
-	open:  opener(openstack.Open), list: openstack.List,
+	open:  opener(openstack.Open), list: openstack.List, module: terraform.OpenStack{},
 	capi: func(job cloud.Job, identity, executable string) (capi.Platform, error) {
 		if identity != "" {
 			return nil, model.Refuse("--identity is for AWS: the OpenStack provider is given our own credentials")
@@ -79,7 +81,7 @@ type backendKind struct {
 	given  func(BackendOptions) map[string]bool
 	open   func(*session, cloud.Job) (backends.Backend, error)
 	export func(s *session, ctx context.Context, withSecrets bool) (map[string][]byte, error)
-	tools  func(*session, *Platform) ([]tools.Tool, error)
+	tools  func(*session, *Platform) []tools.Tool
 }
 
 // The first is the default.

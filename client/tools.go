@@ -93,11 +93,7 @@ func (s *session) neededTools(o ToolsOptions) (needed []Tool, _ error) {
 			if o.Platform != "" && o.Platform != platform.Name || s.backend.Name != "" && s.backend.Name != backend.name {
 				continue
 			}
-			list, err := backend.tools(s, &platform)
-			if err != nil {
-				return nil, err
-			}
-			for _, t := range list {
+			for _, t := range backend.tools(s, &platform) {
 				if !slices.ContainsFunc(needed, func(other Tool) bool { return other.Name == t.Name }) {
 					needed = append(needed, Tool{Name: t.Name, Backend: backend.name, Pinned: t.Version, tool: t})
 				}

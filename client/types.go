@@ -9,6 +9,7 @@ import (
 	"provisioner/internal/document"
 	"provisioner/internal/gather"
 	"provisioner/internal/management"
+	"provisioner/internal/model"
 	"provisioner/internal/preflight"
 	"provisioner/internal/progress"
 )
@@ -34,6 +35,8 @@ type (
 	Description = cluster.Description
 	// WantedResource is one thing that a Description needs.
 	WantedResource = cluster.Resource
+	// Duplicate is something that exists more than once.
+	Duplicate = model.Duplicate
 	// Problem is something wrong at one place in a file.
 	Problem = document.Problem
 	// PreflightReport is the outcome of the checks.

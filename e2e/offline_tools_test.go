@@ -56,8 +56,7 @@ func TestAMovedToolDirectoryIsEnoughOffline(t *testing.T) {
 // downloads. No mirror of ours could serve archives with the pinned checksums.
 func standInForDownloads(t *testing.T, dir string) {
 	store := &tools.Store{Dir: dir, Log: slog.New(slog.DiscardHandler)}
-	forTerraform, err := terraform.Tools(cluster.PlatformAWS, terraform.Options{}, store.Log)
-	noError(t, err)
+	forTerraform := terraform.Tools(cluster.PlatformAWS, terraform.AWS{}, terraform.Options{}, store.Log)
 	etcd, apiServer := management.Programs{}.Tools(store)
 	for _, tool := range []tools.Tool{forTerraform[0], etcd, apiServer} {
 		local, err := exec.LookPath(tool.Name)

@@ -15,7 +15,6 @@ import (
 	"provisioner/backends/terraform/internal/module"
 	"provisioner/backends/terraform/internal/openstackmodule"
 	"provisioner/internal/cloud"
-	"provisioner/internal/cluster"
 )
 
 // Options are the user's choices. The zero value is the default of each.
@@ -61,11 +60,7 @@ var _ interface {
 } = (*Backend)(nil)
 
 // New returns the backend for a job. It starts nothing and reads nothing.
-func New(job cloud.Job, options Options) (*Backend, error) {
-	m, err := moduleFor(job.Identity.Platform)
-	if err != nil {
-		return nil, err
-	}
+func New(job cloud.Job, m Module, options Options) (_ *Backend, err error) {
 	if job.DataDir, err = filepath.Abs(job.DataDir); err != nil {
 		return nil, err
 	}
@@ -75,15 +70,14 @@ func New(job cloud.Job, options Options) (*Backend, error) {
 	return &Backend{job: job, options: options, module: m}, nil
 }
 
-func moduleFor(platform cluster.Platform) (module.Module, error) {
-	switch platform {
-	case cluster.PlatformAWS:
-		return awsmodule.Module{}, nil
-	case cluster.PlatformOpenStack:
-		return openstackmodule.Module{}, nil
-	}
-	return nil, configErrorf("there is no Terraform module for the platform %q", platform)
-}
+// Module is what the backend knows of one cloud.
+type Module = module.Module
+
+// The modules.
+type (
+	AWS       = awsmodule.Module
+	OpenStack = openstackmodule.Module
+)
 
 // Preflight makes sure that the module can build the cluster, and of the
 // program, the provider and the state's backend.

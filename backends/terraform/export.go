@@ -12,11 +12,7 @@ import (
 //
 // Without secrets it changes nothing, and the module makes no bootstrap machine.
 // With them it stores bootstrap.ign in the cloud, as well as any missing image.
-func Export(ctx context.Context, job cloud.Job, secrets bool) (map[string][]byte, error) {
-	m, err := moduleFor(job.Identity.Platform)
-	if err != nil {
-		return nil, err
-	}
+func Export(ctx context.Context, job cloud.Job, m Module, secrets bool) (_ map[string][]byte, err error) {
 	var userData []byte
 	if secrets {
 		if err := job.Cloud.Prepare(ctx, job.Description); err != nil {

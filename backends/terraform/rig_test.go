@@ -91,7 +91,7 @@ func newRig(t *testing.T, recorded string, options Options) rig {
 		Identity: cluster.Identity{Platform: cluster.PlatformAWS, InfraID: infraID}, Cloud: fakeCloud{},
 		Assets: &assets.Assets{}, Description: &cluster.Description{},
 		DataDir: t.TempDir(), Log: slog.New(slog.DiscardHandler), Secrets: &redact.Set{},
-	}, options)
+	}, AWS{}, options)
 	noError(t, err)
 	r.module = fakeModule{objects: r.objects}
 	if recorded != "" {

@@ -30,7 +30,7 @@ func TestStateSettingsAreRememberedAndKeptOutOfSight(t *testing.T) {
 		"key": `${a}"b\`, "secret_key": "canary-value", "endpoints.s3": "http://s3.example.test",
 	}})
 	noError(t, r.Preflight(t.Context()))
-	later, err := New(r.job, Options{})
+	later, err := New(r.job, AWS{}, Options{})
 	noError(t, err)
 	store, err := later.openStore()
 	noError(t, err)

@@ -33,11 +33,7 @@ func newToolbox(options Options, log *slog.Logger) toolbox {
 
 // Tools returns what a platform needs: Terraform, then its provider. Once both
 // are in the tool directory, the backend downloads nothing.
-func Tools(platform cluster.Platform, options Options, log *slog.Logger) ([]tools.Tool, error) {
-	m, err := moduleFor(platform)
-	if err != nil {
-		return nil, err
-	}
+func Tools(platform cluster.Platform, m Module, options Options, log *slog.Logger) []tools.Tool {
 	box := newToolbox(options, log)
 	provider := providerTool(m.Provider())
 	provider.Install = func(ctx context.Context, dir string) error {
@@ -60,7 +56,7 @@ func Tools(platform cluster.Platform, options Options, log *slog.Logger) ([]tool
 	if _, err := exec.LookPath("terraform"); err != nil && program.Path == "" {
 		program.Path, _ = exec.LookPath("tofu") // which serves as well, if it is there
 	}
-	return []tools.Tool{program, provider}, nil
+	return []tools.Tool{program, provider}
 }
 
 func (t toolbox) terraformTool() tools.Tool {

@@ -53,7 +53,7 @@ func preflight(t *testing.T, program string) error {
 	b, err := New(cloud.Job{
 		Identity: cluster.Identity{Platform: cluster.PlatformAWS, Region: "us-east-1"}, Cloud: fakeCloud{},
 		DataDir: filepath.Join(t.TempDir(), "my [cluster]"), Log: slog.New(slog.DiscardHandler),
-	}, Options{Program: program})
+	}, AWS{}, Options{Program: program})
 	noError(t, err)
 	return errors.Join(b.Preflight(t.Context()), b.Close())
 }

@@ -21,6 +21,8 @@ import (
 	modules "provisioner/terraform"
 )
 
+var modules = map[cluster.Platform]Module{cluster.PlatformAWS: AWS{}, cluster.PlatformOpenStack: OpenStack{}}
+
 var update = flag.Bool("update", false, "rewrite the golden variable files")
 
 const infraID = "demo-x7k2p"
@@ -77,8 +79,7 @@ func TestVariables(t *testing.T) {
 	declaration := regexp.MustCompile(`(?ms)^variable "(\w+)" \{$(.*?)^\}$`)
 	for name, d := range resolvedDescriptions(t) {
 		t.Run(name, func(t *testing.T) {
-			m, err := moduleFor(d.Platform)
-			noError(t, err)
+			m := modules[d.Platform]
 			rendered, err := variableFiles(m, d, []byte("master"), []byte("bootstrap"))
 			noError(t, err)
 			values := map[string]json.RawMessage{}
@@ -132,9 +133,7 @@ func TestTooLargeAControlPlaneIsRefusedBeforeTerraformRuns(t *testing.T) {
 
 func TestGoKnowsTheModules(t *testing.T) {
 	resource := regexp.MustCompile(`(?m)^resource "(\w+)"`)
-	for _, platform := range []cluster.Platform{cluster.PlatformAWS, cluster.PlatformOpenStack} {
-		m, err := moduleFor(platform)
-		noError(t, err)
+	for platform, m := range modules {
 		source, err := moduleFiles(m, cluster.Identity{Platform: platform}, wholeModule)
 		noError(t, err)
 		p := m.Provider()

@@ -86,3 +86,12 @@ func TestLinksInTheManualLeadSomewhere(t *testing.T) {
 		}
 	}
 }
+
+func TestTheManualShowsTheProgramsThatAreTested(t *testing.T) {
+	for _, name := range []string{"client", "backend"} {
+		program, err := os.ReadFile(filepath.Join("../../testdata/library", name, "main.go"))
+		if err != nil || !strings.Contains(manual(t)["../../docs/library.md"], "```go\n"+string(program)+"```") {
+			t.Errorf("docs/library.md does not show the program %s as it is (%v)", name, err)
+		}
+	}
+}

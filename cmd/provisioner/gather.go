@@ -16,16 +16,18 @@ func gatherCommand() command {
 	return command{
 		name:  "gather",
 		usage: "collect a log bundle, and say why bootstrap failed",
-		description: "Writes log-bundle-TIME.tar.gz, without secrets, into the asset directory.\n" +
+		description: "Writes log-bundle-TIME.tar.gz, without secrets, into the asset directory\n" +
+			"or, with --infra-id, into the current one.\n" +
 			"It also works on a directory that openshift-install provisioned.",
 		examples: []string{
 			"provisioner gather --dir mycluster",
+			"provisioner gather --infra-id demo-x7k2p --region us-east-2",
 			"provisioner gather --dir mycluster --key ~/.ssh/id_ed25519 \\\n  --ssh-jump me@bastion.example.com",
 		},
 		flags: slices.Concat(sshFlags(&o.SSH), timeoutFlags(&o.Timeouts, "gather"), []cli.Flag{
 			stringFlag("bootstrap", &o.Bootstrap, "the bootstrap machine's `ADDRESS`, in place of the cloud's"),
 			listFlag("master", &o.Masters, "a control-plane `ADDRESS`, in place of the cloud's"),
-		}),
+		}, targetFlags()),
 		run: func(ctx context.Context, s *session) (*result, error) {
 			o.Target = s.target
 			r, err := s.client.Gather(ctx, o)

@@ -5,10 +5,8 @@ import (
 	"fmt"
 	"io"
 	"strconv"
-	"time"
 
 	"github.com/kballard/go-shellquote"
-	"k8s.io/apimachinery/pkg/util/duration"
 
 	"provisioner/client"
 )
@@ -34,9 +32,9 @@ func (s *session) writeList(w io.Writer, r *client.ListResult) {
 	}
 	rows := [][]string{{"INFRA ID", "AGE", "MACHINES", "BOOTSTRAP"}}
 	for _, c := range r.Clusters {
-		age, bootstrap := "unknown", "none"
+		since, bootstrap := "unknown", "none"
 		if !c.Created.IsZero() {
-			age = duration.HumanDuration(max(time.Since(c.Created), 0))
+			since = age(c.Created)
 		}
 		if c.BootstrapRunning {
 			bootstrap = "running"
@@ -45,7 +43,7 @@ func (s *session) writeList(w io.Writer, r *client.ListResult) {
 		if c.DataOnly {
 			machines = "only data is left"
 		}
-		rows = append(rows, []string{c.InfraID, age, machines, bootstrap})
+		rows = append(rows, []string{c.InfraID, since, machines, bootstrap})
 	}
 	writeTable(w, rows)
 	fmt.Fprintf(w, "\nTo see what one holds:\n  provisioner destroy --dry-run %s --infra-id ID\n", shellquote.Join("--"+s.placeFlag, s.target.Place.Name))

@@ -1,11 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"strings"
 	"time"
+
+	"github.com/urfave/cli/v2"
 
 	"provisioner/client"
 	"provisioner/internal/progress"
@@ -13,17 +16,25 @@ import (
 )
 
 func statusCommand() command {
+	var o client.StatusOptions
 	return command{
-		name:     "status",
-		usage:    "show stages, timeline and machines, from local files",
-		examples: []string{"provisioner status --dir mycluster", "provisioner status --dir mycluster --output json"},
+		name:        "status",
+		usage:       "show the cluster's phase, machines and timeline",
+		description: "Reads the directory's record, or with --live or --infra-id asks the cloud.\nIt writes nothing.",
+		examples: []string{
+			"provisioner status --dir mycluster",
+			"provisioner status --dir mycluster --live --output json",
+			"provisioner status --infra-id demo-x7k2p --region us-east-2",
+		},
+		flags: append([]cli.Flag{boolFlag("live", &o.Live, "ask the cloud")}, targetFlags()...),
 		run: func(ctx context.Context, s *session) (*result, error) {
-			r, err := s.client.Status(ctx, client.StatusOptions{Target: s.target})
+			o.Target = s.target
+			r, err := s.client.Status(ctx, o)
 			if err != nil {
 				return nil, err
 			}
 			status := statusResult{StatusResult: r}
-			if !r.Running {
+			if !r.Running && r.Holder == "" {
 				status.Next = s.nextCommand(&r.Cluster)
 			}
 			return &result{status, status.writeText}, nil
@@ -37,10 +48,16 @@ type statusResult struct {
 }
 
 func (r statusResult) writeText(w io.Writer) {
-	sum := summary{Cluster: &r.Cluster, Next: r.Next}
+	sum := summary{Cluster: &r.Cluster, Next: r.Next, recordedAt: cmp.Or(r.CollectedAt, r.RecordedAt)}
 	sum.writeCluster(w)
 	if r.Backend != "" {
 		fmt.Fprintf(w, "\nBackend: %s\nAccount: %s\n", r.Backend, r.Account)
+	}
+	if r.StatePlace != "" {
+		fmt.Fprintln(w, "Shared state:", r.StatePlace)
+	}
+	if r.Holder != "" {
+		fmt.Fprintln(w, "At work on it now:", r.Holder)
 	}
 	for rest := r.Timeline; len(rest) > 0; {
 		length := 1

@@ -5,6 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/duration"
 
 	"provisioner/client"
 	"provisioner/stages"
@@ -15,6 +19,8 @@ type summary struct {
 	*client.Cluster
 	Next string `json:"next,omitempty"`
 
+	// recordedAt dates a cluster that is known only from the directory.
+	recordedAt time.Time
 	// untouched marks a failed run that had not begun to build or to destroy.
 	untouched bool
 	// again means that the failed command itself comes next, with its flags.
@@ -27,7 +33,7 @@ func (s *session) summarize(cluster *client.Cluster, failure error) *result {
 	if cluster == nil {
 		return nil
 	}
-	sum := summary{Cluster: cluster, Next: s.nextCommand(cluster)}
+	sum := summary{Cluster: cluster, Next: s.nextCommand(cluster), recordedAt: cluster.CollectedAt}
 	if failure != nil {
 		s.adviseAfter(failure, &sum)
 	}
@@ -37,16 +43,19 @@ func (s *session) summarize(cluster *client.Cluster, failure error) *result {
 // adviseAfter keeps a failed command from being followed by one that works
 // against it, or that drops its flags.
 func (s *session) adviseAfter(failure error, sum *summary) {
-	repeats := sum.Phase == client.PhaseNotApplied
+	repeats := sum.Phase == stages.PhaseNotApplied
 	switch s.command {
 	case "apply":
-		sum.untouched = sum.Phase == client.PhaseNotApplied
-		if sum.Phase == client.PhaseProvisioning || sum.Phase == client.PhaseProvisioned {
+		sum.untouched = sum.Phase == stages.PhaseNotApplied
+		if sum.Down {
+			return // the error says what is left to do
+		}
+		if sum.Phase == stages.PhaseProvisioning || sum.Phase == stages.PhaseProvisioned {
 			repeats = true
 			sum.giveUp = s.suggestDestroy(sum.Preserved)
 		}
 	case "destroy":
-		sum.untouched = sum.Phase == client.PhaseNotApplied
+		sum.untouched = sum.Phase == stages.PhaseNotApplied
 		switch {
 		case errors.Is(failure, stages.ErrDeclined):
 			sum.Next = ""
@@ -60,7 +69,7 @@ func (s *session) adviseAfter(failure error, sum *summary) {
 		}
 		repeats = true
 	default:
-		repeats = sum.Phase == client.PhaseBootstrapped || sum.Phase == client.PhaseNotApplied && !errors.Is(failure, stages.ErrNotComplete)
+		repeats = sum.Phase == stages.PhaseBootstrapComplete || sum.Phase == stages.PhaseNotApplied && !errors.Is(failure, stages.ErrNotComplete)
 	}
 	sum.again = repeats && (sum.Next == "" || s.hasOwnFlags())
 }
@@ -74,15 +83,17 @@ func (s *session) suggestDestroy(includeBootstrap bool) string {
 
 func (s *session) nextCommand(sum *client.Cluster) string {
 	switch {
-	case s.cli.IsSet("infra-id"), sum.Phase == client.PhaseDestroyed:
+	case sum.Gone && s.target.InfraID == "":
+		return s.suggestDestroy(false) // which clears the directory
+	case s.target.InfraID != "", sum.Phase == stages.PhaseDestroyed, sum.Down:
 		return ""
-	case sum.Phase == client.PhaseDestroying:
+	case sum.Phase == stages.PhaseDestroying:
 		return s.suggestDestroy(sum.Preserved)
-	case sum.Phase == client.PhaseUp:
+	case sum.Phase == stages.PhaseUp:
 		return s.suggest("openshift-install", "wait-for", "install-complete")
-	case sum.Phase == client.PhaseBootstrapped:
+	case sum.Phase == stages.PhaseBootstrapComplete:
 		return s.suggest("provisioner", "destroy", "bootstrap")
-	case sum.Phase == client.PhaseNotApplied && s.command != "status":
+	case sum.Phase == stages.PhaseNotApplied && s.command != "status":
 		return "" // the journal has no backend to resume with, so the flags matter
 	}
 	return s.suggest("provisioner", "apply")
@@ -94,14 +105,33 @@ func (sum summary) writeText(w io.Writer) {
 }
 
 func (sum summary) writeCluster(w io.Writer) {
-	fmt.Fprintf(w, "Cluster %s %s.\n", sum.InfraID, sum.standing())
+	is, seen := "is", "Seen"
+	if !sum.Live {
+		is, seen = "was", "Recorded"
+	}
+	fmt.Fprintf(w, "Cluster %s %s.\n", sum.InfraID, sum.standing(is))
+	if !sum.Live && !sum.untouched && !sum.recordedAt.IsZero() {
+		fmt.Fprintf(w, "That was recorded %s ago. `provisioner status --live` asks the cloud.\n", age(sum.recordedAt))
+	}
 	if sum.Preserved {
 		fmt.Fprintln(w, "Preserve mode keeps its bootstrap machine.")
 	}
 	if len(sum.Resources) > 0 {
-		fmt.Fprintf(w, "Recorded: %s, %s.\n", count(len(sum.Machines), "machine"), count(len(sum.Resources), "resource"))
+		fmt.Fprintf(w, "%s: %s, %s.\n", seen, count(len(sum.Machines), "machine"), count(len(sum.Resources), "resource"))
 	}
-	if sum.Phase == client.PhaseDestroyed && len(sum.Kept) > 0 {
+	for _, name := range sum.Missing {
+		fmt.Fprintf(w, "Control-plane machine %s %s missing.\n", name, is)
+	}
+	for _, name := range sum.Stopped {
+		fmt.Fprintf(w, "Control-plane machine %s %s not running.\n", name, is)
+	}
+	for _, d := range sum.Duplicates {
+		fmt.Fprintf(w, "Duplicate %s %s: %s\n", d.Kind, d.Name, strings.Join(d.IDs, ", "))
+	}
+	for _, unseen := range sum.Unseen {
+		fmt.Fprintf(w, "Could not be seen: %s (%s)\n", unseen.Kind, unseen.Reason)
+	}
+	if sum.Phase == stages.PhaseDestroyed && len(sum.Kept) > 0 {
 		fmt.Fprintf(w, "Its data stayed: %s. `provisioner destroy --dry-run` lists what is left.\n", count(len(sum.Kept), "item"))
 	}
 	if len(sum.Machines) == 0 {
@@ -130,24 +160,33 @@ func (sum summary) writeNext(w io.Writer) {
 	fmt.Fprintln(w, "Next:", next)
 }
 
-func (sum summary) standing() string {
-	if sum.untouched {
+// standing follows the cluster's name. The verb is "is" or "was".
+func (sum summary) standing(is string) string {
+	switch {
+	case sum.untouched:
 		return "had nothing made or deleted by this run"
-	}
-	switch sum.Phase {
-	case client.PhaseProvisioning:
-		return "is partly built"
-	case client.PhaseProvisioned:
-		return "is built; bootstrap is not known to be complete"
-	case client.PhaseBootstrapped:
-		return "is up; its bootstrap resources remain"
-	case client.PhaseUp:
-		return "is up, and its bootstrap machine is gone"
-	case client.PhaseDestroying:
-		return "is partly destroyed"
-	case client.PhaseDestroyed:
-		return "is destroyed"
-	default:
+	case sum.Gone:
+		return "was destroyed from elsewhere: nothing of it " + is + " in this account"
+	case sum.Down:
+		return "was built, but no control-plane machine " + is + " running"
+	case sum.Phase == stages.PhaseProvisioning:
+		return is + " partly built"
+	case sum.Phase == stages.PhaseProvisioned:
+		return is + " built; bootstrap " + is + " not known to be complete"
+	case sum.Phase == stages.PhaseDestroying:
+		return is + " partly destroyed"
+	case sum.Phase == stages.PhaseDestroyed:
+		return is + " destroyed"
+	case sum.Phase == stages.PhaseNotApplied && sum.Found != nil:
+		return "has no infrastructure in " + sum.Account
+	case sum.Phase == stages.PhaseNotApplied:
 		return "has not been applied from this directory"
+	case len(sum.Missing)+len(sum.Stopped) > 0:
+		return "came up, but its control plane " + is + " not whole"
+	case sum.Phase == stages.PhaseBootstrapComplete:
+		return is + " up, with its bootstrap resources still there"
 	}
+	return is + " up, and its bootstrap machine " + is + " gone"
 }
+
+func age(since time.Time) string { return duration.HumanDuration(max(time.Since(since), 0)) }

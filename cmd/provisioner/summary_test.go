@@ -27,13 +27,13 @@ func failWith(t *testing.T, args string, cluster *client.Cluster, failure error)
 func TestAFailedRunEndsWithWhatExistsAndWhatComesNext(t *testing.T) {
 	const id, again = "demo-x7k2p", "Next: " + nextAfterMending + "\n"
 	broken := errors.New("broken")
-	at := func(phase client.Phase) *client.Cluster {
-		return &client.Cluster{InfraID: id, Phase: phase, Preserved: phase == client.PhaseBootstrapped, Machines: []backends.Machine{
+	at := func(phase stages.Phase) *client.Cluster {
+		return &client.Cluster{InfraID: id, Live: true, Phase: phase, Preserved: phase == stages.PhaseBootstrapComplete, Machines: []backends.Machine{
 			{Name: id + "-master-0", Role: backends.RoleControlPlane, State: "running"},
 			{Name: id + "-bootstrap", Role: backends.RoleBootstrap, State: "running", PublicAddress: "203.0.113.9"},
 		}}
 	}
-	fresh, built, kept := at(client.PhaseNotApplied), at(client.PhaseProvisioned), at(client.PhaseBootstrapped)
+	fresh, built, kept := at(stages.PhaseNotApplied), at(stages.PhaseProvisioned), at(stages.PhaseBootstrapComplete)
 	for _, tc := range []struct {
 		args        string
 		cluster     *client.Cluster
@@ -46,7 +46,7 @@ func TestAFailedRunEndsWithWhatExistsAndWhatComesNext(t *testing.T) {
 		{"destroy", kept, broken, "is up", "Next: provisioner destroy\n"},
 		{"destroy", kept, stages.ErrPreserved, "Preserve mode", "Next: provisioner destroy --include-bootstrap\n"},
 		{"destroy", built, stages.ErrDeclined, "is built", "203.0.113.9\n"},
-		{"destroy --infra-id demo-x7k2p", at(client.PhaseDestroying), broken, "partly destroyed", again},
+		{"destroy --infra-id demo-x7k2p", at(stages.PhaseDestroying), broken, "partly destroyed", again},
 		{"destroy bootstrap", built, stages.ErrNotComplete, "is built", "Next: provisioner apply\n"},
 		{"destroy bootstrap", kept, broken, "is up", "Next: provisioner destroy bootstrap\n"},
 	} {
@@ -57,5 +57,24 @@ func TestAFailedRunEndsWithWhatExistsAndWhatComesNext(t *testing.T) {
 	stdout, stderr := failWith(t, "apply", nil, broken)
 	if stdout != "" || !strings.Contains(stderr, "changed nothing in the cloud") {
 		t.Errorf("without a result:\n%s%s", stdout, stderr)
+	}
+}
+
+func TestASummarySaysNoMoreThanWasSeen(t *testing.T) {
+	for want, cluster := range map[string]client.Cluster{
+		"is up, and":                          {Live: true},
+		"was up, and":                         {},
+		"no control-plane machine is running": {Live: true, Down: true},
+		"machine master-1 is missing":         {Live: true, Missing: []string{"master-1"}},
+		"machine master-2 is not running":     {Live: true, Stopped: []string{"master-2"}},
+		"destroyed from elsewhere":            {Live: true, Gone: true},
+		"Duplicate vpc main: a, b":            {Duplicates: []client.Duplicate{{Kind: "vpc", Name: "main", IDs: []string{"a", "b"}}}},
+		"not be seen: volume (denied)":        {Unseen: []backends.Unseen{{Kind: "volume", Reason: "denied"}}},
+	} {
+		cluster.Phase = stages.PhaseUp
+		stdout, _ := failWith(t, "apply", &cluster, nil)
+		if !strings.Contains(stdout, want) || strings.Contains(stdout, "is up") != strings.HasPrefix(want, "is up") {
+			t.Errorf("want %q:\n%s", want, stdout)
+		}
 	}
 }

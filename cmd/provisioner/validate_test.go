@@ -10,7 +10,6 @@ import (
 
 	"provisioner/internal/document"
 	"provisioner/internal/sandbox/sample"
-	"provisioner/internal/workdir"
 )
 
 func TestValidatePrintsTheClusterAndWritesNothing(t *testing.T) {
@@ -72,26 +71,6 @@ func TestValidateABareInstallConfig(t *testing.T) {
 		err := json.Unmarshal([]byte(stdout), &got)
 		if err != nil || code != tc.code || !slices.EqualFunc(got.Result.Problems, tc.lines, func(p document.Problem, line int) bool { return p.Line == line }) {
 			t.Errorf("%q without %s: exit %d, %v (%v)", tc.more, tc.skip, code, got.Result.Problems, err)
-		}
-	}
-}
-
-func TestTheNextCommandActsOnTheSameDirectory(t *testing.T) {
-	t.Chdir(t.TempDir())
-	if _, err := sample.Write("my cluster", sample.Options{Platform: sample.AWS}); err != nil {
-		t.Fatal(err)
-	}
-	const config = "apiVersion: v1\nmetadata: {name: demo}\nbaseDomain: example.test\nplatform: {aws: {region: us-east-2}}\n"
-	if err := workdir.WriteFile("my config/install-config.yaml", []byte(config)); err != nil {
-		t.Fatal(err)
-	}
-	for want, args := range map[string][]string{
-		"provisioner plan --dir 'my cluster'":                         {"validate", "--dir", "my cluster"},
-		"provisioner apply --dir 'my cluster'":                        {"--dir", "my cluster", "status"},
-		"openshift-install create ignition-configs --dir 'my config'": {"validate", "--install-config", "my config/install-config.yaml"},
-	} {
-		if _, stdout, stderr := invoke(t, args...); !strings.HasSuffix(stdout, "Next: "+want+"\n") {
-			t.Errorf("%v:\n%s%s", args, stdout, stderr)
 		}
 	}
 }

@@ -27,6 +27,20 @@ func (d *Description) Resources() []Resource {
 	return append(d.AWS.networkResources(), d.awsServiceResources()...)
 }
 
+// ControlPlaneNames lists the control-plane machines that are built.
+func (d *Description) ControlPlaneNames() (names []string) {
+	if d.OpenStack != nil {
+		for _, server := range d.OpenStack.ControlPlane {
+			names = append(names, server.Name)
+		}
+		return names
+	}
+	for _, instance := range d.AWS.ControlPlane {
+		names = append(names, instance.Name)
+	}
+	return names
+}
+
 // details joins the parts that are not empty.
 func details(parts ...string) string {
 	var kept []string

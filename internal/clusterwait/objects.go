@@ -30,6 +30,12 @@ var firstReleaseWithCondition = version.MajorMinor(4, 13)
 // A watch is renewed this often, in case a load balancer dropped it silently.
 const watchRound = 30 * time.Second
 
+// NotYet is the cluster's own answer that bootstrap goes on. Any other error
+// says nothing about bootstrap.
+type NotYet string
+
+func (n NotYet) Error() string { return string(n) }
+
 // A verdict returns nil if it is satisfied. The object is empty if it is absent.
 type verdict func(object map[string]any) error
 
@@ -39,9 +45,9 @@ func (c *Cluster) bootstrapComplete(ctx context.Context, follow func(string)) er
 		case "complete":
 			return nil
 		case "":
-			return errors.New("the bootstrap machine has reported no status yet")
+			return NotYet("the bootstrap machine has reported no status yet")
 		default:
-			return fmt.Errorf("the bootstrap machine reports %q", status)
+			return NotYet(fmt.Sprintf("the bootstrap machine reports %q", status))
 		}
 	})
 }
@@ -56,7 +62,7 @@ func (c *Cluster) etcdMemberRemoved(ctx context.Context, follow func(string)) er
 		if status == "True" || old && !published {
 			return nil
 		}
-		return errors.New("it is still an etcd member, and removing it now would endanger the quorum")
+		return NotYet("it is still an etcd member, and removing it now would endanger the quorum")
 	})
 }
 

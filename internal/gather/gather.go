@@ -52,7 +52,9 @@ func (u unavailable) TargetHealth(context.Context) ([]cloud.Target, error)      
 // Sources are where evidence comes from.
 type Sources struct {
 	// Dir is the asset directory.
-	Dir    string
+	Dir string
+	// To, if set, gets the bundle in place of Dir.
+	To     string
 	Cloud  Cloud
 	Dialer *remote.Dialer
 	// Given are machines that the user named. They replace the cloud's machines
@@ -82,8 +84,8 @@ func (s Sources) Gather(ctx context.Context, timeout time.Duration) (*Result, er
 	if err := workdir.Create(s.Dir); err != nil {
 		return nil, err
 	}
-	stamp, path := newBundleName(s.Dir)
-	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(workdir.Path(s.Dir)), renameio.WithStaticPermissions(0o600))
+	stamp, path := newBundleName(cmp.Or(s.To, s.Dir))
+	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(cmp.Or(s.To, workdir.Path(s.Dir))), renameio.WithStaticPermissions(0o600))
 	if err != nil {
 		return nil, fmt.Errorf("write %s: %w", path, err)
 	}
