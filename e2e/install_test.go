@@ -62,7 +62,7 @@ const firstClusterPage = "docs/first-cluster.md"
 
 // firstClusterScript is that page's commands. The sandbox stands in for openshift-install.
 func firstClusterScript(t *testing.T) string {
-	installConfig := shellquote.Join(absolute(t, "../internal/installconfig/testdata/aws.yaml"))
+	installConfig := shellquote.Join(absolute(t, "../testdata/install-configs/aws.yaml"))
 	return "cd ..\n" + strings.ReplaceAll(strings.Join(commandsOf(t, firstClusterPage), "\n"), "mycluster/install-config.yaml", installConfig)
 }
 

@@ -94,7 +94,7 @@ func walks() map[string]walk {
 		"docs/configuration.md": {
 			before: map[string]func(*reader){
 				"provisioner validate --install-config": func(r *reader) {
-					r.enter("cp " + absolute(r.t, "../internal/installconfig/testdata/aws.yaml") + " install-config.yaml")
+					r.enter("cp " + absolute(r.t, "../testdata/install-configs/aws.yaml") + " install-config.yaml")
 				},
 				"provisioner validate --dir": func(r *reader) { r.enter("rm install-config.yaml") },
 			},

@@ -88,7 +88,7 @@ func TestVariables(t *testing.T) {
 			}
 			all := files{}
 			noError(t, all.addJSON(name, values))
-			golden := filepath.Join("testdata", name+".tfvars.json")
+			golden := filepath.Join("../../testdata/golden/terraform", name+".tfvars.json")
 			if *update {
 				noError(t, os.WriteFile(golden, all[name], 0o600))
 			}

@@ -57,7 +57,7 @@ func TestGoldenDescriptions(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			path := filepath.Join("testdata", name+".json")
+			path := filepath.Join("../../testdata/golden/description", name+".json")
 			if *update {
 				if err := os.WriteFile(path, append(got, '\n'), 0o600); err != nil {
 					t.Fatal(err)

@@ -27,7 +27,7 @@ func checkOutcome(t *testing.T, d *cluster.Description, err error) {
 
 func FuzzInstallConfig(f *testing.F) {
 	for _, platform := range []string{sample.AWS, sample.OpenStack} {
-		seed, err := os.ReadFile("../installconfig/testdata/" + platform + ".yaml")
+		seed, err := os.ReadFile("../../testdata/install-configs/" + platform + ".yaml")
 		if err != nil {
 			f.Fatal(err)
 		}

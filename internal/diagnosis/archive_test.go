@@ -34,7 +34,7 @@ func header(t *testing.T, name string, size int64) []byte {
 
 func dnsFixture(t *testing.T) []byte {
 	t.Helper()
-	fixture, err := txtar.ParseFile("testdata/causes/dns.txtar")
+	fixture, err := txtar.ParseFile("../../testdata/diagnosis/causes/dns.txtar")
 	must(t, err)
 	return pack(t, fixture.Files...)
 }

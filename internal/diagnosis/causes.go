@@ -13,7 +13,7 @@ const (
 )
 
 // cause is a known reason for a failure. Each has a fixture of the same name
-// in testdata/causes.
+// in testdata/diagnosis/causes.
 type cause struct {
 	id string
 	in place

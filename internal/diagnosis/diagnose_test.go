@@ -45,7 +45,7 @@ func must(t rapid.TB, err error) {
 
 func TestEveryCauseHasAFixture(t *testing.T) {
 	for _, c := range causes {
-		fixture, err := os.ReadFile(filepath.Join("testdata", "causes", c.id+".txtar"))
+		fixture, err := os.ReadFile(filepath.Join("../../testdata/diagnosis", "causes", c.id+".txtar"))
 		if err != nil || !bytes.Contains(fixture, []byte("\ncause: "+c.id+"\n")) {
 			t.Errorf("the cause %s has no fixture that expects it (%v)", c.id, err)
 		}
@@ -54,7 +54,7 @@ func TestEveryCauseHasAFixture(t *testing.T) {
 
 // A fixture is a bundle, headed by what its report must say.
 func TestFixtures(t *testing.T) {
-	paths, err := filepath.Glob("testdata/*/*.txtar")
+	paths, err := filepath.Glob("../../testdata/diagnosis/*/*.txtar")
 	must(t, err)
 	for _, path := range paths {
 		t.Run(filepath.Base(path), func(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 
 func fixture(t testing.TB, platform string) string {
 	t.Helper()
-	content, err := os.ReadFile("testdata/" + platform + ".yaml")
+	content, err := os.ReadFile("../../testdata/install-configs/" + platform + ".yaml")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -83,7 +83,7 @@ func TestGoldenManifests(t *testing.T) {
 		for _, file := range slices.Sorted(maps.Keys(files)) {
 			got += "--- # " + file + "\n" + string(files[file])
 		}
-		path := "testdata/" + name + ".yaml"
+		path := "../../../testdata/golden/capi-aws/" + name + ".yaml"
 		if *update {
 			if err := os.WriteFile(path, []byte(got), 0o644); err != nil {
 				t.Fatal(err)

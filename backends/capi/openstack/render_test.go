@@ -67,7 +67,7 @@ func TestRenderForASharedPlane(t *testing.T) {
 		noError(t, err)
 		documents = append(documents, string(text))
 	}
-	const golden = "testdata/manifests.yaml"
+	const golden = "../../../testdata/golden/capi-openstack/manifests.yaml"
 	got := strings.Join(documents, "---\n")
 	if *update {
 		noError(t, os.WriteFile(golden, []byte(got), 0o600))
