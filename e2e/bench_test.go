@@ -237,7 +237,7 @@ func (m samples) plane(t *testing.T) {
 
 func (m samples) commands(t *testing.T) {
 	s := benchSite(t)
-	noError(t, os.CopyFS(s.dir, os.DirFS("../stages/testdata/v1")))
+	noError(t, os.CopyFS(s.dir, os.DirFS("../testdata/stored/v1")))
 	for range 7 {
 		for _, word := range []string{"--help", "status", "validate"} {
 			command := exec.Command(program(t, "provisioner"), word)

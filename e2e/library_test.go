@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 )
 
@@ -19,12 +20,14 @@ func outsideProgram(t *testing.T, name string) string {
 	noError(t, err)
 	module := t.TempDir()
 	noError(t, os.CopyFS(module, os.DirFS(filepath.Join(checkout, "testdata", "library", name))))
-	sums, err := os.ReadFile(filepath.Join(checkout, "go.sum"))
-	noError(t, err)
-	noError(t, os.WriteFile(filepath.Join(module, "go.sum"), sums, 0o600))
-	noError(t, os.WriteFile(filepath.Join(module, "go.mod"),
-		fmt.Appendf(nil, "module example.com/mine\n\ngo 1.26.0\n\nrequire provisioner v0.0.0\n\nreplace provisioner => %q\n", checkout), 0o600))
-	build := exec.Command("go", "build", "-mod=mod", "-o", "program", ".")
+	// Our own lists stand in for `go mod tidy`, which needs the network.
+	for _, file := range []string{"go.mod", "go.sum"} {
+		content, err := os.ReadFile(filepath.Join(checkout, file))
+		noError(t, err)
+		own := fmt.Sprintf("module example.com/mine\n\nrequire provisioner v0.0.0\n\nreplace provisioner => %q\n", checkout)
+		noError(t, os.WriteFile(filepath.Join(module, file), []byte(strings.Replace(string(content), "module provisioner\n", own, 1)), 0o600))
+	}
+	build := exec.Command("go", "build", "-o", "program", ".")
 	build.Dir, build.Env = module, append(os.Environ(), "GOPROXY=off", "GOWORK=off")
 	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("build %s: %v\n%s", name, err, output)

@@ -141,9 +141,12 @@ func TestTheCloudIsBelievedOverTheDirectory(t *testing.T) {
 	_, err = cloud.EC2.StopInstances(ctx, &ec2.StopInstancesInput{InstanceIds: []string{s.idOf(now, sandbox.KindMachine, "-master-2")}})
 	noError(t, err)
 	w.wantNoMutation("apply after machines were lost", func() {
-		if stdout := s.run(0, "apply").stdout; strings.Contains(stdout, "-master-1") || !strings.Contains(stdout, "stopped") {
-			t.Errorf("apply shows a terminated machine, or no stopped one:\n%s", stdout)
+		for _, args := range [][]string{{"status", "--live"}, {"apply"}} {
+			wantText(t, s.run(0, args...).stdout, "control plane is not whole", "-master-1 is missing", "-master-2 is not running")
 		}
+		byID := []string{"--infra-id", s.InfraID, "--region", "us-east-1"}
+		wantText(t, s.run(0, append([]string{"status"}, byID...)...).stdout, "-master-2 is not running", "Backend: capi")
+		wantText(t, s.run(0, append([]string{"gather"}, byID...)...).stdout, "Wrote "+s.dir+"/log-bundle-")
 	})
 	s.wantMachineStates(map[string]string{"master-0": "running", "master-2": "stopped"})
 
@@ -151,6 +154,7 @@ func TestTheCloudIsBelievedOverTheDirectory(t *testing.T) {
 	gone := []string{"nothing of cluster " + s.InfraID + " is in this account", "provisioner destroy"}
 	s.refused([]string{"apply"}, gone...)
 	wantText(t, s.start("plan").wait().output(), gone...)
+	wantText(t, s.run(0, "status", "--live").stdout, "was destroyed from elsewhere", "Next: provisioner destroy")
 	s.run(0, "destroy")
 	w.wantCloud(empty, "after destroy")
 }

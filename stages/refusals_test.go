@@ -215,9 +215,9 @@ func TestAFailedPreflightLeavesTheDirectoryFree(t *testing.T) {
 }
 
 func TestVersion1FilesOpenWhole(t *testing.T) {
-	journal, err := stages.ReadJournal("testdata/v1")
+	journal, err := stages.ReadJournal("../testdata/stored/v1")
 	must(t, err)
-	state, err := stages.ReadInventory("testdata/v1")
+	state, err := stages.ReadInventory("../testdata/stored/v1")
 	must(t, err)
 	const want = "demo-x7k2p capi 123456789012 [provisioned preserved] wait-for-bootstrap failed 45m0s " +
 		"{demo-x7k2p-bootstrap bootstrap i-0abc us-east-2a running 10.0.0.9 203.0.113.9 } {instance i-0abc demo-x7k2p-bootstrap tag true false false  }"

@@ -52,7 +52,7 @@ func TestScripts(t *testing.T) {
 			},
 			// stored DIR copies what a run left after a failed bootstrap.
 			"stored": func(ts *testscript.TestScript, _ bool, args []string) {
-				ts.Check(os.CopyFS(ts.MkAbs(args[0]), os.DirFS(filepath.Join(testdata, "..", "stages", "testdata", "v1"))))
+				ts.Check(os.CopyFS(ts.MkAbs(args[0]), os.DirFS(filepath.Join(testdata, "stored", "v1"))))
 			},
 		},
 	})
