@@ -21,7 +21,7 @@ import (
 	modules "provisioner/terraform"
 )
 
-var modules = map[cluster.Platform]Module{cluster.PlatformAWS: AWS{}, cluster.PlatformOpenStack: OpenStack{}}
+var moduleOf = map[cluster.Platform]Module{cluster.PlatformAWS: AWS{}, cluster.PlatformOpenStack: OpenStack{}}
 
 var update = flag.Bool("update", false, "rewrite the golden variable files")
 
@@ -79,7 +79,7 @@ func TestVariables(t *testing.T) {
 	declaration := regexp.MustCompile(`(?ms)^variable "(\w+)" \{$(.*?)^\}$`)
 	for name, d := range resolvedDescriptions(t) {
 		t.Run(name, func(t *testing.T) {
-			m := modules[d.Platform]
+			m := moduleOf[d.Platform]
 			rendered, err := variableFiles(m, d, []byte("master"), []byte("bootstrap"))
 			noError(t, err)
 			values := map[string]json.RawMessage{}
@@ -133,7 +133,7 @@ func TestTooLargeAControlPlaneIsRefusedBeforeTerraformRuns(t *testing.T) {
 
 func TestGoKnowsTheModules(t *testing.T) {
 	resource := regexp.MustCompile(`(?m)^resource "(\w+)"`)
-	for platform, m := range modules {
+	for platform, m := range moduleOf {
 		source, err := moduleFiles(m, cluster.Identity{Platform: platform}, wholeModule)
 		noError(t, err)
 		p := m.Provider()
