@@ -173,7 +173,7 @@ func TestOpenStackTellsMachinesDisksFromTheirCopies(t *testing.T) {
 
 	c := logInDirectly(t, cloud, passwordLogin(t, project))
 	noError(t, servers.Lock(ctx, project.Compute, server.ID).ExtractErr())
-	listing, err := c.Observe(ctx)
+	listing, err := c.Observe(ctx, sweep.Full)
 	noError(t, err)
 	wantText(t, listing.Machines[0].Protection, "server unlock "+server.ID)
 	noError(t, servers.Unlock(ctx, project.Compute, server.ID).ExtractErr())
