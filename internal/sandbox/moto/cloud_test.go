@@ -75,6 +75,9 @@ func TestMotoBehavesAsAWS(t *testing.T) {
 			t.Errorf("the volume is %s, with %d attachments", left.State, len(left.Attachments))
 		}
 		must(c.EC2.DeleteVolume(ctx, &ec2.DeleteVolumeInput{VolumeId: &volume}))
+		if _, err := c.Store(ctx, cluster, nil); err == nil {
+			t.Error("a cluster without machines stored data")
+		}
 	})
 
 	t.Run("a repeated creation is recognised", func(t *testing.T) {

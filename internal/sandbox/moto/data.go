@@ -19,8 +19,10 @@ import (
 func (c *Cloud) Store(ctx context.Context, cluster *sample.Cluster, claims []sandbox.Claim) (data sandbox.Data, err error) {
 	defer catch(&err)
 	o := operators{Cloud: c, demands: demands{Cluster: cluster}}
+	nodes := c.clusterInstances(ctx, cluster)
+	require(len(nodes) > 0, "the cluster has no node")
 	// Workers sort last, and a cluster without any runs workloads on its control plane.
-	node := slices.MaxFunc(c.clusterInstances(ctx, cluster), func(a, b ec2types.Instance) int {
+	node := slices.MaxFunc(nodes, func(a, b ec2types.Instance) int {
 		return strings.Compare(tagsOf(a.Tags)["Name"], tagsOf(b.Tags)["Name"])
 	})
 	data.Driver = "ebs.csi.aws.com"
