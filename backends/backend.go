@@ -61,4 +61,4 @@ type Sharer interface {
 var ErrNoData = errors.New("the backend has no record of this cluster")
 
 // ErrLocked means that another run holds the lock of a Sharer's records.
-var ErrLocked = errors.New("another run is at work on this cluster")
+var ErrLocked = errors.New("another command is at work on this cluster")

@@ -301,7 +301,7 @@ func TestARefusedDestroyHasNotBegun(t *testing.T) {
 	inAccount(t, func(t *testing.T, cloud *account, a, _ *directory) {
 		a.ok(a.apply(noWait))
 		cloud.lockErr = backends.ErrLocked
-		a.refused("another run")(a.destroy())
+		a.refused("another command")(a.destroy())
 		cloud.lockErr = nil
 		a.ok(a.apply(toTheEnd))
 		cloud.lockErr = errors.New("503")

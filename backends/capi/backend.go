@@ -41,18 +41,26 @@ type Backend struct {
 	located   bool
 	namespace string
 	client    *kube.Client
+	// server is the address of an existing management cluster.
+	server string
 	// reported holds the resources that Provision has shown. It is nil otherwise.
 	reported map[string]bool
 
-	mu     sync.Mutex
-	plane  *management.Plane // nil on an existing management cluster
-	lease  *kube.Lease       // nil on a plane of our own
-	closed bool
+	mu    sync.Mutex
+	plane *management.Plane // nil on an existing management cluster
+	// These are set by Lock, on an existing management cluster.
+	holder string
+	lost   func(error)
+	lease  *kube.Lease
+	// unwatch keeps the Lease's release from passing for its loss.
+	unwatch func() bool
+	closed  bool
 }
 
 var (
 	_ backends.Backend     = (*Backend)(nil)
 	_ backends.Preflighter = (*Backend)(nil)
+	_ backends.Sharer      = (*Backend)(nil)
 	_ backends.Releaser    = (*Backend)(nil)
 )
 

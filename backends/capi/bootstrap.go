@@ -2,13 +2,13 @@ package capi
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"provisioner/backends"
 	"provisioner/internal/kube"
+	"provisioner/internal/parallel"
 	"provisioner/internal/progress"
 )
 
@@ -35,11 +35,6 @@ func (b *Backend) DestroyBootstrap(ctx context.Context) error {
 	if err := r.checkNotSuspended(); err != nil {
 		return err
 	}
-	ctx, unbind, err := b.lock(ctx)
-	if err != nil {
-		return err
-	}
-	defer unbind()
 	if named(r.machines, b.bootstrapName()) != nil || named(r.infraMachines, b.bootstrapName()) != nil {
 		// The identity may have been narrowed since the namespace was made.
 		if err := b.ensureNamespace(ctx); err != nil && !apierrors.IsForbidden(err) {
@@ -90,11 +85,14 @@ func (b *Backend) deleteBootstrap(ctx context.Context) error {
 		return err
 	}
 
-	var nudging sync.WaitGroup
-	defer nudging.Wait()
+	nudging, ctx := parallel.WithContext(ctx)
+	defer func() { _ = nudging.Wait() }() // a panic in it is the context's cause
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	nudging.Go(func() { b.keepNudging(ctx, b.ref(kinds.Machine, name)) })
+	nudging.Go(func() error {
+		b.keepNudging(ctx, b.ref(kinds.Machine, name))
+		return nil
+	})
 	_, err := b.follow(ctx, "the bootstrap machine to go", func(r records) []string {
 		for _, o := range []*Object{named(r.infraMachines, name), named(r.machines, name)} {
 			if o != nil {

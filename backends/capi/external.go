@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -18,6 +19,7 @@ import (
 	"provisioner/backends"
 	"provisioner/internal/kube"
 	"provisioner/internal/management"
+	"provisioner/internal/model"
 	"provisioner/internal/redact"
 	"provisioner/internal/workdir"
 )
@@ -47,7 +49,7 @@ func (b *Backend) locate() error {
 	if !b.external() {
 		var recorded placement
 		if _, err := workdir.ReadJSON(b.placementPath(), placementVersion, &recorded); err != nil {
-			return &backends.ConfigError{Err: fmt.Errorf("%w; give --management-kubeconfig", err)}
+			return model.Refuse("%w; give --management-kubeconfig", err)
 		}
 		b.options.Kubeconfig = recorded.Kubeconfig
 	}
@@ -79,6 +81,10 @@ func (b *Backend) connectExternal() error {
 	config, err := readKubeconfig(b.options.Kubeconfig)
 	if err == nil {
 		b.job.Secrets.Add(config.BearerToken, config.Password)
+		b.server = config.Host
+		if address, err := url.Parse(config.Host); err == nil && address.Host != "" {
+			b.server = address.Host + strings.TrimSuffix(address.Path, "/") // without any password
+		}
 		b.client, err = kube.NewClient(config)
 	}
 	if err != nil {
@@ -105,7 +111,7 @@ func (b *Backend) checkManagementCluster(ctx context.Context) error {
 		return err
 	}
 	if _, err := b.client.Raw(ctx, "/version"); err != nil {
-		return &backends.ConfigError{Err: fmt.Errorf("the management cluster of %s does not answer: %w", b.options.Kubeconfig, err)}
+		return model.AsConfigError(fmt.Errorf("the management cluster of %s does not answer: %w", b.options.Kubeconfig, err))
 	}
 	kinds := b.platform.Kinds()
 	for _, kind := range []schema.GroupVersionKind{clusterKind, machineKind, kinds.Cluster, kinds.Machine} {

@@ -7,12 +7,12 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"provisioner/internal/kube"
+	"provisioner/internal/parallel"
 	"provisioner/internal/progress"
 )
 
@@ -35,15 +35,18 @@ type follower struct {
 func (b *Backend) follow(ctx context.Context, name string, pending func(records) []string) (records, error) {
 	f := &follower{Backend: b, wait: progress.StartWait(b.job.Log, name), seen: map[schema.GroupVersionKind]map[string]*Object{}, shown: map[string]bool{}}
 	defer f.wait.End()
-	var watchers sync.WaitGroup
-	defer watchers.Wait()
+	watchers, ctx := parallel.WithContext(ctx)
+	defer func() { _ = watchers.Wait() }() // a watcher's panic is the context's cause
 	ctx, cancel := context.WithTimeoutCause(ctx, b.options.Timeout, fmt.Errorf("not done in %s", b.options.Timeout))
 	defer cancel()
 
 	kinds := []schema.GroupVersionKind{clusterKind, machineKind, eventKind, b.platform.Kinds().Cluster, b.platform.Kinds().Machine}
 	snapshots := make(chan kube.Snapshot)
 	for _, kind := range kinds {
-		watchers.Go(func() { b.client.Watch(ctx, kind, b.namespace, snapshots) })
+		watchers.Go(func() error {
+			b.client.Watch(ctx, kind, b.namespace, snapshots)
+			return nil
+		})
 	}
 	retry := time.NewTicker(retryProblemsEvery)
 	defer retry.Stop()

@@ -13,6 +13,7 @@ import (
 
 	"provisioner/backends"
 	"provisioner/internal/kube"
+	"provisioner/internal/model"
 )
 
 // NamespaceLabels are on each cluster's namespace, for identities to select.
@@ -68,7 +69,7 @@ func (b *Backend) checkIdentity(ctx context.Context, manifests *Manifests) error
 			stored = named(manifests.Shared, identity.GetName())
 		}
 		if stored == nil {
-			return &backends.ConfigError{Err: fmt.Errorf("the management cluster has no %s; create it, or choose another with --identity", kube.Name(identity))}
+			return model.Refuse("the management cluster has no %s; create it, or choose another with --identity", kube.Name(identity))
 		}
 		if err := b.checkAdmitted(ctx, stored); err != nil {
 			return err

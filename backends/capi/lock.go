@@ -5,63 +5,63 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"provisioner/backends"
 	"provisioner/internal/kube"
+	"provisioner/internal/model"
 	"provisioner/internal/progress"
 )
 
 const leaseName = "provisioner"
 
 var errLockLost = errors.New("lost the cluster's lock, since the management cluster did not let us renew it; " +
-	"nothing was undone, so see that it answers and run the same command again")
+	"see that it answers and run the same command again")
 
-// lock keeps other directories' commands off a cluster of an existing management
-// cluster, until Close. The context that it returns ends if the lock is lost.
-func (b *Backend) lock(ctx context.Context) (context.Context, context.CancelFunc, error) {
-	if !b.external() {
-		return ctx, func() {}, nil
+// Place is the address of an existing management cluster.
+func (b *Backend) Place() (string, error) {
+	if err := b.locate(); err != nil || !b.external() {
+		return "", err
 	}
-	b.mu.Lock()
-	lease := b.lease
-	b.mu.Unlock()
-	if lease == nil || lease.Held().Err() != nil {
-		var err error
-		if lease, err = b.takeLease(ctx); err != nil {
-			return nil, nil, err
-		}
-		b.mu.Lock()
-		b.lease = lease
-		b.mu.Unlock()
+	if err := b.connectExternal(); err != nil {
+		return "", err
 	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	unbind := context.AfterFunc(lease.Held(), func() { cancel(errLockLost) })
-	return ctx, func() {
-		unbind()
-		cancel(nil)
-	}, nil
+	return b.server, nil
+}
+
+// Lock takes the cluster's Lease in an existing management cluster. Nobody can
+// lock a namespace that is missing or going: Provision locks the one that it makes.
+func (b *Backend) Lock(ctx context.Context, directory string, lost func(error)) error {
+	if place, err := b.Place(); err != nil || place == "" {
+		return err
+	}
+	host, _ := os.Hostname() // it is only for people
+	b.holder, b.lost = fmt.Sprintf("%s:%s (%s)", host, b.job.DataDir, directory), lost
+	err := b.takeLease(ctx)
+	if apierrors.IsNotFound(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+		return nil
+	}
+	return err
 }
 
 // takeLease acts in the name of the directory, which has a lock of its own. A
 // Lease in that name is therefore a dead run's, and is ours at once.
-func (b *Backend) takeLease(ctx context.Context) (*kube.Lease, error) {
-	host, hostErr := os.Hostname()
-	dir, dirErr := filepath.Abs(b.job.DataDir)
-	if err := errors.Join(hostErr, dirErr); err != nil {
-		return nil, fmt.Errorf("name this directory for the cluster's lock: %w", err)
-	}
+func (b *Backend) takeLease(ctx context.Context) error {
 	wait := progress.StartWait(b.job.Log, "the cluster's lock")
 	defer wait.End()
-	lease, err := b.client.TakeLease(ctx, b.namespace, leaseName, host+":"+dir)
+	lease, err := b.client.TakeLease(ctx, b.namespace, leaseName, b.holder)
 	if held, ok := errors.AsType[*kube.HeldError](err); ok {
-		return nil, &backends.ConfigError{Err: fmt.Errorf(
-			"another command is at work on cluster %s, from %s; run this one again when it has ended, or %.0f seconds after it was killed",
-			b.infraID(), held.Holder, kube.LeaseDuration.Seconds())}
+		return model.Refuse("%w, from %s; run this one again when it has ended, or %.0f seconds after it was killed",
+			backends.ErrLocked, held.Holder, kube.LeaseDuration.Seconds())
 	} else if err != nil {
-		return nil, fmt.Errorf("lock the cluster in the management cluster: %w", err)
+		return fmt.Errorf("lock the cluster in the management cluster: %w", err)
 	}
-	return lease, nil
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.lease, b.unwatch = lease, context.AfterFunc(lease.Held(), func() { b.lost(errLockLost) })
+	return nil
 }
 
 func (b *Backend) unlock() {
@@ -72,6 +72,7 @@ func (b *Backend) unlock() {
 	if lease == nil {
 		return
 	}
+	b.unwatch()
 	if err := lease.Release(); err != nil {
 		b.job.Log.Warn("the cluster's lock was not released, and will lapse: " + err.Error())
 	}

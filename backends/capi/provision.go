@@ -7,9 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"provisioner/internal/kube"
+	"provisioner/internal/parallel"
 )
 
 // Provision makes the objects that are missing, and follows the controllers
@@ -18,20 +17,15 @@ func (b *Backend) Provision(ctx context.Context) error {
 	if err := b.remember(); err != nil {
 		return err
 	}
-	if b.external() {
-		if err := b.connectExternal(); err != nil {
-			return err
-		}
-		// The lock lives in it.
+	if b.external() && b.lease == nil {
+		// The lock lives in the namespace, which Lock did not find.
 		if err := b.ensureNamespace(ctx); err != nil {
 			return err
 		}
+		if err := b.takeLease(ctx); err != nil {
+			return err
+		}
 	}
-	ctx, unbind, err := b.lock(ctx)
-	if err != nil {
-		return err
-	}
-	defer unbind()
 	b.reported = map[string]bool{}
 	defer func() { b.reported = nil }()
 	ctx, prepared, stop := b.prepareCloud(ctx)
@@ -53,7 +47,7 @@ func (b *Backend) Provision(ctx context.Context) error {
 // prepareCloud runs Cloud.Prepare while the plane starts.
 func (b *Backend) prepareCloud(ctx context.Context) (_ context.Context, wait func() error, stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
-	var group errgroup.Group
+	var group parallel.Group
 	group.Go(func() error { return b.job.Cloud.Prepare(ctx, b.job.Description) })
 	return ctx, group.Wait, func() {
 		cancel()
@@ -61,8 +55,7 @@ func (b *Backend) prepareCloud(ctx context.Context) (_ context.Context, wait fun
 	}
 }
 
-// explain puts the plane's death, or the lock's loss, in place of the errors
-// that it causes.
+// explain puts the plane's death in place of the errors that it causes.
 func explain(ctx context.Context, err error) error {
 	if cause := context.Cause(ctx); errors.Is(err, context.Canceled) && cause != nil && !errors.Is(err, cause) {
 		return cause
@@ -81,7 +74,7 @@ func (b *Backend) begin(ctx context.Context, prepared func() error) error {
 		return err
 	}
 	fresh := len(earlier.all()) == 0
-	group, groupCtx := errgroup.WithContext(ctx)
+	group, groupCtx := parallel.WithContext(ctx)
 	if fresh {
 		group.Go(func() error { return b.startControllers(groupCtx) })
 	}
@@ -143,7 +136,7 @@ func (b *Backend) makeMachines(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	group, groupCtx := errgroup.WithContext(ctx)
+	group, groupCtx := parallel.WithContext(ctx)
 	group.Go(func() error { return b.makeBootstrap(groupCtx, manifests.Bootstrap) })
 	group.Go(func() error { return b.makeControlPlane(groupCtx, manifests) })
 	var seen records

@@ -7,9 +7,6 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	"provisioner/backends"
 	"provisioner/internal/kube"
 	"provisioner/internal/management"
@@ -27,16 +24,6 @@ func (b *Backend) Suspend(ctx context.Context) error {
 	}
 	// The sweep would find nothing, and Forget drop the only record of it all.
 	if err := b.checkOwner(ctx, r.infraCluster); err != nil {
-		return err
-	}
-	switch locked, unbind, err := b.lock(ctx); {
-	case err == nil:
-		ctx = locked
-		defer unbind()
-	case apierrors.IsNotFound(err), apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
-		// Nobody can lock a namespace that is gone or going, and objects that
-		// are stuck in one wait for Forget.
-	default:
 		return err
 	}
 	if r.cluster != nil {

@@ -4,14 +4,13 @@ package assets
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 
-	"provisioner/backends"
 	"provisioner/internal/document"
 	"provisioner/internal/installconfig"
+	"provisioner/internal/model"
 )
 
 // Assets is the content of an asset directory.
@@ -44,7 +43,7 @@ type Assets struct {
 
 const clusterConfigFile = "manifests/cluster-config.yaml"
 
-// Load reads an asset directory. Its error is a backends.ConfigError that names
+// Load reads an asset directory. Its error is a model.ConfigError that names
 // every file that is missing or malformed. What the install-config says is
 // judged later, by cluster.Describe.
 func Load(dir string) (*Assets, error) {
@@ -53,7 +52,7 @@ func Load(dir string) (*Assets, error) {
 	}
 	a := &Assets{Dir: dir}
 	if err := a.read(); err != nil {
-		return nil, &backends.ConfigError{Err: err}
+		return nil, &model.ConfigError{Err: err}
 	}
 	if err := a.readConfig(); err != nil {
 		return nil, err
@@ -90,7 +89,7 @@ func checkDirectory(dir string) error {
 	var cause string
 	switch info, err := os.Stat(dir); {
 	case err != nil:
-		return &backends.ConfigError{Err: fmt.Errorf("the asset directory cannot be read: %w", err)}
+		return model.Refuse("the asset directory cannot be read: %w", err)
 	case !info.IsDir():
 		return fileError(dir, "", "it is not a directory; --dir takes the directory that holds %s", BootstrapFile)
 	case exists(BootstrapFile) || exists(MasterFile):

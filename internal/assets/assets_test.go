@@ -14,9 +14,9 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
-	"provisioner/backends"
 	"provisioner/internal/assets"
 	"provisioner/internal/document"
+	"provisioner/internal/model"
 	"provisioner/internal/sandbox/sample"
 )
 
@@ -50,7 +50,7 @@ func wantError(t *testing.T, dir string, phrases ...string) {
 	t.Helper()
 	_, err := assets.Load(dir)
 	for _, phrase := range phrases {
-		if _, ok := errors.AsType[*backends.ConfigError](err); !ok || !strings.Contains(err.Error(), phrase) {
+		if _, ok := errors.AsType[*model.ConfigError](err); !ok || !strings.Contains(err.Error(), phrase) {
 			t.Errorf("got %v, want %q", err, phrase)
 		}
 	}
@@ -250,7 +250,7 @@ func FuzzLoad(f *testing.F) {
 			if len(a.Secrets()) == 0 {
 				t.Fatal("the password was lost")
 			}
-		} else if _, ok := errors.AsType[*backends.ConfigError](err); !ok || !strings.Contains(err.Error(), name) {
+		} else if _, ok := errors.AsType[*model.ConfigError](err); !ok || !strings.Contains(err.Error(), name) {
 			t.Fatalf("the error does not name %s: %v", name, err)
 		}
 	})

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"provisioner/backends"
+	"provisioner/internal/model"
 )
 
 // The files of an asset directory.
@@ -47,7 +47,7 @@ func sizeLimit(name string) int64 {
 }
 
 func fileError(dir, name, format string, args ...any) error {
-	return &backends.ConfigError{Err: fmt.Errorf("%s: %w", filepath.Join(dir, name), fmt.Errorf(format, args...))}
+	return model.Refuse("%s: %w", filepath.Join(dir, name), fmt.Errorf(format, args...))
 }
 
 // ReadFile returns a text file as UTF-8 with no byte order mark. It refuses

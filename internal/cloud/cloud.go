@@ -6,31 +6,29 @@ import (
 	"log/slog"
 	"time"
 
-	"provisioner/backends"
 	"provisioner/internal/assets"
 	"provisioner/internal/cluster"
 	"provisioner/internal/model"
 	"provisioner/internal/preflight"
 	"provisioner/internal/redact"
 	"provisioner/internal/sweep"
-	"provisioner/stages"
 )
 
 // Cloud is one cluster's place in AWS or OpenStack.
 type Cloud interface {
 	model.RecordStore
 
-	// Account, Marks, Mark and RemoveBootstrap are those of stages.Cloud.
+	// Account, Marks, Mark and RemoveBootstrap are as package stages describes them.
 	Account(ctx context.Context) (string, error)
-	Marks(ctx context.Context) ([]stages.Mark, error)
-	Mark(ctx context.Context, mark stages.Mark) error
+	Marks(ctx context.Context) ([]model.Mark, error)
+	Mark(ctx context.Context, mark model.Mark) error
 	RemoveBootstrap(ctx context.Context) error
 
 	// Observe lists what is the cluster's, and changes nothing.
 	Observe(ctx context.Context, scope sweep.Scope) (sweep.Listing, error)
 	// Destroy sweeps what Observe lists in full, and returns what the policy kept.
-	Destroy(ctx context.Context, policy sweep.Policy) (*backends.State, error)
-	// CheckAccount returns a backends.ConfigError if the account evidently is not
+	Destroy(ctx context.Context, policy sweep.Policy) (*model.State, error)
+	// CheckAccount returns a model.ConfigError if the account evidently is not
 	// the cluster's, as it lacks something of the user's that d builds on.
 	CheckAccount(ctx context.Context, d *cluster.Description) error
 
@@ -52,9 +50,9 @@ type Cloud interface {
 	ChildEnv(ctx context.Context) ([]string, error)
 
 	// Machines lists the cluster's machines, which is cheaper than Observe.
-	Machines(ctx context.Context) ([]backends.Machine, error)
+	Machines(ctx context.Context) ([]model.Machine, error)
 	// Console returns a machine's serial console output.
-	Console(ctx context.Context, m backends.Machine) (string, error)
+	Console(ctx context.Context, m model.Machine) (string, error)
 	// TargetHealth reports the load balancers' view of the machines, if any.
 	TargetHealth(ctx context.Context) ([]Target, error)
 

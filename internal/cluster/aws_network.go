@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"provisioner/backends"
 	"provisioner/internal/document"
+	"provisioner/internal/model"
 )
 
 // The sizes that EC2 allows, as prefix lengths.
@@ -101,7 +101,7 @@ func (d *Description) UseZones(zones []string) error {
 	// One half is private and one public, each cut into a power of two of subnets.
 	zoneBits := bits.Len(uint(len(zones) - 1))
 	if length := network.Bits() + 1 + zoneBits; !network.Addr().Is4() || length > smallestSubnet {
-		return &backends.ConfigError{Err: fmt.Errorf("%s is too small for a private and a public subnet in each of %d zones; use a /%d or larger, or fewer zones",
+		return &model.ConfigError{Err: fmt.Errorf("%s is too small for a private and a public subnet in each of %d zones; use a /%d or larger, or fewer zones",
 			network, len(zones), smallestSubnet-1-zoneBits)}
 	}
 	private, public := []SubnetRole{SubnetNode, SubnetInternalLB}, []SubnetRole{SubnetBootstrap, SubnetIngressLB, SubnetExternalLB}

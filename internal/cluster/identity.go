@@ -8,8 +8,8 @@ import (
 	"regexp"
 	"strings"
 
-	"provisioner/backends"
 	"provisioner/internal/assets"
+	"provisioner/internal/model"
 )
 
 var infraIDPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9-]{0,61}[A-Za-z0-9]$`)
@@ -18,7 +18,7 @@ var infraIDPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9-]{0,61}[A-Za-z0-
 // destroy deletes whatever the ID matches.
 func ValidateInfraID(id string) error {
 	if !infraIDPattern.MatchString(id) {
-		return &backends.ConfigError{Err: fmt.Errorf(
+		return &model.ConfigError{Err: fmt.Errorf(
 			"%q is not an infrastructure ID: one has 2 to 63 letters, digits and inner hyphens, as in demo-x7k2p", id)}
 	}
 	return nil
@@ -36,7 +36,7 @@ func ReadIdentity(dir string) (Identity, error) {
 
 func identify(dir string, m *assets.Metadata) (Identity, error) {
 	if err := cmp.Or(ValidateInfraID(m.InfraID), validateIdentifier(m)); err != nil {
-		return Identity{}, &backends.ConfigError{Err: fmt.Errorf("%s: %w", filepath.Join(dir, assets.MetadataFile), err)}
+		return Identity{}, model.Refuse("%s: %w", filepath.Join(dir, assets.MetadataFile), err)
 	}
 	identity := Identity{InfraID: m.InfraID, Name: m.ClusterName, ClusterID: m.ClusterID}
 	if m.OpenStack != nil {

@@ -8,17 +8,17 @@ import (
 	"strings"
 	"testing"
 
-	"provisioner/backends"
 	"provisioner/internal/assets"
 	"provisioner/internal/cluster"
 	"provisioner/internal/document"
+	"provisioner/internal/model"
 	"provisioner/internal/sandbox/sample"
 )
 
 func wantProblem(t *testing.T, a *assets.Assets, want string) {
 	t.Helper()
 	_, err := cluster.Describe(a)
-	if _, ok := errors.AsType[*backends.ConfigError](err); !ok || !strings.Contains(err.Error(), want) {
+	if _, ok := errors.AsType[*model.ConfigError](err); !ok || !strings.Contains(err.Error(), want) {
 		t.Errorf("got %v, want %q", err, want)
 	}
 }

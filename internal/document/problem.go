@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"provisioner/backends"
+	"provisioner/internal/model"
 )
 
 // Severity says what a problem does to a run.
@@ -53,13 +53,13 @@ func (ps Problems) Of(severity Severity) Problems {
 	return slices.DeleteFunc(slices.Clone(ps), func(p Problem) bool { return p.Severity != severity })
 }
 
-// Err returns nil if no problem is an Error, and else a backends.ConfigError
+// Err returns nil if no problem is an Error, and else a model.ConfigError
 // from which ProblemsOf recovers the whole list.
 func (ps Problems) Err() error {
 	if len(ps.Of(Error)) == 0 {
 		return nil
 	}
-	return &backends.ConfigError{Err: &problemsError{ps}}
+	return &model.ConfigError{Err: &problemsError{ps}}
 }
 
 // ProblemsOf returns the problems behind an error, warnings included.

@@ -18,8 +18,8 @@ import (
 
 	"github.com/google/renameio/v2"
 
-	"provisioner/backends"
 	"provisioner/internal/cloud"
+	"provisioner/internal/model"
 	"provisioner/internal/panics"
 	"provisioner/internal/redact"
 	"provisioner/internal/remote"
@@ -35,8 +35,8 @@ const (
 
 // Cloud is the part of cloud.Cloud that tells about machines.
 type Cloud interface {
-	Machines(ctx context.Context) ([]backends.Machine, error)
-	Console(ctx context.Context, m backends.Machine) (string, error)
+	Machines(ctx context.Context) ([]model.Machine, error)
+	Console(ctx context.Context, m model.Machine) (string, error)
 	TargetHealth(ctx context.Context) ([]cloud.Target, error)
 }
 
@@ -45,9 +45,9 @@ func Unavailable(reason error) Cloud { return unavailable{reason} }
 
 type unavailable struct{ reason error }
 
-func (u unavailable) Machines(context.Context) ([]backends.Machine, error)      { return nil, u.reason }
-func (u unavailable) Console(context.Context, backends.Machine) (string, error) { return "", u.reason }
-func (u unavailable) TargetHealth(context.Context) ([]cloud.Target, error)      { return nil, u.reason }
+func (u unavailable) Machines(context.Context) ([]model.Machine, error)      { return nil, u.reason }
+func (u unavailable) Console(context.Context, model.Machine) (string, error) { return "", u.reason }
+func (u unavailable) TargetHealth(context.Context) ([]cloud.Target, error)   { return nil, u.reason }
 
 // Sources are where evidence comes from.
 type Sources struct {
@@ -59,7 +59,7 @@ type Sources struct {
 	Dialer *remote.Dialer
 	// Given are machines that the user named. They replace the cloud's machines
 	// of the same role for SSH. Recorded stand in if the cloud does not answer.
-	Given, Recorded []backends.Machine
+	Given, Recorded []model.Machine
 	Secrets         *redact.Set
 	Log             *slog.Logger
 }
@@ -139,17 +139,17 @@ func (g *gathering) collect(ctx context.Context, timeout time.Duration) {
 		g.bundle.note("the cloud's list of machines", g.addJSON("cloud/machines.json", machines))
 	}
 	for _, m := range machines {
-		if m.Role != backends.RoleWorker {
+		if m.Role != model.RoleWorker {
 			start("the console of "+m.Name, func() error { return g.fromConsole(ctx, m) })
 		}
 	}
-	others := slices.DeleteFunc(slices.Clone(machines), func(m backends.Machine) bool {
-		return slices.ContainsFunc(g.Given, func(given backends.Machine) bool { return given.Role == m.Role })
+	others := slices.DeleteFunc(slices.Clone(machines), func(m model.Machine) bool {
+		return slices.ContainsFunc(g.Given, func(given model.Machine) bool { return given.Role == m.Role })
 	})
 	start("the bootstrap machine's logs", func() error { return g.fromBootstrap(ctx, slices.Concat(g.Given, others)) })
 }
 
-func (g *gathering) fromConsole(ctx context.Context, m backends.Machine) error {
+func (g *gathering) fromConsole(ctx context.Context, m model.Machine) error {
 	text, err := g.console(ctx, m)
 	if err != nil {
 		return err
@@ -176,12 +176,12 @@ func (g *gathering) addJSON(name string, items any) error {
 	return g.bundle.addText(name, string(content)+"\n")
 }
 
-func (s Sources) console(ctx context.Context, m backends.Machine) (string, error) {
+func (s Sources) console(ctx context.Context, m model.Machine) (string, error) {
 	return ask(ctx, func(ctx context.Context) (string, error) { return s.Cloud.Console(ctx, m) })
 }
 
 // consoleName keeps a machine's name, which anyone may set, inside its folder.
-func consoleName(m backends.Machine) string {
+func consoleName(m model.Machine) string {
 	return "serial/" + filepath.Base(cmp.Or(m.Name, m.ID)) + "-serial.log"
 }
 

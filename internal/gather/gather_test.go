@@ -14,9 +14,9 @@ import (
 	"testing"
 	"time"
 
-	"provisioner/backends"
 	"provisioner/internal/cloud"
 	"provisioner/internal/diagnosis"
+	"provisioner/internal/model"
 	"provisioner/internal/remote"
 	"provisioner/internal/sandbox/guest"
 	"provisioner/internal/sandbox/sample"
@@ -36,14 +36,14 @@ type playedCloud struct {
 	id    string
 }
 
-func (c playedCloud) Machines(context.Context) ([]backends.Machine, error) {
-	return []backends.Machine{
-		{Name: c.id + "-bootstrap", ID: "i-1", Role: backends.RoleBootstrap, PrivateAddress: "192.0.2.5"},
-		{Name: c.id + "-master-0", ID: "i-2", Role: backends.RoleControlPlane, PrivateAddress: "192.0.2.6"},
+func (c playedCloud) Machines(context.Context) ([]model.Machine, error) {
+	return []model.Machine{
+		{Name: c.id + "-bootstrap", ID: "i-1", Role: model.RoleBootstrap, PrivateAddress: "192.0.2.5"},
+		{Name: c.id + "-master-0", ID: "i-2", Role: model.RoleControlPlane, PrivateAddress: "192.0.2.6"},
 	}, nil
 }
 
-func (c playedCloud) Console(_ context.Context, m backends.Machine) (string, error) {
+func (c playedCloud) Console(_ context.Context, m model.Machine) (string, error) {
 	return c.fleet.Console(m.Name), nil
 }
 
@@ -133,7 +133,7 @@ func TestEveryScenarioIsGatheredAndDiagnosed(t *testing.T) {
 // hungCloud answers nothing until it is told to stop.
 type hungCloud struct{ Cloud }
 
-func (hungCloud) Machines(ctx context.Context) ([]backends.Machine, error) {
+func (hungCloud) Machines(ctx context.Context) ([]model.Machine, error) {
 	<-ctx.Done()
 	return nil, ctx.Err()
 }
@@ -156,7 +156,7 @@ func TestAHungCloudDoesNotHoldUpSSH(t *testing.T) {
 // brokenCloud panics when it is asked for a console.
 type brokenCloud struct{ Cloud }
 
-func (brokenCloud) Console(context.Context, backends.Machine) (string, error) { panic("nil reply") }
+func (brokenCloud) Console(context.Context, model.Machine) (string, error) { panic("nil reply") }
 
 func TestAPanicInASourceCostsOnlyItsFiles(t *testing.T) {
 	s, _ := play(t, "registry-dns")

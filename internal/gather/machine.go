@@ -13,8 +13,8 @@ import (
 	"strings"
 	"time"
 
-	"provisioner/backends"
 	"provisioner/internal/diagnosis"
+	"provisioner/internal/model"
 	"provisioner/internal/panics"
 	"provisioner/internal/remote"
 )
@@ -37,8 +37,8 @@ var (
 
 // fromBootstrap reads records and journals itself before it runs the gather
 // script, which takes minutes and fails on a machine that is badly broken.
-func (g *gathering) fromBootstrap(ctx context.Context, machines []backends.Machine) error {
-	m, found := (&backends.State{Machines: machines}).BootstrapMachine()
+func (g *gathering) fromBootstrap(ctx context.Context, machines []model.Machine) error {
+	m, found := (&model.State{Machines: machines}).BootstrapMachine()
 	if !found {
 		return errNoBootstrap
 	}
@@ -58,10 +58,10 @@ func (g *gathering) fromBootstrap(ctx context.Context, machines []backends.Machi
 	return nil
 }
 
-func (g *gathering) runScript(ctx context.Context, conn *remote.Conn, machines []backends.Machine) error {
+func (g *gathering) runScript(ctx context.Context, conn *remote.Conn, machines []model.Machine) error {
 	command := []string{gatherScript, "--id", g.stamp}
 	for _, m := range machines {
-		if m.Role == backends.RoleControlPlane && m.PrivateAddress != "" {
+		if m.Role == model.RoleControlPlane && m.PrivateAddress != "" {
 			command = append(command, m.PrivateAddress)
 		}
 	}

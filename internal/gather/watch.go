@@ -5,11 +5,11 @@ import (
 	"context"
 	"errors"
 	"strings"
-	"sync"
 	"time"
 
-	"provisioner/backends"
 	"provisioner/internal/diagnosis"
+	"provisioner/internal/model"
+	"provisioner/internal/parallel"
 	"provisioner/internal/remote"
 )
 
@@ -27,7 +27,7 @@ const (
 type watcher struct {
 	Sources
 	looks     int
-	machines  []backends.Machine
+	machines  []model.Machine
 	consoles  []string // in the order of machines
 	conn      *remote.Conn
 	reached   bool
@@ -87,8 +87,8 @@ func (w *watcher) look(ctx context.Context) *diagnosis.Report {
 	return logs.Diagnose(w.Secrets)
 }
 
-func (w *watcher) bootstrap() (backends.Machine, bool) {
-	return (&backends.State{Machines: w.machines}).BootstrapMachine()
+func (w *watcher) bootstrap() (model.Machine, bool) {
+	return (&model.State{Machines: w.machines}).BootstrapMachine()
 }
 
 // readCloud keeps the previous answer wherever the cloud gives no new one.
@@ -105,16 +105,19 @@ func (w *watcher) readCloud(ctx context.Context) {
 		w.machines = w.Recorded
 	}
 	w.consoles = make([]string, len(w.machines))
-	var readers sync.WaitGroup
+	var readers parallel.Group
 	for i, m := range w.machines {
-		if m.Role != backends.RoleWorker {
-			readers.Go(func() {
+		if m.Role != model.RoleWorker {
+			readers.Go(func() error {
 				text, _ := w.console(ctx, m)
 				w.consoles[i] = cmp.Or(text, previous[m.ID])
+				return nil
 			})
 		}
 	}
-	readers.Wait()
+	if err := readers.Wait(); err != nil {
+		w.Log.Warn("a console cannot be read: " + err.Error())
+	}
 }
 
 // readMachine keeps its connection, so that a key which asks for a touch or a

@@ -11,6 +11,8 @@ import (
 	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
+
+	"provisioner/internal/parallel"
 )
 
 const (
@@ -72,7 +74,7 @@ func takeLease(ctx context.Context, client coordination.LeasesGetter, lease meta
 	}
 	renewing, stop := context.WithCancel(held)
 	l := &Lease{lock: lock, stop: stop, held: held}
-	go elector.Run(renewing)
+	parallel.Go(func() { elector.Run(renewing) }, func(error) { lose() })
 	select {
 	case <-taken:
 		return l, nil

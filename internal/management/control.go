@@ -16,7 +16,7 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"provisioner/backends"
+	"provisioner/internal/model"
 	"provisioner/internal/workdir"
 )
 
@@ -109,7 +109,7 @@ func (r Remote) Add(ctx context.Context, provider Provider) error {
 // Remove takes a provider out of service, and reports whether there was one.
 func (r Remote) Remove(ctx context.Context, name string) (bool, error) {
 	if err := ValidateName(name); err != nil {
-		return false, &backends.ConfigError{Err: err}
+		return false, &model.ConfigError{Err: err}
 	}
 	answer, err := r.call(ctx, http.MethodDelete, "/"+name, nil)
 	return answer.Removed, err

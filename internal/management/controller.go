@@ -16,6 +16,7 @@ import (
 	"sync"
 	"time"
 
+	"provisioner/internal/parallel"
 	"provisioner/internal/process"
 )
 
@@ -135,7 +136,7 @@ func (p *Plane) run(ctx context.Context, c *controller) error {
 	}
 	life, quit := context.WithCancel(p.life)
 	c.child, c.quit, c.stopped = child, quit, make(chan struct{})
-	go p.supervise(life, c, child)
+	parallel.Go(func() { p.supervise(life, c, child) }, p.end)
 	return nil
 }
 

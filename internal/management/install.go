@@ -14,12 +14,12 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"provisioner/internal/kube"
+	"provisioner/internal/parallel"
 	"provisioner/internal/process"
 	"provisioner/internal/progress"
 )
@@ -49,7 +49,7 @@ func (p *Plane) Install(ctx context.Context, providers ...Provider) error {
 	// One provider's controller may watch another's kinds.
 	var served sync.WaitGroup
 	served.Add(len(providers))
-	return each(ctx, providers, func(ctx context.Context, provider Provider) error {
+	return parallel.Each(ctx, len(providers), providers, func(ctx context.Context, provider Provider) error {
 		done := sync.OnceFunc(served.Done)
 		defer done()
 		return p.installOne(ctx, provider, func() {
@@ -106,7 +106,7 @@ func (p *Plane) install(ctx context.Context, provider Provider, awaitOthers func
 			return err
 		}
 	}
-	if err := each(ctx, parts.crds, func(ctx context.Context, crd *kube.Object) error { return p.establish(ctx, provider.Name, crd) }); err != nil {
+	if err := parallel.Each(ctx, len(parts.crds), parts.crds, func(ctx context.Context, crd *kube.Object) error { return p.establish(ctx, provider.Name, crd) }); err != nil {
 		return err
 	}
 	awaitOthers()
@@ -128,7 +128,7 @@ func (p *Plane) install(ctx context.Context, provider Provider, awaitOthers func
 	if err := p.deleteWebhooks(ctx, providerLabel+"="+provider.Name, parts.webhooks); err != nil {
 		return err
 	}
-	return each(ctx, parts.crds, p.awaitCreatable)
+	return parallel.Each(ctx, len(parts.crds), parts.crds, p.awaitCreatable)
 }
 
 // checkOwnership keeps one provider from taking over another's kinds.
@@ -250,14 +250,6 @@ func (p *Plane) stopController(name string) {
 		defer p.mu.Unlock()
 		delete(p.controllers, name)
 	}
-}
-
-func each[T any](ctx context.Context, items []T, do func(context.Context, T) error) error {
-	group, ctx := errgroup.WithContext(ctx)
-	for _, item := range items {
-		group.Go(func() error { return do(ctx, item) })
-	}
-	return group.Wait()
 }
 
 func poll(ctx context.Context, failure string, check func() error) error {

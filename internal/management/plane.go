@@ -15,8 +15,8 @@ import (
 	"github.com/gofrs/flock"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"provisioner/backends"
 	"provisioner/internal/kube"
+	"provisioner/internal/model"
 	"provisioner/internal/process"
 	"provisioner/internal/progress"
 	"provisioner/internal/redact"
@@ -171,7 +171,7 @@ func (p *Plane) takeDir() error {
 	defer cancel()
 	_, err := p.lock.TryLockContext(ctx, 20*time.Millisecond)
 	if errors.Is(err, context.DeadlineExceeded) {
-		return &backends.ConfigError{Err: fmt.Errorf("a management plane is already running in %s", p.config.Dir)}
+		return model.Refuse("a management plane is already running in %s", p.config.Dir)
 	}
 	_ = os.Remove(contactPath(p.config.Dir)) // a killed plane's
 	return err

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"provisioner/internal/kube"
+	"provisioner/internal/parallel"
 )
 
 const objectsNamed = 5
@@ -38,7 +39,7 @@ func (p *Plane) Remove(ctx context.Context, name string) error {
 		}
 		return fmt.Errorf("the provider %s still has objects: %s; destroy their clusters or delete them first", name, strings.Join(remaining, ", "))
 	}
-	if err := each(ctx, crds, p.withdraw); err != nil {
+	if err := parallel.Each(ctx, len(crds), crds, p.withdraw); err != nil {
 		return err
 	}
 	if err := p.deleteWebhooks(ctx, selector, nil); err != nil {

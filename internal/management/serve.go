@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 
+	"provisioner/internal/parallel"
 	"provisioner/internal/workdir"
 )
 
@@ -96,12 +97,14 @@ func (s *server) restore(ctx context.Context, more []Provider) error {
 		delete(recorded, provider.Name)
 	}
 	// One provider that no longer starts must not take the plane with it.
-	var restoring sync.WaitGroup
-	defer restoring.Wait()
+	var restoring parallel.Group
 	for _, provider := range recorded {
-		restoring.Go(func() { s.reinstall(ctx, provider) })
+		restoring.Go(func() error {
+			s.reinstall(ctx, provider)
+			return nil
+		})
 	}
-	return each(ctx, more, s.add)
+	return errors.Join(parallel.Each(ctx, len(more), more, s.add), restoring.Wait())
 }
 
 func (s *server) reinstall(ctx context.Context, provider Provider) {

@@ -60,3 +60,12 @@ func Into[T any](target *T, get func(context.Context) (T, error)) Step {
 		return err
 	}
 }
+
+// Go runs f in the background, and hands a panic in it to failed.
+func Go(f func(), failed func(error)) {
+	go func() {
+		if err := panics.Catch(func() error { f(); return nil }); err != nil {
+			failed(err)
+		}
+	}()
+}

@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"provisioner/backends"
+	"provisioner/internal/model"
 	"provisioner/internal/panics"
 )
 
@@ -70,7 +70,7 @@ func refuseUnknown(checks []Check, skip []string) error {
 	slices.Sort(names)
 	for _, name := range skip {
 		if !slices.Contains(names, name) {
-			return &backends.ConfigError{Err: fmt.Errorf("--skip-preflight: no check is named %q; the checks are %s",
+			return &model.ConfigError{Err: fmt.Errorf("--skip-preflight: no check is named %q; the checks are %s",
 				name, strings.Join(slices.Compact(names), ", "))}
 		}
 	}
@@ -135,7 +135,7 @@ func (r *Report) Log(log *slog.Logger) {
 	}
 }
 
-// Err returns a backends.ConfigError that lists every failure, or nil.
+// Err returns a model.ConfigError that lists every failure, or nil.
 func (r *Report) Err() error {
 	var text strings.Builder
 	for _, f := range r.Findings {
@@ -146,6 +146,6 @@ func (r *Report) Err() error {
 	if text.Len() == 0 {
 		return nil
 	}
-	return &backends.ConfigError{Err: errors.New("preflight failed, and this run has changed nothing:" + text.String() +
+	return &model.ConfigError{Err: errors.New("preflight failed, and this run has changed nothing:" + text.String() +
 		"\nIf a check is wrong about your set-up, leave it out with --skip-preflight NAME")}
 }

@@ -8,7 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"provisioner/backends"
+	"provisioner/internal/model"
 	"provisioner/internal/preflight"
 )
 
@@ -32,7 +32,7 @@ func TestChecksRunTogetherAndReportInOrder(t *testing.T) {
 		if err != nil || time.Since(start) != 3*time.Second {
 			t.Fatalf("%v after %s", err, time.Since(start))
 		}
-		failed, ok := errors.AsType[*backends.ConfigError](report.Err())
+		failed, ok := errors.AsType[*model.ConfigError](report.Err())
 		if !ok || !strings.Contains(failed.Error(), "quota: addresses\n    Mend addresses\n  dns: name\n    Mend name") {
 			t.Errorf("got %v", report.Err())
 		}
@@ -62,7 +62,7 @@ func TestWhatCannotBeCheckedOnlyWarns(t *testing.T) {
 
 func TestAnUnknownNameIsRefused(t *testing.T) {
 	_, err := preflight.Run(t.Context(), []preflight.Check{slow("quota", 0), slow("dns", 0)}, preflight.Options{Skip: []string{"quotas"}})
-	if _, ok := errors.AsType[*backends.ConfigError](err); !ok || !strings.Contains(err.Error(), `"quotas"; the checks are dns, quota`) {
+	if _, ok := errors.AsType[*model.ConfigError](err); !ok || !strings.Contains(err.Error(), `"quotas"; the checks are dns, quota`) {
 		t.Errorf("got %v", err)
 	}
 }

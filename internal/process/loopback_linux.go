@@ -10,6 +10,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"provisioner/internal/parallel"
 )
 
 // A controller has no flag for the address of its webhooks, and a network
@@ -52,7 +54,7 @@ func startOnLoopback(cmd *exec.Cmd, done <-chan struct{}, exposed func(error)) e
 		case err != nil:
 			_ = requests.Close()
 		default:
-			go serveBinds(requests, exposed)
+			parallel.Go(func() { serveBinds(requests, exposed) }, exposed)
 			go func() {
 				<-done
 				_ = requests.Close()

@@ -16,6 +16,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"provisioner/internal/panics"
 )
 
 const (
@@ -182,9 +184,12 @@ func (p *Process) WaitReady(ctx context.Context, probe func(context.Context) err
 
 func (p *Process) wait(guard *guard, output *os.File) {
 	drained := make(chan struct{})
+	var readErr error
 	go func() {
 		defer close(drained)
-		p.readLines(output)
+		if readErr = panics.Catch(func() error { p.readLines(output); return nil }); readErr != nil {
+			_ = p.cmd.Process.Kill() // or it would block on the pipe
+		}
 	}()
 	p.err = p.cmd.Wait()
 	guard.killGroup()
@@ -194,6 +199,7 @@ func (p *Process) wait(guard *guard, output *os.File) {
 	}
 	_ = output.Close()
 	<-drained
+	p.err = cmp.Or(readErr, p.err)
 	close(p.done)
 }
 

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/mitchellh/go-wordwrap"
+
+	"provisioner/internal/parallel"
 )
 
 const (
@@ -51,7 +53,8 @@ type activity struct {
 
 func startLiveView(options Options) *liveView {
 	v := &liveView{options: options, done: make(chan struct{})}
-	go func() {
+	// A view that panics stands still; the next event draws it in a caller that catches.
+	parallel.Go(func() {
 		ticker := time.NewTicker(redrawInterval)
 		defer ticker.Stop()
 		for {
@@ -59,13 +62,17 @@ func startLiveView(options Options) *liveView {
 			case <-v.done:
 				return
 			case now := <-ticker.C:
-				v.mu.Lock()
-				v.draw(now, "")
-				v.mu.Unlock()
+				v.redraw(now)
 			}
 		}
-	}()
+	}, func(error) {})
 	return v
+}
+
+func (v *liveView) redraw(now time.Time) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.draw(now, "")
 }
 
 func (v *liveView) stop() {

@@ -18,7 +18,8 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"provisioner/backends"
+	"provisioner/internal/model"
+	"provisioner/internal/parallel"
 )
 
 const (
@@ -138,7 +139,7 @@ func (d *Dialer) Close() error {
 }
 
 // Dial logs in to a machine at whichever of its addresses answers.
-func (d *Dialer) Dial(ctx context.Context, m backends.Machine) (*Conn, error) {
+func (d *Dialer) Dial(ctx context.Context, m model.Machine) (*Conn, error) {
 	keys := distinct(d.bootstrapKeys, d.userKeys)
 	if len(keys) == 0 {
 		return nil, errors.New("there is no SSH key: give one with --key, or load one into the agent")
@@ -193,13 +194,13 @@ func (d *Dialer) connect(ctx context.Context, dial dialFunc, to login) (*ssh.Cli
 	// The handshake takes no context, and a forwarded connection no deadline.
 	var client *ssh.Client
 	done := make(chan error, 1)
-	go func() {
+	parallel.Go(func() {
 		conn, channels, requests, err := ssh.NewClientConn(transport, to.address, config)
 		if err == nil {
 			client = ssh.NewClient(conn, channels, requests)
 		}
 		done <- err
-	}()
+	}, func(err error) { done <- err })
 	select {
 	case err = <-done:
 	case <-ctx.Done():

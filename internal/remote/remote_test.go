@@ -22,12 +22,12 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/agent"
 
-	"provisioner/backends"
+	"provisioner/internal/model"
 	"provisioner/internal/sandbox/guest"
 )
 
 // Its addresses exist only behind the played jump host.
-var machine = backends.Machine{Name: "demo-bootstrap", ID: "i-0a1", PrivateAddress: "192.0.2.5", PublicAddress: "198.51.100.5"}
+var machine = model.Machine{Name: "demo-bootstrap", ID: "i-0a1", PrivateAddress: "192.0.2.5", PublicAddress: "198.51.100.5"}
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -106,7 +106,7 @@ func boot(t *testing.T, key testKey) string {
 	return fleet.Jump()
 }
 
-func dial(t *testing.T, o Options, m backends.Machine) (*Conn, error) {
+func dial(t *testing.T, o Options, m model.Machine) (*Conn, error) {
 	t.Helper()
 	if o.Jump == "" {
 		t.Fatal("a test must not dial an invented address")

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/mod/modfile"
 
 	"provisioner"
-	"provisioner/backends"
+	"provisioner/internal/model"
 	"provisioner/internal/process"
 	"provisioner/internal/progress"
 )
@@ -87,7 +87,7 @@ type goCommand func(ctx context.Context, output io.Writer, args ...string) error
 func inModule(dir string, work func(goCommand) error) error {
 	goPath, err := exec.LookPath("go")
 	if err != nil {
-		return &backends.ConfigError{Err: fmt.Errorf(
+		return &model.ConfigError{Err: fmt.Errorf(
 			"it comes from a Go module and go is not on PATH; install Go, use a release archive, or set %s to a directory that `provisioner tools install` filled",
 			DirVariable)}
 	}

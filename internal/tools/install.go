@@ -11,7 +11,7 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"provisioner/backends"
+	"provisioner/internal/model"
 	"provisioner/internal/progress"
 )
 
@@ -25,7 +25,7 @@ const (
 // its path. It lands whole or not at all, and concurrent installs do the work once.
 func (s *Store) Install(ctx context.Context, t Tool) (string, error) {
 	if s.Dir == "" {
-		return "", &backends.ConfigError{Err: fmt.Errorf("there is no cache directory to install %s into; set %s", t.Name, DirVariable)}
+		return "", model.Refuse("there is no cache directory to install %s into; set %s", t.Name, DirVariable)
 	}
 	path := t.pathIn(s.Dir)
 	if isFile(path) {
@@ -54,7 +54,7 @@ func (s *Store) lock(ctx context.Context, entry, name string) (unlock func(), er
 		locked, err = lock.TryLock()
 	}
 	if err != nil {
-		return nil, &backends.ConfigError{Err: fmt.Errorf("the tool directory is not writable: %w; set %s to one that is", err, DirVariable)}
+		return nil, model.Refuse("the tool directory is not writable: %w; set %s to one that is", err, DirVariable)
 	}
 	if !locked {
 		wait := progress.StartWait(s.Log, "another process to install "+name)

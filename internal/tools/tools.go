@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"provisioner/backends"
+	"provisioner/internal/model"
 )
 
 // DirVariable names the tool directory.
@@ -88,7 +88,7 @@ func (s *Store) Find(t Tool) (Location, error) {
 			path, err = filepath.Abs(path)
 		}
 		if err != nil {
-			return Location{}, &backends.ConfigError{Err: fmt.Errorf("the program given for %s cannot be run: %w", t.Name, err)}
+			return Location{}, model.Refuse("the program given for %s cannot be run: %w", t.Name, err)
 		}
 		return Location{path, FromFlag}, nil
 	}
@@ -115,7 +115,7 @@ func (s *Store) Ensure(ctx context.Context, t Tool) (string, error) {
 		return location.Path, err
 	}
 	if t.Install == nil {
-		return "", &backends.ConfigError{Err: err}
+		return "", &model.ConfigError{Err: err}
 	}
 	return s.Install(ctx, t)
 }
@@ -134,7 +134,7 @@ func (t Tool) checkRunnable(path string) error {
 		return nil
 	}
 	if err := unix.Access(path, unix.X_OK); err != nil {
-		return &backends.ConfigError{Err: fmt.Errorf(
+		return &model.ConfigError{Err: fmt.Errorf(
 			"programs in %s cannot be run (%w), as on a file system mounted noexec or after a copy that lost their modes; "+
 				"set %s to a directory where they can",
 			filepath.Dir(filepath.Dir(path)), err, DirVariable)}

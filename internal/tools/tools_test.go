@@ -18,7 +18,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"provisioner/backends"
+	"provisioner/internal/model"
 )
 
 func newTestStore(t *testing.T) *Store {
@@ -36,7 +36,7 @@ func writeProgram(t *testing.T, path string) string {
 
 func wantConfigError(t *testing.T, err error, phrases ...string) {
 	t.Helper()
-	if _, ok := errors.AsType[*backends.ConfigError](err); !ok {
+	if _, ok := errors.AsType[*model.ConfigError](err); !ok {
 		t.Fatalf("got %v, want a configuration error", err)
 	}
 	for _, phrase := range phrases {
