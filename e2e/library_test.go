@@ -56,7 +56,10 @@ func TestAnOutsideProgramUsesTheClient(t *testing.T) {
 	}
 	s.wantNoSecret("the program's output", string(output))
 	wantText(t, string(output), "provision succeeded", pairInfraID+" is up on "+backend, pairInfraID+"-master-0 running", "destroy succeeded")
-	s.wantCloud(before, "after the program's destroy")
+	// The program keeps the data that the cluster made, and nothing else.
+	wantText(t, s.run(0, "destroy", "--dry-run").stdout, "only data was found")
+	s.run(0, "destroy", "--include-data")
+	s.wantCloud(before, "after the data went too")
 
 	// By its ID, the cluster is looked for in the cloud, and nothing is written.
 	state := t.TempDir()
