@@ -18,7 +18,7 @@ import (
 // lockLost is the cause with which the loss of a lock ends a run's context.
 type lockLost struct{ error }
 
-func (l lockLost) Unwrap() error { return l.error }
+func (l lockLost) Unwrap() []error { return []error{ErrLockLost, l.error} }
 
 func (r *run) lose(err error) { r.stop(lockLost{err}) }
 
@@ -196,7 +196,7 @@ func (r *run) releaseClaim(ctx context.Context) error {
 	}
 	switch err := r.claim.Release(ctx); {
 	case errors.Is(err, model.ErrConflict):
-		return fmt.Errorf("%w: %w", claim.ErrLost, err)
+		return lockLost{fmt.Errorf("%w: %w", claim.ErrLost, err)}
 	case err != nil:
 		r.Log.Warn(fmt.Sprintf("the claim on the cluster was not released, and lapses in %s: %v", claim.Lapse, err))
 	}

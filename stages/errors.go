@@ -30,5 +30,8 @@ var (
 // ErrDeclined means that the destroy's confirmation was answered with no.
 var ErrDeclined = errors.New("not confirmed; nothing was deleted")
 
+// ErrLockLost means that a run stopped because another may have taken over.
+var ErrLockLost = errors.New("a lock on the cluster was lost")
+
 // ErrCannotTell is wrapped by a Bootstrap whose cluster gave no answer at all.
 var ErrCannotTell = errors.New("the cluster's API cannot be asked")

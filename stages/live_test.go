@@ -433,7 +433,7 @@ func TestLosingAnyLockStopsTheSweep(t *testing.T) {
 				time.AfterFunc(time.Minute+time.Millisecond, func() { cloud.with(func() { lose(cloud, a) }) })
 				start := time.Now()
 				result, err := a.destroy()
-				if err == nil || !strings.Contains(err.Error(), name) || !cloud.network || time.Since(start) >= time.Minute+claim.Lapse {
+				if !errors.Is(err, stages.ErrLockLost) || !strings.Contains(err.Error(), name) || !cloud.network || time.Since(start) >= time.Minute+claim.Lapse {
 					t.Errorf("got %v after %v", err, time.Since(start))
 				}
 				if !slices.ContainsFunc(result.Journal.Timeline, func(e stages.Entry) bool { return e.Outcome == stages.Failed }) {

@@ -26,6 +26,8 @@ func exitCode(ctx context.Context, err error) int {
 		return exitOK
 	case errors.Is(context.Cause(ctx), errInterrupted):
 		return exitInterrupted
+	case errors.Is(err, stages.ErrLockLost): // which says nothing of the stage that it ended
+		return exitOther
 	case isConfig:
 		return exitConfig
 	case stage == stages.StageProvision:
