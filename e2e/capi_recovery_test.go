@@ -8,6 +8,9 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+
+	"provisioner/internal/aws"
 	"provisioner/internal/sandbox"
 	"provisioner/internal/sandbox/faults"
 	"provisioner/internal/sandbox/moto"
@@ -39,7 +42,14 @@ func TestClusterAPIMendsWhatItsProviderLoses(t *testing.T) {
 	s.killAfter([]faults.Match{faults.Action("RegisterTargets"), faults.Nth(1)}, apply...)
 
 	noError(t, os.RemoveAll(filepath.Join(s.dir, ".provisioner", "backend", "management", "etcd")))
-	s.run(0, apply...)
+	// This looks like a leftover, but another cluster owns it too.
+	client := s.Cloud.(*moto.Cloud).EC2
+	contested, err := client.CreateInternetGateway(t.Context(), &ec2.CreateInternetGatewayInput{TagSpecifications: aws.TagSpecs(
+		map[string]string{aws.ProviderTag(s.InfraID): aws.Owned, aws.ClusterTag("other-aaaaa"): aws.Owned}, "internet-gateway")})
+	noError(t, err)
+	wantText(t, s.run(0, apply...).stderr, "also tagged as owned by the cluster other-aaaaa")
+	_, err = client.DeleteInternetGateway(t.Context(), &ec2.DeleteInternetGatewayInput{InternetGatewayId: contested.InternetGateway.InternetGatewayId})
+	noError(t, err)
 	noError(t, s.Check(t.Context()))
 	made := sandbox.Compare(before, w.snapshot()).Added
 	for kind, want := range map[string]int{
@@ -54,7 +64,7 @@ func TestClusterAPIMendsWhatItsProviderLoses(t *testing.T) {
 	}
 	records, err := filepath.Glob(filepath.Join(s.dir, ".provisioner", "backend", "strays", "*.json"))
 	if noError(t, err); len(records) == 0 {
-		t.Error("strays were removed without a record")
+		t.Error("leftovers were removed without a record")
 	}
 
 	s.run(0, "destroy")

@@ -6,9 +6,6 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
-	"golang.org/x/sync/errgroup"
-
-	"provisioner/internal/panics"
 )
 
 const (
@@ -34,31 +31,6 @@ func Collect[Page, Options, Entry any](ctx context.Context, pages Paginator[Page
 		all = append(all, entries(page)...)
 	}
 	return all, nil
-}
-
-// spawn catches a panic, which in a goroutine would end the process before
-// state is collected.
-func spawn(group *errgroup.Group, step func() error) {
-	group.Go(func() error { return concise(panics.Catch(step)) })
-}
-
-// together runs steps at once, and stops them at the first error.
-func together(ctx context.Context, steps ...func(context.Context) error) error {
-	group, ctx := errgroup.WithContext(ctx)
-	for _, step := range steps {
-		spawn(group, func() error { return step(ctx) })
-	}
-	return group.Wait()
-}
-
-// each runs a step for every value, a few at a time.
-func each[T any](ctx context.Context, values []T, step func(context.Context, T) error) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelReads)
-	for _, value := range values {
-		spawn(group, func() error { return step(ctx, value) })
-	}
-	return group.Wait()
 }
 
 // onceVisible repeats a call on a resource that was just made while the service

@@ -12,9 +12,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/iam"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
-	"provisioner/backends"
 	"provisioner/internal/assets"
 	"provisioner/internal/cluster"
+	"provisioner/internal/model"
 	"provisioner/internal/preflight"
 	"provisioner/internal/shim"
 )
@@ -77,7 +77,7 @@ func (c *Cloud) Checks(a *assets.Assets, d *cluster.Description) []preflight.Che
 
 func (in *inspection) checkCredentials(ctx context.Context) error {
 	_, err := in.whoAmI(ctx)
-	if _, refused := errors.AsType[*backends.ConfigError](err); refused {
+	if _, refused := errors.AsType[*model.ConfigError](err); refused {
 		in.fail("Log in again, or choose other credentials with AWS_PROFILE.", "AWS refuses the credentials: %s", ErrorCode(err))
 		return nil
 	} else if err != nil {

@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net/http"
 	"strings"
@@ -29,11 +28,12 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/servicequotas"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
+	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/logging"
 
-	"provisioner/backends"
 	"provisioner/internal/cloud"
 	"provisioner/internal/cluster"
+	"provisioner/internal/model"
 	"provisioner/internal/redact"
 )
 
@@ -71,7 +71,7 @@ type Cloud struct {
 	users   userScan
 	domains memo[[]string]
 	// regionChecked holds the regions that the check could not ask.
-	regionChecked memo[[]backends.Unseen]
+	regionChecked memo[[]model.Unseen]
 	// noGlobalIndex says why that index is not asked again.
 	noGlobalIndex atomic.Pointer[string]
 	// unseenRecords says why DNS records may be missed, which only a first listing shows.
@@ -96,7 +96,7 @@ func Open(ctx context.Context, id cluster.Identity, log *slog.Logger, secrets *r
 
 func connect(ctx context.Context, id cluster.Identity, log *slog.Logger, secrets *redact.Set) (*Cloud, error) {
 	if id.Region == "" {
-		return nil, &backends.ConfigError{Err: errors.New("no AWS region was given")}
+		return nil, model.Refuse("no AWS region was given")
 	}
 	c := &Cloud{id: id, log: log, secrets: secrets}
 	httpClient := awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) {
@@ -108,7 +108,7 @@ func connect(ctx context.Context, id cluster.Identity, log *slog.Logger, secrets
 		config.WithRegion(id.Region), config.WithHTTPClient(httpClient),
 		config.WithRetryer(newRetryer), config.WithLogger(logging.Nop{}))...)
 	if err != nil {
-		return nil, &backends.ConfigError{Err: fmt.Errorf("read the AWS configuration: %w", err)}
+		return nil, model.Refuse("read the AWS configuration: %w", err)
 	}
 	c.config.RetryMaxAttempts = 0 // a low AWS_MAX_ATTEMPTS would undo newRetryer
 	c.config.Credentials = &watchedCredentials{source: c.config.Credentials, secrets: secrets}
@@ -116,10 +116,19 @@ func connect(ctx context.Context, id cluster.Identity, log *slog.Logger, secrets
 		if ctx.Err() != nil {
 			return nil, context.Cause(ctx)
 		}
-		return nil, &backends.ConfigError{Err: fmt.Errorf("no usable AWS credentials: %w; %s", err, credentialsRemedy)}
+		return nil, loginFailure(err)
 	}
 	c.makeClients()
 	return c, nil
+}
+
+// loginFailure tells an outage from a lack of credentials. The chain ends at the
+// instance metadata service, which most machines cannot reach.
+func loginFailure(err error) error {
+	if call, ok := errors.AsType[*smithy.OperationError](err); ok && call.Service() != "ec2imds" && model.IsOutage(err) {
+		return failure("get AWS credentials", err)
+	}
+	return model.Refuse("no usable AWS credentials: %w; %s", err, credentialsRemedy)
 }
 
 func (c *Cloud) makeClients() {
@@ -181,7 +190,7 @@ func (c *Cloud) whoAmI(ctx context.Context) (*sts.GetCallerIdentityOutput, error
 	return c.caller.get(func() (*sts.GetCallerIdentityOutput, error) {
 		caller, err := c.sts.GetCallerIdentity(ctx, &sts.GetCallerIdentityInput{})
 		if ErrorCode(err) != "" && !isTransient(err) {
-			return nil, &backends.ConfigError{Err: fmt.Errorf("AWS refuses the credentials: %w; %s", concise(err), credentialsRemedy)}
+			return nil, model.Refuse("AWS refuses the credentials: %w; %s", concise(err), credentialsRemedy)
 		}
 		return caller, failure("ask AWS whose credentials these are", err)
 	})

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -17,9 +18,10 @@ import (
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/service/iam"
 	"github.com/aws/aws-sdk-go-v2/service/route53"
+	"github.com/aws/smithy-go"
 
-	"provisioner/backends"
 	"provisioner/internal/cluster"
+	"provisioner/internal/model"
 	"provisioner/internal/redact"
 )
 
@@ -50,7 +52,7 @@ func open(t *testing.T, id cluster.Identity, secrets *redact.Set) (*Cloud, error
 
 func wantConfigError(t *testing.T, err error, parts ...string) {
 	t.Helper()
-	if _, ok := errors.AsType[*backends.ConfigError](err); !ok {
+	if _, ok := errors.AsType[*model.ConfigError](err); !ok {
 		t.Errorf("got %v, want a ConfigError", err)
 	}
 	wantText(t, err, parts...)
@@ -174,5 +176,21 @@ func TestACredentialProcessThatPrintsMoreThanJSONLeaksNoKey(t *testing.T) {
 	wantConfigError(t, err, "credential_process did not print one valid JSON object")
 	if strings.Contains(fmt.Sprint(err), "process-secret") {
 		t.Errorf("the key is in the error: %v", err)
+	}
+}
+
+func TestAnOutageIsNotBlamedOnTheCredentials(t *testing.T) {
+	unreachable := &net.OpError{Op: "dial", Err: errors.New("refused")}
+	for _, c := range []struct {
+		service string
+		cause   error
+		outage  bool
+	}{
+		{"STS", unreachable, true}, {"STS", &smithy.GenericAPIError{Code: "AccessDenied"}, false}, {"ec2imds", unreachable, false},
+	} {
+		err := loginFailure(&credentialsError{&smithy.OperationError{ServiceID: c.service, Err: c.cause}})
+		if model.IsOutage(err) != c.outage {
+			t.Errorf("%s: got %v", c.service, err)
+		}
 	}
 }

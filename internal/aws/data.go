@@ -9,6 +9,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"github.com/kballard/go-shellquote"
 
+	"provisioner/internal/parallel"
 	"provisioner/internal/sweep"
 )
 
@@ -81,15 +82,15 @@ type lastingTag struct {
 	key, value string
 }
 
-func (s *survey) needsTag(f found, key, value string) {
+func (s *search) needsTag(f found, key, value string) {
 	s.lock.Lock()
 	defer s.lock.Unlock()
 	s.lastingTags = append(s.lastingTags, lastingTag{f, key, value})
 }
 
 // writeLastingTags tries each once. A refusal costs no data, so it only warns.
-func (s *survey) writeLastingTags(ctx context.Context, tried *sync.Map) error {
-	return each(ctx, s.lastingTags, func(ctx context.Context, t lastingTag) error {
+func (s *search) writeLastingTags(ctx context.Context, tried *sync.Map) error {
+	return parallel.Each(ctx, parallelReads, s.lastingTags, func(ctx context.Context, t lastingTag) error {
 		if _, again := tried.LoadOrStore(t.on.ID+" "+t.key, true); again {
 			return nil
 		}

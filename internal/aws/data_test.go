@@ -13,9 +13,9 @@ import (
 	"provisioner/internal/sweep"
 )
 
-func emptySurvey() *survey {
+func emptySearch() *search {
 	c := &Cloud{id: cluster.Identity{InfraID: "demo-x7k2p", Region: "us-east-2"}, log: slog.New(slog.DiscardHandler)}
-	return &survey{Cloud: c, owner: c.owner(), ec2: c.newEC2Facts()}
+	return &search{Cloud: c, owner: c.owner(), ec2: c.newEC2Facts()}
 }
 
 func TestOnlyTheOperatorsNameIsTheRegistrys(t *testing.T) {
@@ -34,7 +34,7 @@ func TestOnlyTheOperatorsNameIsTheRegistrys(t *testing.T) {
 
 // The emulator has neither locks nor deregistration protection.
 func TestProtectedSnapshotsAndImagesStayWhateverTheFlags(t *testing.T) {
-	s := emptySurvey()
+	s := emptySearch()
 	owned := EC2Tags(tags{ClusterTag(s.infraID): Owned})
 	for _, id := range []string{"snap-locked", "snap-boot", "snap-plain"} {
 		s.ec2.snapshots.rows[id] = types.Snapshot{SnapshotId: &id, Tags: owned}
@@ -52,7 +52,7 @@ func TestProtectedSnapshotsAndImagesStayWhateverTheFlags(t *testing.T) {
 }
 
 func TestKindsThatHoldDataAreKeptWithTheirCommand(t *testing.T) {
-	s := emptySurvey()
+	s := emptySearch()
 	for name, want := range map[string]string{
 		"rds:r:1:db:shop":                     "--db-instance-identifier shop --region us-east-2",
 		"fsx:r:1:file-system/fs-1":            "--file-system-id fs-1 ",

@@ -45,6 +45,25 @@ func listZones(ctx context.Context, client *route53.Client) ([]zone, error) {
 	})
 }
 
+// zonesNamed reads a list that is sorted by name, from the one that is asked for.
+func zonesNamed(ctx context.Context, client *route53.Client, name string) (zones []zone, err error) {
+	for input := (&route53.ListHostedZonesByNameInput{DNSName: &name}); ; {
+		page, err := client.ListHostedZonesByName(ctx, input)
+		if err != nil {
+			return nil, err
+		}
+		for _, z := range page.HostedZones {
+			if hostName(text(z.Name)) == name {
+				zones = append(zones, newZone(client, z))
+			}
+		}
+		if !page.IsTruncated || hostName(text(page.NextDNSName)) != name {
+			return zones, nil
+		}
+		input.DNSName, input.HostedZoneId = page.NextDNSName, page.NextHostedZoneId
+	}
+}
+
 // getZone also returns the VPCs that a private zone serves.
 func getZone(ctx context.Context, client *route53.Client, id string) (zone, []types.VPC, error) {
 	out, err := client.GetHostedZone(ctx, &route53.GetHostedZoneInput{Id: &id})

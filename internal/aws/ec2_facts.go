@@ -8,6 +8,8 @@ import (
 	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"provisioner/internal/parallel"
 )
 
 // mostFilterValues is EC2's limit for one call.
@@ -17,6 +19,7 @@ type filters = []types.Filter
 
 // table gathers one kind of EC2 resource from several queries.
 type table[T any] struct {
+	kind string
 	// prefix starts the kind's IDs.
 	prefix string
 	// vpcFilter finds the kind inside a VPC, if it lives in one.
@@ -30,10 +33,10 @@ type table[T any] struct {
 
 type anyTable interface {
 	read(ctx context.Context, filter types.Filter) error
-	describes() (prefix, vpcFilter string)
+	describes() (kind, prefix, vpcFilter string)
 }
 
-func (t *table[T]) describes() (prefix, vpcFilter string) { return t.prefix, t.vpcFilter }
+func (t *table[T]) describes() (kind, prefix, vpcFilter string) { return t.kind, t.prefix, t.vpcFilter }
 
 // read does nothing for a filter without values, which would match everything.
 func (t *table[T]) read(ctx context.Context, filter types.Filter) error {
@@ -57,14 +60,16 @@ func (t *table[T]) all() []T {
 	return convert(slices.Sorted(maps.Keys(t.rows)), func(id string) T { return t.rows[id] })
 }
 
-func newTable[T any](prefix, vpcFilter string, id func(T) *string, fetch func(context.Context, filters) ([]T, error)) *table[T] {
-	return &table[T]{prefix: prefix, vpcFilter: vpcFilter, id: id, fetch: fetch, rows: map[string]T{}}
+func newTable[T any](kind, prefix, vpcFilter string, id func(T) *string, fetch func(context.Context, filters) ([]T, error)) *table[T] {
+	return &table[T]{kind: kind, prefix: prefix, vpcFilter: vpcFilter, id: id, fetch: fetch, rows: map[string]T{}}
 }
 
 // ec2Facts is what EC2 says of the cluster's resources and their neighbours.
 type ec2Facts struct {
 	// tagged is EC2's own index of our tags. It may remember what is deleted.
 	tagged []types.TagDescription
+	// unindexed is set if that index is denied, so that every kind must be asked.
+	unindexed bool
 	// otherTags has all the tags of those among them whose kind has no table.
 	otherTags []types.TagDescription
 	// locked has the IDs of the region's locked snapshots.
@@ -90,21 +95,21 @@ type ec2Facts struct {
 func (c *Cloud) newEC2Facts() ec2Facts {
 	const inVPC = "vpc-id"
 	return ec2Facts{
-		instances:   newTable("i-", inVPC, func(r types.Instance) *string { return r.InstanceId }, c.describeInstances),
-		interfaces:  newTable("eni-", inVPC, func(r types.NetworkInterface) *string { return r.NetworkInterfaceId }, c.describeInterfaces),
-		groups:      newTable("sg-", inVPC, func(r types.SecurityGroup) *string { return r.GroupId }, c.describeGroups),
-		addresses:   newTable("eipalloc-", "", func(r types.Address) *string { return r.AllocationId }, c.describeAddresses),
-		volumes:     newTable("vol-", "", func(r types.Volume) *string { return r.VolumeId }, c.describeVolumes),
-		snapshots:   newTable("snap-", "", func(r types.Snapshot) *string { return r.SnapshotId }, c.describeSnapshots),
-		images:      newTable("ami-", "", func(r types.Image) *string { return r.ImageId }, c.describeOwnImages),
-		vpcs:        newTable("vpc-", "", func(r types.Vpc) *string { return r.VpcId }, c.describeVPCs),
-		subnets:     newTable("subnet-", inVPC, func(r types.Subnet) *string { return r.SubnetId }, c.describeSubnets),
-		routeTables: newTable("rtb-", inVPC, func(r types.RouteTable) *string { return r.RouteTableId }, c.describeRouteTables),
-		acls:        newTable("acl-", inVPC, func(r types.NetworkAcl) *string { return r.NetworkAclId }, c.describeACLs),
-		gateways:    newTable("igw-", "attachment.vpc-id", func(r types.InternetGateway) *string { return r.InternetGatewayId }, c.describeGateways),
-		nats:        newTable("nat-", inVPC, func(r types.NatGateway) *string { return r.NatGatewayId }, c.describeNATs),
-		endpoints:   newTable("vpce-", inVPC, func(r types.VpcEndpoint) *string { return r.VpcEndpointId }, c.describeEndpoints),
-		dhcpOptions: newTable("dopt-", "", func(r types.DhcpOptions) *string { return r.DhcpOptionsId }, c.describeDHCPOptions),
+		instances:   newTable(kindInstance, "i-", inVPC, func(r types.Instance) *string { return r.InstanceId }, c.describeInstances),
+		interfaces:  newTable(kindInterface, "eni-", inVPC, func(r types.NetworkInterface) *string { return r.NetworkInterfaceId }, c.describeInterfaces),
+		groups:      newTable(kindGroup, "sg-", inVPC, func(r types.SecurityGroup) *string { return r.GroupId }, c.describeGroups),
+		addresses:   newTable(kindAddress, "eipalloc-", "", func(r types.Address) *string { return r.AllocationId }, c.describeAddresses),
+		volumes:     newTable(kindVolume, "vol-", "", func(r types.Volume) *string { return r.VolumeId }, c.describeVolumes),
+		snapshots:   newTable(kindSnapshot, "snap-", "", func(r types.Snapshot) *string { return r.SnapshotId }, c.describeSnapshots),
+		images:      newTable(kindImage, "ami-", "", func(r types.Image) *string { return r.ImageId }, c.describeOwnImages),
+		vpcs:        newTable(kindVPC, "vpc-", "", func(r types.Vpc) *string { return r.VpcId }, c.describeVPCs),
+		subnets:     newTable(kindSubnet, "subnet-", inVPC, func(r types.Subnet) *string { return r.SubnetId }, c.describeSubnets),
+		routeTables: newTable(kindRouteTable, "rtb-", inVPC, func(r types.RouteTable) *string { return r.RouteTableId }, c.describeRouteTables),
+		acls:        newTable(kindNetworkACL, "acl-", inVPC, func(r types.NetworkAcl) *string { return r.NetworkAclId }, c.describeACLs),
+		gateways:    newTable(kindInternetGateway, "igw-", "attachment.vpc-id", func(r types.InternetGateway) *string { return r.InternetGatewayId }, c.describeGateways),
+		nats:        newTable(kindNATGateway, "nat-", inVPC, func(r types.NatGateway) *string { return r.NatGatewayId }, c.describeNATs),
+		endpoints:   newTable(kindEndpoint, "vpce-", inVPC, func(r types.VpcEndpoint) *string { return r.VpcEndpointId }, c.describeEndpoints),
+		dhcpOptions: newTable(kindDHCPOptions, "dopt-", "", func(r types.DhcpOptions) *string { return r.DhcpOptionsId }, c.describeDHCPOptions),
 	}
 }
 
@@ -123,20 +128,24 @@ func isIDOf(id, prefix string) bool {
 }
 
 // readEC2Tags finds out which kinds are worth a query.
-func (s *survey) readEC2Tags(ctx context.Context) error {
+func (s *search) readEC2Tags(ctx context.Context) error {
 	s.ec2 = s.newEC2Facts()
 	queries := []filters{{Filter("key", s.keys()...)}}
 	if s.uuid != "" {
 		queries = append(queries, filters{Filter("key", uuidTag), Filter("value", s.uuid)})
 	}
-	for _, query := range queries {
-		tagged, err := s.describeTags(ctx, query)
-		if err != nil {
-			return err
+	s.ec2.unindexed = true
+	return s.optional("ec2-resource", func(ctx context.Context) error {
+		for _, query := range queries {
+			tagged, err := s.describeTags(ctx, query)
+			if err != nil {
+				return err
+			}
+			s.ec2.tagged = append(s.ec2.tagged, tagged...)
 		}
-		s.ec2.tagged = append(s.ec2.tagged, tagged...)
-	}
-	return nil
+		s.ec2.unindexed = false
+		return nil
+	})(ctx)
 }
 
 type query struct {
@@ -144,14 +153,17 @@ type query struct {
 	filter types.Filter
 }
 
-func runQueries(ctx context.Context, queries []query) error {
-	return each(ctx, queries, func(ctx context.Context, q query) error { return q.table.read(ctx, q.filter) })
+func (s *search) runQueries(ctx context.Context, queries []query) error {
+	return parallel.Each(ctx, len(queries), queries, func(ctx context.Context, q query) error {
+		kind, _, _ := q.table.describes()
+		return s.optional(kind, func(ctx context.Context) error { return q.table.read(ctx, q.filter) })(ctx)
+	})
 }
 
-func (s *survey) readTaggedEC2(ctx context.Context) error {
+func (s *search) readTaggedEC2(ctx context.Context) error {
 	var queries []query
 	for _, t := range s.ec2.tables(s.scope) {
-		prefix, _ := t.describes()
+		_, prefix, _ := t.describes()
 		// A key is asked for only if it finds something that the keys before it do not.
 		covered := map[string]bool{}
 		for _, key := range append(s.keys(), uuidTag) {
@@ -163,20 +175,20 @@ func (s *survey) readTaggedEC2(ctx context.Context) error {
 			}
 			if len(covered) > before && key == uuidTag {
 				queries = append(queries, query{t, Filter("tag:"+key, s.uuid)})
-			} else if len(covered) > before {
+			} else if len(covered) > before || s.ec2.unindexed && key != uuidTag {
 				queries = append(queries, query{t, Filter("tag-key", key)})
 			}
 		}
 	}
-	return runQueries(ctx, queries)
+	return s.runQueries(ctx, queries)
 }
 
 // readRelatedEC2 finds what has no tag of ours but lives in or uses what has.
-func (s *survey) readRelatedEC2(ctx context.Context) error {
+func (s *search) readRelatedEC2(ctx context.Context) error {
 	ownedVPCs := s.ownedVPCs()
 	var queries []query
 	for _, t := range s.ec2.tables(s.scope) {
-		if _, vpcFilter := t.describes(); vpcFilter != "" {
+		if _, _, vpcFilter := t.describes(); vpcFilter != "" {
 			queries = append(queries, query{t, Filter(vpcFilter, ownedVPCs...)})
 		}
 	}
@@ -197,17 +209,17 @@ func (s *survey) readRelatedEC2(ctx context.Context) error {
 			snapshots = append(snapshots, snapshotsOf(image)...)
 		}
 	}
-	return runQueries(ctx, append(queries,
+	return s.runQueries(ctx, append(queries,
 		query{s.ec2.groups, Filter("vpc-id", sortedSet(otherVPCs)...)},
 		query{s.ec2.interfaces, Filter("group-id", groups...)},
 		query{s.ec2.interfaces, Filter("subnet-id", subnets...)},
 		query{s.ec2.snapshots, Filter("snapshot-id", snapshots...)}))
 }
 
-func (s *survey) ownedVPCs() []string {
+func (s *search) ownedVPCs() []string {
 	var ids []string
 	for _, vpc := range s.ec2.vpcs.all() {
-		if c := s.judge(fromEC2(vpc.Tags)); c.standing == ours && c.rival == "" {
+		if c := s.judge(fromEC2(vpc.Tags)); c.standing == ours && c.otherOwner == "" {
 			ids = append(ids, text(vpc.VpcId))
 		}
 	}
@@ -215,7 +227,7 @@ func (s *survey) ownedVPCs() []string {
 }
 
 // usedVPCs returns the VPCs that hold anything with a tag of ours.
-func (s *survey) usedVPCs() map[string]bool {
+func (s *search) usedVPCs() map[string]bool {
 	used := map[string]bool{}
 	note := func(vpc *string, list []types.Tag) {
 		if vpc != nil && s.judge(fromEC2(list)).standing >= shared {

@@ -16,7 +16,6 @@ import (
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/smithy-go"
 
-	"provisioner/backends"
 	"provisioner/internal/sweep"
 )
 
@@ -90,19 +89,24 @@ func unlessGone(err error) error {
 	return err
 }
 
-func classify(err error) sweep.Verdict {
+// IsInUse tells whether a deletion was refused because something needs the resource.
+func IsInUse(err error) bool {
 	if _, ok := errors.AsType[*inUseError](err); ok {
-		return sweep.Retry
+		return true
 	}
 	busy := []string{
 		"DependencyViolation", "ResourceInUse", "DeleteConflict", "BucketNotEmpty", "HostedZoneNotEmpty", "FileSystemInUse",
 		"VolumeInUse", "IncorrectState", "IncorrectInstanceState", "InvalidState", "OperationAborted",
 		"IncorrectFileSystemLifeCycleState", "IncorrectMountTargetState", "EntityTemporarilyUnmodifiable",
 	}
-	switch code := ErrorCode(err); {
+	return slices.Contains(busy, ErrorCode(err)) || strings.HasSuffix(ErrorCode(err), ".InUse")
+}
+
+func classify(err error) sweep.Verdict {
+	switch {
 	case IsNotFound(err):
 		return sweep.Gone
-	case slices.Contains(busy, code), strings.HasSuffix(code, ".InUse"), isTransient(err):
+	case IsInUse(err), isTransient(err):
 		return sweep.Retry
 	default:
 		return sweep.Permanent
@@ -136,11 +140,6 @@ func failure(doing string, err error) error {
 		return nil
 	}
 	return fmt.Errorf("%s: %w", doing, concise(err))
-}
-
-// misconfigured is an error that only the user can mend.
-func misconfigured(format string, args ...any) error {
-	return &backends.ConfigError{Err: fmt.Errorf(format, args...)}
 }
 
 // only keeps the error of a call.

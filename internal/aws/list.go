@@ -9,9 +9,10 @@ import (
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	tagging "github.com/aws/aws-sdk-go-v2/service/resourcegroupstaggingapi"
 
-	"provisioner/backends"
 	"provisioner/internal/cloud"
 	"provisioner/internal/cluster"
+	"provisioner/internal/model"
+	"provisioner/internal/parallel"
 	"provisioner/internal/redact"
 	"provisioner/internal/sweep"
 )
@@ -34,7 +35,7 @@ func (c *Cloud) list(ctx context.Context) ([]cloud.Summary, error) {
 		others    []indexed
 	)
 	anyCluster := []string{clusterTagPrefix + "*", providerTagPrefix + "*"}
-	err := together(ctx,
+	err := parallel.Run(ctx,
 		func(ctx context.Context) (err error) {
 			instances, err = c.describeInstances(ctx, filters{Filter("tag-key", anyCluster...)})
 			return err
@@ -54,7 +55,7 @@ func (c *Cloud) list(ctx context.Context) ([]cloud.Summary, error) {
 	if err != nil {
 		return nil, err
 	}
-	seen := sightings{}
+	seen := taggedClusters{}
 	for _, tag := range tagged {
 		seen.note(tags{text(tag.Key): text(tag.Value)})
 	}
@@ -76,12 +77,12 @@ func (c *Cloud) list(ctx context.Context) ([]cloud.Summary, error) {
 			continue
 		}
 		if summary.Machines == 0 {
-			s, err := c.survey(ctx, owner{infraID: id}, regional)
+			s, err := c.observe(ctx, owner{infraID: id}, regional)
 			if err != nil {
 				return nil, err
 			}
 			state := sweep.Policy{}.State(s.listing())
-			summary.DataOnly = !slices.ContainsFunc(state.Resources, func(r backends.Resource) bool { return !r.Shared })
+			summary.DataOnly = !slices.ContainsFunc(state.Resources, func(r model.Resource) bool { return !r.Shared })
 			if summary.DataOnly {
 				record, err := c.taggedRecordBucket(ctx, id)
 				if err != nil {
@@ -97,11 +98,11 @@ func (c *Cloud) list(ctx context.Context) ([]cloud.Summary, error) {
 	return summaries, nil
 }
 
-// sightings holds the IDs that tags name, which an index remembers for a while
+// taggedClusters holds the IDs that tags name, which an index remembers for a while
 // after their deletion. It is false for EKS and kOps, which use the same tag.
-type sightings map[string]bool
+type taggedClusters map[string]bool
 
-func (s sightings) note(t tags) {
+func (s taggedClusters) note(t tags) {
 	for _, key := range []string{"aws:eks:cluster-name", "eks:cluster-name", "KubernetesCluster"} {
 		if t[key] != "" {
 			s[t[key]] = false
@@ -119,8 +120,8 @@ func (s sightings) note(t tags) {
 func summarise(o owner, instances []ec2types.Instance) cloud.Summary {
 	machines := o.machines(instances)
 	summary := cloud.Summary{InfraID: o.infraID, Machines: len(machines)}
-	summary.BootstrapRunning = slices.ContainsFunc(machines, func(m backends.Machine) bool {
-		return m.Role == backends.RoleBootstrap && m.State != string(ec2types.InstanceStateNameShuttingDown)
+	summary.BootstrapRunning = slices.ContainsFunc(machines, func(m model.Machine) bool {
+		return m.Role == model.RoleBootstrap && m.State != string(ec2types.InstanceStateNameShuttingDown)
 	})
 	for _, instance := range instances {
 		launched := instance.LaunchTime

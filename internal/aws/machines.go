@@ -6,16 +6,15 @@ import (
 	"encoding/base64"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
-	"provisioner/backends"
+	"provisioner/internal/model"
 )
 
 // Machines lists the cluster's instances, workers included.
-func (c *Cloud) Machines(ctx context.Context) ([]backends.Machine, error) {
+func (c *Cloud) Machines(ctx context.Context) ([]model.Machine, error) {
 	o := c.owner()
 	instances, err := c.describeInstances(ctx, filters{Filter("tag-key", o.keys()...)})
 	if err != nil {
@@ -24,16 +23,16 @@ func (c *Cloud) Machines(ctx context.Context) ([]backends.Machine, error) {
 	return o.machines(instances), nil
 }
 
-func (o owner) machines(instances []types.Instance) []backends.Machine {
-	machines := []backends.Machine{}
+func (o owner) machines(instances []types.Instance) []model.Machine {
+	machines := []model.Machine{}
 	for _, instance := range instances {
 		t := fromEC2(instance.Tags)
 		if !alive(instance) || !o.owns(t) {
 			continue
 		}
-		m := backends.Machine{
+		m := model.Machine{
 			Name:           cmp.Or(t[nameTag], text(instance.InstanceId)),
-			Role:           backends.RoleWorker,
+			Role:           o.roleOf(t[nameTag]),
 			ID:             text(instance.InstanceId),
 			State:          string(stateOf(instance)),
 			PrivateAddress: text(instance.PrivateIpAddress),
@@ -42,19 +41,14 @@ func (o owner) machines(instances []types.Instance) []backends.Machine {
 		if instance.Placement != nil {
 			m.Zone = text(instance.Placement.AvailabilityZone)
 		}
-		if o.isBootstrapName(m.Name) {
-			m.Role = backends.RoleBootstrap
-		} else if strings.HasPrefix(m.Name, o.infraID+"-master-") {
-			m.Role = backends.RoleControlPlane
-		}
 		machines = append(machines, m)
 	}
-	slices.SortFunc(machines, func(a, b backends.Machine) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
+	slices.SortFunc(machines, func(a, b model.Machine) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
 	return machines
 }
 
 // Console returns the last 64 KB of a machine's serial console.
-func (c *Cloud) Console(ctx context.Context, m backends.Machine) (string, error) {
+func (c *Cloud) Console(ctx context.Context, m model.Machine) (string, error) {
 	// Without Latest the output is minutes old, but only Nitro instances have it.
 	out, err := c.EC2.GetConsoleOutput(ctx, &ec2.GetConsoleOutputInput{InstanceId: &m.ID, Latest: new(true)})
 	if ErrorCode(err) == "UnsupportedOperation" {

@@ -8,7 +8,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
-	"provisioner/stages"
+	"provisioner/internal/model"
 )
 
 const (
@@ -17,31 +17,31 @@ const (
 	uuidMark = markPrefix + "cluster-uuid"
 )
 
-// markCarriers returns the cluster's security groups that outlast bootstrap.
+// markGroups returns the cluster's security groups that outlast bootstrap.
 // Unlike a VPC, every cluster has some, and they outlive its machines.
-func (c *Cloud) markCarriers(ctx context.Context) ([]types.SecurityGroup, error) {
+func (c *Cloud) markGroups(ctx context.Context) ([]types.SecurityGroup, error) {
 	o := c.owner()
 	groups, err := c.describeGroups(ctx, filters{Filter("tag-key", o.keys()...)})
 	return slices.DeleteFunc(groups, func(g types.SecurityGroup) bool { return !o.owns(fromEC2(g.Tags)) || o.isBootstrapGroup(g) }), err
 }
 
 // Marks returns the marks that are stored in the cloud.
-func (c *Cloud) Marks(ctx context.Context) ([]stages.Mark, error) {
-	groups, err := c.markCarriers(ctx)
+func (c *Cloud) Marks(ctx context.Context) ([]model.Mark, error) {
+	groups, err := c.markGroups(ctx)
 	if err != nil {
 		return nil, failure("read the cluster's marks", err)
 	}
-	all := []stages.Mark{stages.MarkProvisioned, stages.MarkBootstrapComplete, stages.MarkPreserved}
-	return slices.DeleteFunc(all, func(mark stages.Mark) bool {
+	all := []model.Mark{model.MarkProvisioned, model.MarkBootstrapComplete, model.MarkPreserved}
+	return slices.DeleteFunc(all, func(mark model.Mark) bool {
 		return !slices.ContainsFunc(groups, func(g types.SecurityGroup) bool { return fromEC2(g.Tags)[markPrefix+string(mark)] != "" })
 	}), nil
 }
 
 // Mark tags the control plane's security group, or any other of the cluster's
 // while that one does not exist.
-func (c *Cloud) Mark(ctx context.Context, mark stages.Mark) error {
+func (c *Cloud) Mark(ctx context.Context, mark model.Mark) error {
 	doing := "mark the cluster as " + string(mark)
-	groups, err := c.markCarriers(ctx)
+	groups, err := c.markGroups(ctx)
 	if err != nil {
 		return failure(doing, err)
 	}
@@ -65,14 +65,17 @@ func (c *Cloud) Mark(ctx context.Context, mark stages.Mark) error {
 	}))
 }
 
-func (s *survey) learnUUID(ctx context.Context) error {
+func (s *search) learnUUID(ctx context.Context) error {
 	if s.uuid != "" {
 		return nil
 	}
-	groups, err := s.markCarriers(ctx)
+	groups, err := s.markGroups(ctx)
+	if isDenied(err) && s.scope == quick { // the listing of the groups reports it
+		return nil
+	}
 	for _, group := range groups {
 		if uuid := fromEC2(group.Tags)[uuidMark]; uuid != "" {
-			s.uuid, s.uuidCarriers = uuid, append(s.uuidCarriers, keys(kindGroup, text(group.GroupId))...)
+			s.uuid, s.uuidGroups = uuid, append(s.uuidGroups, keys(kindGroup, text(group.GroupId))...)
 		}
 	}
 	return err

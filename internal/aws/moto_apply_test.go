@@ -14,8 +14,8 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
-	"provisioner/backends"
 	"provisioner/internal/cluster"
+	"provisioner/internal/model"
 	"provisioner/internal/sandbox/faults"
 	"provisioner/internal/sandbox/sample"
 )
@@ -61,7 +61,7 @@ func testStaging(a account) {
 	a.makeBucket(s.d.AWS.BootstrapBucket, nil, "someone's file")
 	a.onlyReading(func() {
 		err := only(stage())
-		if _, ok := errors.AsType[*backends.ConfigError](err); !ok {
+		if _, ok := errors.AsType[*model.ConfigError](err); !ok {
 			a.Errorf("staging into a stranger's bucket gave %v", err)
 		}
 		check(s.cloud.RemoveBootstrap(a.ctx))

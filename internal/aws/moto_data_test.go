@@ -18,12 +18,11 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/route53"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
-	"provisioner/backends"
+	"provisioner/internal/model"
 	"provisioner/internal/sandbox"
 	"provisioner/internal/sandbox/faults"
 	"provisioner/internal/sandbox/sample"
 	"provisioner/internal/sweep"
-	"provisioner/stages"
 )
 
 func (a account) makeVolume(t tags) string {
@@ -61,7 +60,7 @@ func (s *subject) mounts(system string) int {
 }
 
 // wantKept compares what stays with a part of each one's reason, by ID.
-func (a account) wantKept(state *backends.State, reasons ...map[string]string) {
+func (a account) wantKept(state *model.State, reasons ...map[string]string) {
 	a.Helper()
 	want := map[string]string{}
 	for _, more := range reasons {
@@ -85,7 +84,7 @@ func testData(a account) {
 	theirGroup := a.makeGroup(elsewhere.ID, "files", tags{"team": "web"})
 	theirMachine := a.launch(elsewhere.Private[0].ID, nil, tags{"team": "web"}).InstanceId
 	s := a.build(sample.Options{Name: "data", ControlPlanes: 1})
-	check(s.cloud.Mark(a.ctx, stages.MarkProvisioned))
+	check(s.cloud.Mark(a.ctx, model.MarkProvisioned))
 	id, master, owned := s.d.InfraID, s.id("master-0"), tags(OwnedTags(s.d, ""))
 	with := func(key, value string) tags { return tags{ClusterTag(id): Owned, key: value} }
 	subnet := s.subnet(s.d.AWS.ControlPlane[0].Subnet)
@@ -212,7 +211,7 @@ func testLiveCluster(a account) {
 	}
 	protect(true)
 	for _, m := range must(s.cloud.Observe(a.ctx, sweep.Full)).Machines {
-		if strings.Contains(m.Protection, m.ID+" --no-disable-api-termination") != (m.Role == backends.RoleControlPlane) {
+		if strings.Contains(m.Protection, m.ID+" --no-disable-api-termination") != (m.Role == model.RoleControlPlane) {
 			a.Errorf("%s has the protection %q", m.Name, m.Protection)
 		}
 	}
@@ -227,7 +226,7 @@ func testLiveCluster(a account) {
 			faults.Fail(http.StatusForbidden, "AccessDenied")(x)
 		}
 	}, faults.Action("GetResources", "DescribeInstances"))
-	unseen := convert(must(a.open(s.bareID()).Observe(a.ctx, sweep.Full)).Unseen, func(u backends.Unseen) string { return u.Kind })
+	unseen := convert(must(a.open(s.bareID()).Observe(a.ctx, sweep.Full)).Unseen, func(u model.Unseen) string { return u.Kind })
 	if !slices.Equal(unseen, []string{"global-resource", kindUser, "termination-protection"}) {
 		a.Errorf("unseen: %v", unseen)
 	}

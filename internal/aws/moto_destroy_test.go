@@ -18,12 +18,11 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"github.com/aws/aws-sdk-go-v2/service/iam"
 
-	"provisioner/backends"
 	"provisioner/internal/cloud"
+	"provisioner/internal/model"
 	"provisioner/internal/sandbox"
 	"provisioner/internal/sandbox/faults"
 	"provisioner/internal/sandbox/sample"
-	"provisioner/stages"
 )
 
 func (s *subject) listed() (cloud.Summary, bool) {
@@ -62,11 +61,11 @@ func testLifecycle(a account) {
 	empty := a.snapshot()
 	s := a.build(sample.Options{Name: "life"})
 	check(a.Populate(a.ctx, s.sample))
-	check(s.cloud.Mark(a.ctx, stages.MarkProvisioned))
-	check(s.cloud.Mark(a.ctx, stages.MarkPreserved))
+	check(s.cloud.Mark(a.ctx, model.MarkProvisioned))
+	check(s.cloud.Mark(a.ctx, model.MarkPreserved))
 
 	machines := must(s.cloud.Machines(a.ctx))
-	roles := convert(machines, func(m backends.Machine) string { return string(m.Role) })
+	roles := convert(machines, func(m model.Machine) string { return string(m.Role) })
 	if got := strings.Join(roles, " "); got != "bootstrap"+strings.Repeat(" control-plane", 3)+strings.Repeat(" worker", 3) {
 		a.Errorf("machines: %s", got)
 	}
@@ -80,24 +79,24 @@ func testLifecycle(a account) {
 	byHand := a.makeGroup(s.ids["vpc"], "by-hand", tags{nameTag: "by-hand"})
 	a.admit(s.id("controlplane"), 22, byHand)
 	s.wantBootstrapRemoved("machine", "volume", "network-interface", "security-group", "rule", "bucket", "object", "target", "target", "target")
-	if marks := must(a.open(s.bareID()).Marks(a.ctx)); !slices.Equal(marks, []stages.Mark{stages.MarkProvisioned, stages.MarkPreserved}) {
+	if marks := must(a.open(s.bareID()).Marks(a.ctx)); !slices.Equal(marks, []model.Mark{model.MarkProvisioned, model.MarkPreserved}) {
 		a.Errorf("marks: %v", marks)
 	}
 
 	full := a.snapshot()
-	var preview *backends.State
+	var preview *model.State
 	a.onlyReading(func() { preview = must(a.open(s.bareID()).inventory(a.ctx)) })
 	check(a.destroy(s.bareID()))
 	a.wantUnchanged(empty)
 	wantPreviewed(a, preview, sandbox.Compare(empty, full).Added)
 	a.onlyReading(func() { check(a.destroy(s.d.Identity)) })
-	if summary, found := s.listed(); found || len(must(s.cloud.Marks(a.ctx))) > 0 || s.cloud.Mark(a.ctx, stages.MarkProvisioned) == nil {
+	if summary, found := s.listed(); found || len(must(s.cloud.Marks(a.ctx))) > 0 || s.cloud.Mark(a.ctx, model.MarkProvisioned) == nil {
 		a.Errorf("a destroyed cluster is still known: %+v", summary)
 	}
 }
 
 // wantPreviewed compares a dry run with what went, less the parts of wholes.
-func wantPreviewed(a account, preview *backends.State, removed sandbox.Snapshot) {
+func wantPreviewed(a account, preview *model.State, removed sandbox.Snapshot) {
 	want, got := map[string]int{}, map[string]int{}
 	for _, r := range removed {
 		part := slices.Contains([]string{"rule", "route", "route-association", "listener", "target", "object"}, r.Kind)

@@ -18,11 +18,10 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	s3types "github.com/aws/aws-sdk-go-v2/service/s3/types"
 
-	"provisioner/backends"
+	"provisioner/internal/model"
 	"provisioner/internal/sandbox"
 	"provisioner/internal/sandbox/faults"
 	"provisioner/internal/sandbox/sample"
-	"provisioner/stages"
 )
 
 func (a account) makeBucket(name string, t tags, keys ...string) {
@@ -68,8 +67,8 @@ func testNeighbours(a account) {
 	a.wantUnchanged(company)
 }
 
-// testStrays has what carries one tag only, or none, and look-alikes that must stay.
-func testStrays(a account) {
+// testUntagged has what carries one tag only, or none, and look-alikes that must stay.
+func testUntagged(a account) {
 	const id = "stray-aaaaa"
 	a.makeBucket(id+"-image-registry-full", nil, "data")
 	a.makeBucket(id+"-notes", nil)
@@ -84,15 +83,15 @@ func testStrays(a account) {
 
 	s := a.build(sample.Options{Name: "stray", InfraID: id, ControlPlanes: 1, Workers: new(1)})
 	check(a.Populate(a.ctx, s.sample))
-	check(s.cloud.Mark(a.ctx, stages.MarkProvisioned))
-	s.makeStrays()
+	check(s.cloud.Mark(a.ctx, model.MarkProvisioned))
+	s.makeUntagged()
 
 	// The private zone is gone, and a new one never got its tags.
 	private := zone{client: a.Route53, id: s.ids["zone"], name: s.d.Domain}
 	check(private.empty(a.ctx))
 	must(a.Route53.DeleteHostedZone(a.ctx, &route53.DeleteHostedZoneInput{Id: &private.id}))
 	state := must(a.open(s.bareID()).inventory(a.ctx))
-	if records := slices.DeleteFunc(state.Resources, func(r backends.Resource) bool { return r.Kind != kindRecord }); len(records) != 2 || len(state.Unseen) != 1 {
+	if records := slices.DeleteFunc(state.Resources, func(r model.Resource) bool { return r.Kind != kindRecord }); len(records) != 2 || len(state.Unseen) != 1 {
 		a.Errorf("without the private zone, the public records are %v, with %v unseen", records, state.Unseen)
 	}
 	s.makeZone(ZoneComment(id))
@@ -106,7 +105,7 @@ func testStrays(a account) {
 	}
 }
 
-func (s *subject) makeStrays() {
+func (s *subject) makeUntagged() {
 	id, vpc, uuid := s.d.InfraID, s.ids["vpc"], tags{uuidTag: s.d.ClusterID}
 	var many []string
 	for i := range 5 {
@@ -146,7 +145,7 @@ func (s *subject) makeStrays() {
 	must(files.CreateMountTarget(s.ctx, &efs.CreateMountTargetInput{FileSystemId: system.FileSystemId, SubnetId: subnet.Subnet.SubnetId, SecurityGroups: []string{group}}))
 }
 
-func testStrangers(a account) {
+func testForeignResources(a account) {
 	empty := a.snapshot()
 	s := a.build(sample.Options{Name: "host", ControlPlanes: 1})
 	subnet := s.subnet(s.d.AWS.ControlPlane[0].Subnet)

@@ -11,9 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"provisioner/backends"
 	"provisioner/internal/assets"
 	"provisioner/internal/cluster"
+	"provisioner/internal/model"
 	"provisioner/internal/redact"
 	"provisioner/internal/sandbox"
 	"provisioner/internal/sandbox/faults"
@@ -34,11 +34,13 @@ func TestAgainstMoto(t *testing.T) {
 		{"Lifecycle", testLifecycle},
 		{"InstallerBootstrap", testInstallerBootstrap},
 		{"Neighbours", testNeighbours},
-		{"Strays", testStrays},
-		{"Strangers", testStrangers},
+		{"Untagged", testUntagged},
+		{"ForeignResources", testForeignResources},
 		{"OrphanedRecord", testOrphanedRecord},
 		{"LateUsers", testLateUsers},
 		{"TwoOwners", testTwoOwners},
+		{"QuickListing", testQuickListing},
+		{"Built", testBuilt},
 		{"DenialAndUnknownKind", testDenialAndUnknownKind},
 		{"KilledDestroy", testKilledDestroy},
 		{"SlowCloud", testSlowCloud},
@@ -127,7 +129,7 @@ func (c *Cloud) destroyAll(ctx context.Context) error {
 	return only(c.Destroy(ctx, sweep.Policy{IncludeData: true}))
 }
 
-func (c *Cloud) inventory(ctx context.Context) (*backends.State, error) {
+func (c *Cloud) inventory(ctx context.Context) (*model.State, error) {
 	listing, err := c.Observe(ctx, sweep.Full)
 	return sweep.Policy{IncludeData: true}.State(listing), err
 }

@@ -4,6 +4,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"provisioner/internal/model"
 )
 
 // standing is what a resource's tags say about it.
@@ -25,10 +27,19 @@ type claim struct {
 	sharedKeys []string
 	// byUUID is set when the UUID is the only evidence.
 	byUUID bool
-	// rival is another cluster whose tag says that it owns the resource.
-	rival string
+	// byCluster is set when one of the running cluster's controllers tagged it.
+	byCluster bool
+	// byProvider is set when the Cluster API provider's tag claims it for us.
+	byProvider bool
+	// otherOwner is another cluster whose tag says that it owns the resource.
+	otherOwner string
 	// neighbour is another cluster that tags the resource, as owned or shared.
 	neighbour string
+}
+
+// controllerTags are set by the controllers of services and persistent volumes.
+var controllerTags = []string{
+	"kubernetes.io/service-name", "elbv2.k8s.aws/cluster", "kubernetes.io/created-for/pv/name", "ebs.csi.aws.com/cluster", "efs.csi.aws.com/cluster",
 }
 
 // owner is the cluster that tags are judged for.
@@ -39,13 +50,14 @@ func (o owner) keys() []string { return []string{ClusterTag(o.infraID), Provider
 // judge is the one place that reads ownership from tags. A filter that was sent
 // to a service is never trusted in its place.
 func (o owner) judge(t tags) claim {
-	var c claim
+	c := claim{byProvider: t[ProviderTag(o.infraID)] == Owned}
 	for _, key := range slices.Sorted(maps.Keys(t)) {
 		if id, ok := clusterOfKey(key); ok && id != o.infraID && (t[key] == Owned || t[key] == Shared) {
 			if c.neighbour = id; t[key] == Owned {
-				c.rival = id
+				c.otherOwner = id
 			}
 		}
+		c.byCluster = c.byCluster || slices.Contains(controllerTags, key)
 		// GuardDuty puts an endpoint and a group of its own into every VPC.
 		if key != nameTag && key != "GuardDutyManaged" {
 			c.standing = theirs
@@ -98,6 +110,16 @@ func clusterOfKey(key string) (string, bool) {
 func (o owner) isBootstrapName(name string) bool {
 	suffix, ok := strings.CutPrefix(name, o.infraID+"-bootstrap")
 	return ok && slices.Contains([]string{"", "-sg", "-ssh", "-vol", "-eip", "-role", "-profile"}, suffix)
+}
+
+func (o owner) roleOf(machine string) model.Role {
+	switch {
+	case o.isBootstrapName(machine):
+		return model.RoleBootstrap
+	case strings.HasPrefix(machine, o.infraID+"-master-"):
+		return model.RoleControlPlane
+	}
+	return model.RoleWorker
 }
 
 func (o owner) bootstrapBuckets() []string {

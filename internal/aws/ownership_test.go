@@ -14,9 +14,9 @@ func TestJudge(t *testing.T) {
 	o := owner{"prod-x7k2p", "1234"}
 	mine, provider, neighbour := ClusterTag(o.infraID), ProviderTag(o.infraID), ClusterTag("prod-x7k2p2")
 	for _, c := range []struct {
-		tags  tags
-		want  standing
-		rival string
+		tags       tags
+		want       standing
+		otherOwner string
 	}{
 		{tags{}, unclaimed, ""},
 		{tags{nameTag: "prod-x7k2p-vpc"}, unclaimed, ""},
@@ -32,7 +32,7 @@ func TestJudge(t *testing.T) {
 		{tags{mine: "Owned"}, theirs, ""},
 		{tags{mine: "", provider: Owned}, theirs, ""},
 	} {
-		if got := o.judge(c.tags); got.standing != c.want || got.rival != c.rival || (got.evidence != "") != (c.want >= shared) {
+		if got := o.judge(c.tags); got.standing != c.want || got.otherOwner != c.otherOwner || (got.evidence != "") != (c.want >= shared) {
 			t.Errorf("%v: got %+v", c.tags, got)
 		}
 	}

@@ -10,13 +10,14 @@ import (
 	dnstypes "github.com/aws/aws-sdk-go-v2/service/route53/types"
 
 	"provisioner/internal/cluster"
+	"provisioner/internal/parallel"
 )
 
 // Prepare tags the user's subnets and zone as shared, and copies the AMI where
 // the region has none. The user's roles get no tag: nothing reads it, and after
 // a crash only a scan of every role could find it again.
 func (c *Cloud) Prepare(ctx context.Context, d *cluster.Description) error {
-	return together(ctx,
+	return parallel.Run(ctx,
 		func(ctx context.Context) error { return failure("tag the existing subnets", c.shareSubnets(ctx, d)) },
 		func(ctx context.Context) error { return failure("tag the existing hosted zone", c.shareZone(ctx, d)) },
 		func(ctx context.Context) error { return failure("tag the cluster's record", c.tagRecord(ctx, d)) },

@@ -12,9 +12,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"github.com/aws/aws-sdk-go-v2/service/route53/types"
-	"golang.org/x/sync/errgroup"
 
-	"provisioner/backends"
+	"provisioner/internal/model"
+	"provisioner/internal/parallel"
 	"provisioner/internal/sweep"
 )
 
@@ -26,8 +26,8 @@ const (
 	recentUse = 6 * time.Hour
 )
 
-// regionClues is what a cluster's global resources say of where it runs.
-type regionClues struct {
+// regionHints is what a cluster's global resources say of where it runs.
+type regionHints struct {
 	// apiHosts are the API load balancers that its records point at.
 	apiHosts []string
 	// zones are its private zones, own or shared.
@@ -38,31 +38,31 @@ type regionClues struct {
 
 var balancerRegion = regexp.MustCompile(`\.([a-z]+(?:-[a-z]+)+-\d+)\.`)
 
-func (s *survey) noteAPIRecord(record types.ResourceRecordSet) {
+func (s *search) noteAPIRecord(record types.ResourceRecordSet) {
 	if host := soleTarget(record); s.isAPIBalancerHost(host) {
-		s.clues.apiHosts = append(s.clues.apiHosts, host)
+		s.hints.apiHosts = append(s.hints.apiHosts, host)
 	}
 }
 
 // checkRegion catches a mistaken --region. DNS and IAM are global, so a sweep
 // would take them from the cluster, leave its machines running, and succeed.
-func (s *survey) checkRegion(ctx context.Context) error {
+func (s *search) checkRegion(ctx context.Context) error {
 	if s.id.Domain != "" { // the region is metadata.json's
 		return nil
 	}
-	unseen, err := s.regionChecked.get(func() ([]backends.Unseen, error) { return s.locate(ctx) })
+	unseen, err := s.regionChecked.get(func() ([]model.Unseen, error) { return s.locate(ctx) })
 	s.unseen = append(s.unseen, unseen...)
 	return err
 }
 
-func (s *survey) wrongRegion(region, format string, args ...any) error {
-	return misconfigured("cluster %s is in %s and not in %s: %s; nothing was deleted. Give --region %s",
+func (s *search) wrongRegion(region, format string, args ...any) error {
+	return model.Refuse("cluster %s is in %s and not in %s: %s; nothing was changed. Give --region %s",
 		s.infraID, region, s.id.Region, fmt.Sprintf(format, args...), region)
 }
 
 // locate asks other regions only if nothing at hand tells.
-func (s *survey) locate(ctx context.Context) ([]backends.Unseen, error) {
-	for _, host := range s.clues.apiHosts {
+func (s *search) locate(ctx context.Context) ([]model.Unseen, error) {
+	for _, host := range s.hints.apiHosts {
 		if match := balancerRegion.FindStringSubmatch(host); match != nil && match[1] != s.id.Region {
 			return nil, s.wrongRegion(match[1], "its API record points at %s", host)
 		} else if match != nil {
@@ -81,7 +81,7 @@ func (s *survey) locate(ctx context.Context) ([]backends.Unseen, error) {
 	if home != "" {
 		return nil, s.wrongRegion(home, "it has machines there")
 	}
-	for _, z := range s.clues.zones {
+	for _, z := range s.hints.zones {
 		_, vpcs, err := getZone(ctx, z.client, z.id)
 		if unlessGone(err) != nil {
 			return nil, err
@@ -94,19 +94,19 @@ func (s *survey) locate(ctx context.Context) ([]backends.Unseen, error) {
 	if !global || len(silent) == 0 || ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	if _, usedHere := s.clues.roleUse[s.id.Region]; !usedHere {
-		for region, role := range s.clues.roleUse {
+	if _, usedHere := s.hints.roleUse[s.id.Region]; !usedHere {
+		for region, role := range s.hints.roleUse {
 			// A call to a global service counts as one in that service's home.
 			if region != partitionOf(s.id.Region).iamRegion && (slices.Contains(silent, region) || slices.Contains(silent, unlistedRegions)) {
 				return nil, s.wrongRegion(region, "its role %s was used there in the last hours", role)
 			}
 		}
 	}
-	return []backends.Unseen{{Kind: kindInstance, Reason: "these could not be asked for the cluster's machines: " + strings.Join(silent, ", ")}}, nil
+	return []model.Unseen{{Kind: kindInstance, Reason: "these could not be asked for the cluster's machines: " + strings.Join(silent, ", ")}}, nil
 }
 
 // holds tells whether the listing has one of the kinds, other than as data.
-func (s *survey) holds(kinds ...string) bool {
+func (s *search) holds(kinds ...string) bool {
 	return slices.ContainsFunc(s.items, func(item sweep.Item) bool {
 		return !item.Foreign && item.Data == nil && slices.Contains(kinds, item.Kind)
 	})
@@ -116,7 +116,7 @@ const unlistedRegions = "the other regions"
 
 // findMachines returns another region in which the cluster has machines, or
 // else those that gave no answer.
-func (s *survey) findMachines(ctx context.Context, patience time.Duration) (home string, silent []string) {
+func (s *search) findMachines(ctx context.Context, patience time.Duration) (home string, silent []string) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	out, err := s.EC2.DescribeRegions(ctx, &ec2.DescribeRegionsInput{
@@ -126,12 +126,12 @@ func (s *survey) findMachines(ctx context.Context, patience time.Duration) (home
 		return "", []string{unlistedRegions}
 	}
 	var mu sync.Mutex
-	var group errgroup.Group
+	var group parallel.Group
 	for _, region := range distinct(out.Regions, func(r ec2types.Region) string { return text(r.RegionName) }) {
 		if region == s.id.Region {
 			continue
 		}
-		spawn(&group, func() error {
+		group.Go(func() error {
 			there := &Cloud{EC2: ec2.New(s.EC2.Options(), func(o *ec2.Options) { o.Region = region })}
 			instances, err := there.describeInstances(ctx, filters{Filter("tag-key", s.keys()...)})
 			mu.Lock()

@@ -42,13 +42,13 @@ func TestTheRegionIsCheckedByWhateverTells(t *testing.T) {
 				}
 			}))
 			cloud := must(open(t, cluster.Identity{Region: "us-east-2"}, nil))
-			s := &survey{Cloud: cloud, owner: owner{infraID: "demo-x7k2p"}, clues: regionClues{apiHosts: strings.Fields(c.apiHost)}}
+			s := &search{Cloud: cloud, owner: owner{infraID: "demo-x7k2p"}, hints: regionHints{apiHosts: strings.Fields(c.apiHost)}}
 			s.append(resource(kindRole, "master", "master"))
 			if c.zoneRegion != "" {
-				s.clues.zones = []zone{{client: cloud.Route53, id: "Z1"}}
+				s.hints.zones = []zone{{client: cloud.Route53, id: "Z1"}}
 			}
 			if c.roleUsedIn != "" {
-				s.clues.roleUse = map[string]string{c.roleUsedIn: "master"}
+				s.hints.roleUse = map[string]string{c.roleUsedIn: "master"}
 			}
 			if err := s.checkRegion(t.Context()); c.refused {
 				wantConfigError(t, err, "--region eu-west-1")

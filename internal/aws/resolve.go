@@ -12,12 +12,14 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
 	"provisioner/internal/cluster"
+	"provisioner/internal/model"
+	"provisioner/internal/parallel"
 )
 
 // Resolve fills in existing subnets, the machines' places and the public zone.
 // It fails only where it cannot; what is merely unwise is left to the checks.
 func (c *Cloud) Resolve(ctx context.Context, d *cluster.Description) error {
-	err := together(ctx,
+	err := parallel.Run(ctx,
 		func(ctx context.Context) error { return c.resolveSubnets(ctx, d) },
 		func(ctx context.Context) error { return c.resolvePublicZone(ctx, d) })
 	if err != nil {
@@ -65,7 +67,7 @@ func (c *Cloud) chooseZones(ctx context.Context, d *cluster.Description) error {
 		}
 	}
 	if len(chosen) == 0 {
-		return misconfigured("no zone of %s offers %s; change the pools' type and generate the assets again", c.id.Region, strings.Join(names, " and "))
+		return model.Refuse("no zone of %s offers %s; change the pools' type and generate the assets again", c.id.Region, strings.Join(names, " and "))
 	}
 	return d.UseZones(chosen)
 }
@@ -104,14 +106,14 @@ func (c *Cloud) resolveSubnets(ctx context.Context, d *cluster.Description) erro
 		subnet := &a.Subnets[i]
 		at := slices.IndexFunc(found, func(s types.Subnet) bool { return text(s.SubnetId) == subnet.ID })
 		if at < 0 {
-			return misconfigured("the subnet %s of platform.aws does not exist in %s for these credentials; check the region and the account", subnet.ID, c.id.Region)
+			return model.Refuse("the subnet %s of platform.aws does not exist in %s for these credentials; check the region and the account", subnet.ID, c.id.Region)
 		}
 		if vpc := text(found[at].VpcId); i > 0 && vpc != a.VPC.ID {
-			return misconfigured("the subnets of platform.aws must share a VPC, but %s is in %s and %s is in %s", a.Subnets[0].ID, a.VPC.ID, subnet.ID, vpc)
+			return model.Refuse("the subnets of platform.aws must share a VPC, but %s is in %s and %s is in %s", a.Subnets[0].ID, a.VPC.ID, subnet.ID, vpc)
 		}
 		a.VPC.ID, subnet.Zone = text(found[at].VpcId), text(found[at].AvailabilityZone)
 		if subnet.CIDR, err = netip.ParsePrefix(text(found[at].CidrBlock)); err != nil {
-			return misconfigured("the subnet %s has no IPv4 range, which the machines need", subnet.ID)
+			return model.Refuse("the subnet %s has no IPv4 range, which the machines need", subnet.ID)
 		}
 	}
 	tables, err := c.describeRouteTables(ctx, filters{Filter("vpc-id", a.VPC.ID)})
@@ -204,7 +206,7 @@ func place(a *cluster.AWS, machine *cluster.Instance, role cluster.SubnetRole, n
 		} else if machine.PublicIP {
 			kind = "a public subnet (one that is routed to an internet gateway)"
 		}
-		return misconfigured("%s needs %s in %s, and platform.aws lists none; add one, or change the pool's zones or publish, and generate the assets again",
+		return model.Refuse("%s needs %s in %s, and platform.aws lists none; add one, or change the pool's zones or publish, and generate the assets again",
 			machine.Name, kind, cmp.Or(machine.Zone, "any zone"))
 	}
 	chosen := candidates[n%len(candidates)]
@@ -224,12 +226,12 @@ func (c *Cloud) resolvePublicZone(ctx context.Context, d *cluster.Description) e
 	zones = slices.DeleteFunc(zones, func(z zone) bool { return z.private || z.name != hostName(d.BaseDomain) })
 	switch len(zones) {
 	case 0:
-		return misconfigured("this account has no public hosted zone for the baseDomain %s; create one, or use publish: Internal", d.BaseDomain)
+		return model.Refuse("this account has no public hosted zone for the baseDomain %s; create one, or use publish: Internal", d.BaseDomain)
 	case 1:
 		dns.PublicZoneID = zones[0].id
 		return nil
 	default:
-		return misconfigured("this account has several public hosted zones for %s (%s), and the assets do not say which is in use; remove the others",
+		return model.Refuse("this account has several public hosted zones for %s (%s), and the assets do not say which is in use; remove the others",
 			d.BaseDomain, strings.Join(convert(zones, func(z zone) string { return z.id }), ", "))
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 
 	"provisioner/internal/cluster"
+	"provisioner/internal/model"
 	"provisioner/internal/progress"
 	"provisioner/internal/shim"
 )
@@ -94,7 +95,7 @@ func (c *Cloud) ensureBucket(ctx context.Context, d *cluster.Description) error 
 		}
 	}
 	if judged.standing != ours {
-		return misconfigured("a bucket of that name exists and is not this cluster's; %s", takenBucketRemedy)
+		return model.Refuse("a bucket of that name exists and is not this cluster's; %s", takenBucketRemedy)
 	}
 	if judged.evidence != emptyBucketEvidence {
 		return nil

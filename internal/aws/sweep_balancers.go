@@ -2,13 +2,18 @@ package aws
 
 import (
 	"context"
+	"fmt"
+	"path"
 	"slices"
 	"strings"
 
+	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	classic "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing"
 	classictypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing/types"
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 	"github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
+
+	"provisioner/internal/parallel"
 )
 
 const (
@@ -19,16 +24,16 @@ const (
 // listBalancers asks the service itself, because the tag index lags behind it.
 // It cannot filter by tag, so tags are read only for what the index names and
 // what shares a VPC with the cluster.
-func (s *survey) listBalancers(ctx context.Context) error {
+func (s *search) listBalancers(ctx context.Context) error {
 	usedVPCs := s.usedVPCs()
 	candidate := func(name, vpc *string, arnSuffix string) bool {
 		return usedVPCs[text(vpc)] || strings.HasPrefix(text(name), s.infraID+"-") ||
 			slices.ContainsFunc(s.indexed, func(r indexed) bool { return strings.HasSuffix(r.arn.String(), arnSuffix) })
 	}
-	return together(ctx,
-		func(ctx context.Context) error { return s.listNetworkBalancers(ctx, candidate) },
-		func(ctx context.Context) error { return s.listTargetGroups(ctx, candidate) },
-		func(ctx context.Context) error { return s.listClassicBalancers(ctx, candidate) })
+	return parallel.Run(ctx,
+		s.optional(kindBalancer, func(ctx context.Context) error { return s.listNetworkBalancers(ctx, candidate) }),
+		s.optional(kindTargetGroup, func(ctx context.Context) error { return s.listTargetGroups(ctx, candidate) }),
+		s.optional(kindClassicBalancer, func(ctx context.Context) error { return s.listClassicBalancers(ctx, candidate) }))
 }
 
 type candidateTest func(name, vpc *string, arnSuffix string) bool
@@ -73,13 +78,13 @@ func (c *Cloud) balancerTags(ctx context.Context, arns []string) (map[string]tag
 	})
 }
 
-func (s *survey) elbResource(kind string, arn, name *string, t tags) found {
+func (s *search) elbResource(kind string, arn, name *string, t tags) found {
 	return found{Item: resource(kind, *arn, text(name)), claim: s.judge(t), untag: func(ctx context.Context, keys []string) error {
 		return only(s.ELB.RemoveTags(ctx, &elb.RemoveTagsInput{ResourceArns: []string{*arn}, TagKeys: keys}))
 	}}
 }
 
-func (s *survey) noteBalancers(dnsNames []string) {
+func (s *search) noteBalancers(dnsNames []string) {
 	s.lock.Lock()
 	defer s.lock.Unlock()
 	for _, name := range dnsNames {
@@ -87,8 +92,8 @@ func (s *survey) noteBalancers(dnsNames []string) {
 	}
 }
 
-func (s *survey) addBalancer(f found, dnsName *string) {
-	if f.claim.standing == ours && f.claim.rival == "" {
+func (s *search) addBalancer(f found, dnsName *string) {
+	if f.claim.standing == ours && f.claim.otherOwner == "" {
 		s.lock.Lock()
 		s.balancerNames[hostName(text(dnsName))] = f.Key()
 		s.lock.Unlock()
@@ -96,7 +101,7 @@ func (s *survey) addBalancer(f found, dnsName *string) {
 	s.add(f)
 }
 
-func (s *survey) listNetworkBalancers(ctx context.Context, candidate candidateTest) error {
+func (s *search) listNetworkBalancers(ctx context.Context, candidate candidateTest) error {
 	all, err := s.describeBalancers(ctx)
 	if err != nil {
 		return err
@@ -112,7 +117,7 @@ func (s *survey) listNetworkBalancers(ctx context.Context, candidate candidateTe
 		if !exists {
 			continue
 		}
-		f := s.elbResource(kindBalancer, b.LoadBalancerArn, b.LoadBalancerName, t)
+		f := s.elbResource(kindBalancer, b.LoadBalancerArn, b.LoadBalancerName, t).with(b)
 		f.Before = append(keys(kindGroup, b.SecurityGroups...), keys(kindVPC, text(b.VpcId))...)
 		for _, zone := range b.AvailabilityZones {
 			addresses := convert(zone.LoadBalancerAddresses, func(a types.LoadBalancerAddress) string { return text(a.AllocationId) })
@@ -134,7 +139,7 @@ func (c *Cloud) describeTargetGroups(ctx context.Context, balancer *string) ([]t
 	return all, unlessGone(err)
 }
 
-func (s *survey) listTargetGroups(ctx context.Context, candidate candidateTest) error {
+func (s *search) listTargetGroups(ctx context.Context, candidate candidateTest) error {
 	all, err := s.describeTargetGroups(ctx, nil)
 	if err != nil {
 		return err
@@ -149,10 +154,14 @@ func (s *survey) listTargetGroups(ctx context.Context, candidate candidateTest) 
 		if !exists {
 			continue
 		}
-		// A target group keeps no VPC alive, so a stranger's is in nobody's way.
-		f := s.elbResource(kindTargetGroup, g.TargetGroupArn, g.TargetGroupName, t)
+		// A target group keeps no VPC alive, so someone else's is in nobody's way.
+		f := s.elbResource(kindTargetGroup, g.TargetGroupArn, g.TargetGroupName, t).with(g)
+		f.For = fmt.Sprintf(":%d", sdk.ToInt32(g.Port))
+		if len(g.LoadBalancerArns) > 0 { // each ends in loadbalancer/net/NAME/SERIAL
+			f.For = path.Base(path.Dir(g.LoadBalancerArns[0])) + f.For
+		}
 		if f.claim.standing == unclaimed {
-			f = s.plumbing(f, g.VpcId)
+			f = s.vpcPart(f, g.VpcId)
 		}
 		f.After = keys(kindBalancer, g.LoadBalancerArns...)
 		f.Remove = func(ctx context.Context) error {
@@ -165,7 +174,7 @@ func (s *survey) listTargetGroups(ctx context.Context, candidate candidateTest) 
 	return nil
 }
 
-func (s *survey) listClassicBalancers(ctx context.Context, candidate candidateTest) error {
+func (s *search) listClassicBalancers(ctx context.Context, candidate candidateTest) error {
 	type balancer = classictypes.LoadBalancerDescription
 	pages := classic.NewDescribeLoadBalancersPaginator(s.ClassicELB, &classic.DescribeLoadBalancersInput{PageSize: new(int32(balancersPerPage))})
 	all, err := Collect(ctx, pages, func(p *classic.DescribeLoadBalancersOutput) []balancer { return p.LoadBalancerDescriptions })

@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/aws/smithy-go"
 
+	"provisioner/internal/parallel"
 	"provisioner/internal/sweep"
 )
 
@@ -69,7 +70,7 @@ func (o owner) isRegistryBucket(name, region string) bool {
 	return ok && !strings.ContainsAny(filling, "-.")
 }
 
-func (s *survey) listBuckets(ctx context.Context) error {
+func (s *search) listBuckets(ctx context.Context) error {
 	names, err := s.ownBuckets(ctx)
 	if err != nil {
 		return err
@@ -81,7 +82,7 @@ func (s *survey) listBuckets(ctx context.Context) error {
 		named := s.isOwnBucket(name, s.id.Region) || strings.HasPrefix(name, s.infraID+"-image-registry-")
 		return name == recordBucketName(s.infraID) || !named && !slices.Contains(s.indexedNames("s3", ""), name)
 	})
-	return each(ctx, names, func(ctx context.Context, name string) error {
+	return parallel.Each(ctx, parallelReads, names, func(ctx context.Context, name string) error {
 		c, err := s.judgeBucket(ctx, s.owner, name)
 		if err != nil {
 			return unlessGone(err)
@@ -98,7 +99,7 @@ func (s *survey) listBuckets(ctx context.Context) error {
 				return unlessGone(err)
 			}
 		}
-		f.Bootstrap = slices.Contains(s.bootstrapBuckets(), name)
+		f.Bootstrap, f.ByCluster = slices.Contains(s.bootstrapBuckets(), name), s.isRegistryBucket(name, s.id.Region)
 		f.Remove = func(ctx context.Context) error { return s.deleteBucket(ctx, name) }
 		s.add(f)
 		return nil
@@ -107,9 +108,12 @@ func (s *survey) listBuckets(ctx context.Context) error {
 
 // bucketData measures one page of objects, as a bucket may hold millions. A
 // backup bucket's policy often denies these reads, which must not stop a destroy.
-func (s *survey) bucketData(ctx context.Context, name string) (*sweep.Data, error) {
+func (s *search) bucketData(ctx context.Context, name string) (*sweep.Data, error) {
 	data := &sweep.Data{
 		Reason: "it is neither the bootstrap bucket nor the image registry's", Size: "unknown", Command: s.command("s3", "rb", "s3://"+name, "--force"),
+	}
+	if s.scope == quick {
+		return data, nil
 	}
 	lock, err := s.S3.GetObjectLockConfiguration(ctx, &s3.GetObjectLockConfigurationInput{Bucket: &name})
 	if err == nil && lock.ObjectLockConfiguration != nil && lock.ObjectLockConfiguration.ObjectLockEnabled == types.ObjectLockEnabledEnabled {
@@ -138,7 +142,7 @@ func (s *survey) bucketData(ctx context.Context, name string) (*sweep.Data, erro
 	return data, nil
 }
 
-func (s *survey) changeBucketTags(ctx context.Context, name string, change func(tags)) error {
+func (s *search) changeBucketTags(ctx context.Context, name string, change func(tags)) error {
 	out, err := s.S3.GetBucketTagging(ctx, &s3.GetBucketTaggingInput{Bucket: &name})
 	if err != nil {
 		return err
@@ -153,7 +157,7 @@ func (s *survey) changeBucketTags(ctx context.Context, name string, change func(
 
 // deleteBucket lists from the start each time, as a marker may name a version
 // that it has just deleted. An unversioned object is listed as a version too.
-func (s *survey) deleteBucket(ctx context.Context, name string) error {
+func (s *search) deleteBucket(ctx context.Context, name string) error {
 	for {
 		page, err := s.S3.ListObjectVersions(ctx, &s3.ListObjectVersionsInput{Bucket: &name})
 		if err != nil {

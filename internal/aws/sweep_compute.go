@@ -10,7 +10,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
-	"provisioner/backends"
+	"provisioner/internal/model"
+	"provisioner/internal/parallel"
 	"provisioner/internal/sweep"
 )
 
@@ -30,9 +31,9 @@ func groupKeys(groups []types.GroupIdentifier) []sweep.Key {
 }
 
 // ourInstance also finds one that was terminated a short while ago.
-func (s *survey) ourInstance(id *string) (instance types.Instance, bootstrap, ok bool) {
+func (s *search) ourInstance(id *string) (instance types.Instance, ok bool) {
 	instance = s.ec2.instances.rows[text(id)]
-	return instance, s.isBootstrapInstance(instance), s.owns(fromEC2(instance.Tags))
+	return instance, s.owns(fromEC2(instance.Tags))
 }
 
 func (o owner) isBootstrapInstance(instance types.Instance) bool {
@@ -40,13 +41,20 @@ func (o owner) isBootstrapInstance(instance types.Instance) bool {
 	return o.owns(t) && o.isBootstrapName(t[nameTag])
 }
 
-func (s *survey) listInstances() {
+// partOf notes the machine that a disk or an interface goes with.
+func (s *search) partOf(f *found, instance types.Instance) {
+	f.For = fromEC2(instance.Tags)[nameTag]
+	f.Bootstrap, f.ByCluster = s.isBootstrapInstance(instance), s.roleOf(f.For) == model.RoleWorker
+}
+
+func (s *search) listInstances() {
 	for _, instance := range s.ec2.instances.all() {
 		if !alive(instance) {
 			continue
 		}
-		f := s.ec2Resource(kindInstance, instance.InstanceId, instance.Tags)
+		f := s.ec2Resource(kindInstance, instance.InstanceId, instance.Tags).with(instance)
 		f.Bootstrap, f.Creator = s.isBootstrapName(f.Name), s.scope != bootstrapSet
+		f.ByCluster = s.roleOf(f.Name) == model.RoleWorker
 		f.Before = slices.Concat(groupKeys(instance.SecurityGroups), keys(kindSubnet, text(instance.SubnetId)), keys(kindVPC, text(instance.VpcId)))
 		if instance.PublicIpAddress != nil {
 			f.Before = append(f.Before, s.gatewaysOf(instance.VpcId)...)
@@ -57,7 +65,7 @@ func (s *survey) listInstances() {
 	}
 }
 
-func (s *survey) terminator(instance types.Instance) func(context.Context) error {
+func (s *search) terminator(instance types.Instance) func(context.Context) error {
 	id, asked := text(instance.InstanceId), stateOf(instance) == types.InstanceStateNameShuttingDown
 	var settled memo[struct{}]
 	return func(ctx context.Context) error {
@@ -79,11 +87,11 @@ func (s *survey) terminator(instance types.Instance) func(context.Context) error
 }
 
 // readProtections asks about each machine, as no listing has these attributes.
-func (s *survey) readProtections(ctx context.Context) error {
+func (s *search) readProtections(ctx context.Context) error {
 	if s.scope != preview {
 		return nil
 	}
-	return each(ctx, s.machines(s.ec2.instances.all()), func(ctx context.Context, m backends.Machine) error {
+	return parallel.Each(ctx, parallelReads, s.machines(s.ec2.instances.all()), func(ctx context.Context, m model.Machine) error {
 		if m.State == string(types.InstanceStateNameShuttingDown) {
 			return nil
 		}
@@ -117,12 +125,20 @@ func (s *survey) readProtections(ctx context.Context) error {
 	})
 }
 
-func (s *survey) listAddresses() {
+func (s *search) listAddresses() {
 	for _, address := range s.ec2.addresses.all() {
-		f := s.ec2Resource(kindAddress, address.AllocationId, address.Tags)
+		f := s.ec2Resource(kindAddress, address.AllocationId, address.Tags).with(address)
 		f.Bootstrap = s.isBootstrapName(f.Name)
-		instance, bootstrap, onOurs := s.ourInstance(address.InstanceId)
-		if bootstrap && alive(instance) {
+		if zone, named := strings.CutPrefix(f.Name, s.infraID+"-eip-"); named && strings.HasPrefix(zone, s.id.Region) {
+			f.For = zone
+		}
+		for _, nat := range s.ec2.nats.all() {
+			if natExists(nat) && slices.Contains(addressesOf(nat), f.ID) {
+				f.For = s.zoneOf(nat)
+			}
+		}
+		instance, onOurs := s.ourInstance(address.InstanceId)
+		if s.isBootstrapInstance(instance) && alive(instance) {
 			// Once the machine is gone, nothing may say that this address was its.
 			f.Bootstrap, f.Early = true, true
 			f.After, f.ProvenBy = []sweep.Key{{Kind: kindTarget}}, keys(kindInstance, text(address.InstanceId))
@@ -135,7 +151,7 @@ func (s *survey) listAddresses() {
 }
 
 // release reads first, as EC2 answers for an address in use with AuthFailure.
-func (s *survey) release(ctx context.Context, listed types.Address, onOurInstance bool) error {
+func (s *search) release(ctx context.Context, listed types.Address, onOurInstance bool) error {
 	addresses, err := s.describeAddresses(ctx, filters{Filter("allocation-id", *listed.AllocationId)})
 	if err != nil || len(addresses) == 0 {
 		return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/service/route53"
 	"github.com/aws/aws-sdk-go-v2/service/route53/types"
@@ -15,7 +16,7 @@ import (
 const recordsPerChange = 50
 
 // listDNS comes after the load balancers, which are the records' evidence.
-func (s *survey) listDNS(ctx context.Context) error {
+func (s *search) listDNS(ctx context.Context) error {
 	var claimed []sweep.Key
 	var sharedZones, publicZones []zone
 	domains := []string{hostName(s.id.Domain)}
@@ -47,7 +48,7 @@ func (s *survey) listDNS(ctx context.Context) error {
 	}
 	domains = sortedSet(domains)
 	others := slices.Concat(sharedZones, publicZones)
-	if len(domains) > 0 || len(s.usedVPCs()) > 0 || s.holds(kindZone, kindBalancer, kindClassicBalancer, kindRole) {
+	if s.scope.scans() && (len(domains) > 0 || len(s.usedVPCs()) > 0 || s.holds(kindZone, kindBalancer, kindClassicBalancer, kindRole)) {
 		// The first listing's domains serve the later ones, in which the zone is gone.
 		known, err := s.domains.get(func() ([]string, error) {
 			if len(domains) > 0 {
@@ -76,7 +77,7 @@ func (s *survey) listDNS(ctx context.Context) error {
 	return nil
 }
 
-func (s *survey) keepPublicZone(z zone, c claim) {
+func (s *search) keepPublicZone(z zone, c claim) {
 	item := resource(kindZone, z.id, z.name)
 	item.Data = &sweep.Data{
 		Always: true, Reason: "a public zone may serve more than the cluster", Size: fmt.Sprintf("%d records", z.size),
@@ -85,9 +86,34 @@ func (s *survey) keepPublicZone(z zone, c claim) {
 	s.add(found{Item: item, claim: c})
 }
 
+// likelyZones does without a list of all zones if that has several pages, and the
+// cluster's domain tells which zones may hold its records.
+func (s *search) likelyZones(ctx context.Context, client *route53.Client) ([]zone, error) {
+	if s.scope.scans() || s.id.Domain == "" {
+		return listZones(ctx, client)
+	}
+	first, err := client.ListHostedZones(ctx, &route53.ListHostedZonesInput{})
+	if err != nil {
+		return nil, err
+	} else if !first.IsTruncated {
+		return convert(first.HostedZones, func(z types.HostedZone) zone { return newZone(client, z) }), nil
+	}
+	var zones []zone
+	for name := hostName(s.id.Domain); name != ""; _, name, _ = strings.Cut(name, ".") {
+		named, err := zonesNamed(ctx, client, name)
+		if isDenied(err) {
+			return listZones(ctx, client)
+		} else if err != nil {
+			return nil, err
+		}
+		zones = append(zones, named...)
+	}
+	return zones, nil
+}
+
 // judgeZones reads the tags of only those zones that something points to.
-func (s *survey) judgeZones(ctx context.Context, client *route53.Client) ([]zone, map[string]claim, error) {
-	zones, err := listZones(ctx, client)
+func (s *search) judgeZones(ctx context.Context, client *route53.Client) ([]zone, map[string]claim, error) {
+	zones, err := s.likelyZones(ctx, client)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -116,8 +142,8 @@ func (s *survey) judgeZones(ctx context.Context, client *route53.Client) ([]zone
 	return zones, claims, err
 }
 
-func (s *survey) listZone(ctx context.Context, z zone, c claim) error {
-	f := found{Item: resource(kindZone, z.id, z.name), claim: c, untag: func(ctx context.Context, keys []string) error {
+func (s *search) listZone(ctx context.Context, z zone, c claim) error {
+	f := found{Item: resource(kindZone, z.id, z.name), claim: c, facts: Zone{Records: z.size}, untag: func(ctx context.Context, keys []string) error {
 		return only(z.client.ChangeTagsForResource(ctx, &route53.ChangeTagsForResourceInput{
 			ResourceType: types.TagResourceTypeHostedzone, ResourceId: &z.id, RemoveTagKeys: keys,
 		}))
@@ -125,8 +151,8 @@ func (s *survey) listZone(ctx context.Context, z zone, c claim) error {
 	f.Remove = func(ctx context.Context) error {
 		return only(z.client.DeleteHostedZone(ctx, &route53.DeleteHostedZoneInput{Id: &z.id}))
 	}
-	s.clues.zones = append(s.clues.zones, z)
-	if c.standing == shared || c.rival != "" {
+	s.hints.zones = append(s.hints.zones, z)
+	if c.standing == shared || c.otherOwner != "" {
 		s.add(f)
 		return nil
 	}
@@ -147,7 +173,7 @@ func (s *survey) listZone(ctx context.Context, z zone, c claim) error {
 		item.Remove = func(ctx context.Context) error {
 			return only(emptied.get(func() (struct{}, error) { return struct{}{}, z.empty(ctx) }))
 		}
-		s.add(found{Item: item, claim: claim{}.presumed("in the cluster's own zone " + z.id)})
+		s.addRecord(z, record, item, "in the cluster's own zone "+z.id)
 	}
 	return nil
 }
@@ -173,6 +199,13 @@ func (z zone) empty(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+func (s *search) addRecord(z zone, record types.ResourceRecordSet, item sweep.Item, evidence string) {
+	if item.For, item.ByCluster = "public", strings.HasPrefix(item.Name, "*.apps."); z.private {
+		item.For = "private"
+	}
+	s.add(found{Item: item, claim: claim{}.presumed(evidence), facts: Record{z.id, string(record.Type), soleTarget(record)}})
 }
 
 func recordItem(z zone, record types.ResourceRecordSet) sweep.Item {

@@ -12,7 +12,7 @@ import (
 )
 
 // listEC2 turns the facts into items. Load balancers must be listed by now.
-func (s *survey) listEC2() {
+func (s *search) listEC2() {
 	s.listInstances()
 	s.listVolumes()
 	s.listSnapshots()
@@ -21,11 +21,11 @@ func (s *survey) listEC2() {
 	s.listNetwork()
 	s.listFileSystems()
 	s.listInterfaces()
-	s.keepStrangersConnected()
+	s.keepOthersConnected()
 	s.listOtherEC2()
 }
 
-func (s *survey) ec2Resource(kind string, id *string, list []types.Tag) found {
+func (s *search) ec2Resource(kind string, id *string, list []types.Tag) found {
 	t := fromEC2(list)
 	return found{
 		Item:  resource(kind, text(id), t[nameTag]),
@@ -39,9 +39,14 @@ func (s *survey) ec2Resource(kind string, id *string, list []types.Tag) found {
 	}
 }
 
-// plumbing is a part of a VPC that holds no data and serves nobody outside it.
+func (f found) with(facts any) found {
+	f.facts = facts
+	return f
+}
+
+// vpcPart judges a part of a VPC that holds no data and serves nobody outside it.
 // Without a tag that could name an owner, it goes with a VPC that is ours.
-func (s *survey) plumbing(f found, vpc *string) found {
+func (s *search) vpcPart(f found, vpc *string) found {
 	f.Before = append(f.Before, keys(kindVPC, text(vpc))...)
 	if slices.Contains(s.ownedVPCs(), text(vpc)) {
 		f.claim = f.claim.presumed(insideEvidence + *vpc)
@@ -51,16 +56,16 @@ func (s *survey) plumbing(f found, vpc *string) found {
 
 const insideEvidence = "untagged, and inside the cluster's own "
 
-// keepStrangersConnected holds back the routes, gateways and mount targets of a VPC in which
+// keepOthersConnected holds back the routes, gateways and mount targets of a VPC in which
 // someone else's machine still lives: the untagged ones, which may be theirs,
 // and all of them if that machine is another cluster's.
-func (s *survey) keepStrangersConnected() {
+func (s *search) keepOthersConnected() {
 	routing := []string{kindRouteTable, kindInternetGateway, kindNATGateway, kindEndpoint, kindNetworkACL, kindMountTarget}
 	for i, guest := range s.items {
 		if !guest.Foreign || guest.Remove != nil || !slices.Contains([]string{kindInstance, kindInterface, kindBalancer, kindClassicBalancer}, guest.Kind) {
 			continue
 		}
-		neighbour := guest.Kind == kindInstance && s.judge(fromEC2(s.ec2.instances.rows[guest.ID].Tags)).rival != ""
+		neighbour := guest.Kind == kindInstance && s.judge(fromEC2(s.ec2.instances.rows[guest.ID].Tags)).otherOwner != ""
 		for _, item := range s.items {
 			sameVPC := func(key sweep.Key) bool { return key.Kind == kindVPC && slices.Contains(guest.Before, key) }
 			if slices.Contains(routing, item.Kind) && (neighbour || strings.HasPrefix(item.Evidence, insideEvidence)) && slices.ContainsFunc(item.Before, sameVPC) {
@@ -71,6 +76,6 @@ func (s *survey) keepStrangersConnected() {
 }
 
 // adopt tags a resource before a step that would destroy its other evidence.
-func (s *survey) adopt(ctx context.Context, id string) error {
+func (s *search) adopt(ctx context.Context, id string) error {
 	return s.setEC2Tag(ctx, id, ClusterTag(s.infraID), Owned)
 }

@@ -12,11 +12,11 @@ import (
 
 // readOtherEC2 reads all the tags of the kinds that have no table, since ours
 // alone would not show that another cluster owns one too.
-func (s *survey) readOtherEC2(ctx context.Context) error {
+func (s *search) readOtherEC2(ctx context.Context) error {
 	// These cannot be deleted, and end with what they belong to.
 	covered := []string{"sgr-", "sir-"}
 	for _, t := range s.ec2.tables(everything) {
-		prefix, _ := t.describes()
+		_, prefix, _ := t.describes()
 		covered = append(covered, prefix)
 	}
 	ids := slices.DeleteFunc(distinct(s.ec2.tagged, func(tag types.TagDescription) string { return text(tag.ResourceId) }), func(id string) bool {
@@ -32,7 +32,7 @@ func (s *survey) readOtherEC2(ctx context.Context) error {
 	return nil
 }
 
-func (s *survey) listOtherEC2() {
+func (s *search) listOtherEC2() {
 	others, kinds := map[string][]types.Tag{}, map[string]string{}
 	for _, tag := range s.ec2.otherTags {
 		id := text(tag.ResourceId)
@@ -58,7 +58,7 @@ func (s *survey) listOtherEC2() {
 	}
 }
 
-func (s *survey) otherRemover(id string) func(context.Context) error {
+func (s *search) otherRemover(id string) func(context.Context) error {
 	prefix, _, _ := strings.Cut(id, "-")
 	return map[string]func(context.Context) error{
 		"cagw": func(ctx context.Context) error {

@@ -14,7 +14,7 @@ import (
 // openshift-install tags the main route table, which can go only with the VPC.
 func TestGatewaysGoBeforeTheVPCAndTheMainTableAfter(t *testing.T) {
 	c := &Cloud{}
-	s := &survey{Cloud: c, owner: owner{infraID: "demo-x7k2p"}, ec2: c.newEC2Facts()}
+	s := &search{Cloud: c, owner: owner{infraID: "demo-x7k2p"}, ec2: c.newEC2Facts()}
 	owned := EC2Tags(tags{ClusterTag(s.infraID): Owned})
 	s.ec2.vpcs.rows["vpc-1"] = types.Vpc{VpcId: new("vpc-1"), Tags: owned}
 	s.ec2.routeTables.rows["rtb-1"] = types.RouteTable{
@@ -42,7 +42,7 @@ func TestGatewaysGoBeforeTheVPCAndTheMainTableAfter(t *testing.T) {
 
 func TestANATGatewayGoesOnlyWithItsVPC(t *testing.T) {
 	c := &Cloud{}
-	s := &survey{Cloud: c, owner: owner{infraID: "demo-x7k2p"}, ec2: c.newEC2Facts()}
+	s := &search{Cloud: c, owner: owner{infraID: "demo-x7k2p"}, ec2: c.newEC2Facts()}
 	owned := EC2Tags(tags{ClusterTag(s.infraID): Owned})
 	s.ec2.vpcs.rows["vpc-ours"] = types.Vpc{VpcId: new("vpc-ours"), Tags: owned}
 	for _, vpc := range []string{"vpc-ours", "vpc-theirs"} {

@@ -8,6 +8,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/efs"
 	"github.com/aws/aws-sdk-go-v2/service/efs/types"
 
+	"provisioner/internal/parallel"
 	"provisioner/internal/sweep"
 )
 
@@ -25,7 +26,7 @@ func fromEFS(list []types.Tag) tags {
 	return tagMap(list, func(t types.Tag) (k, v *string) { return t.Key, t.Value })
 }
 
-func (s *survey) efsResource(kind, id string, t tags) found {
+func (s *search) efsResource(kind, id string, t tags) found {
 	untag := func(ctx context.Context, keys []string) error {
 		return only(s.efs.UntagResource(ctx, &efs.UntagResourceInput{ResourceId: &id, TagKeys: keys}))
 	}
@@ -37,18 +38,18 @@ func (s *survey) efsResource(kind, id string, t tags) found {
 	}}
 }
 
-func (s *survey) accessPoints(ctx context.Context, input efs.DescribeAccessPointsInput) ([]types.AccessPointDescription, error) {
+func (s *search) accessPoints(ctx context.Context, input efs.DescribeAccessPointsInput) ([]types.AccessPointDescription, error) {
 	return Collect(ctx, efs.NewDescribeAccessPointsPaginator(s.efs, &input), func(p *efs.DescribeAccessPointsOutput) []types.AccessPointDescription { return p.AccessPoints })
 }
 
-func (s *survey) mountTargets(ctx context.Context, id string) ([]types.MountTargetDescription, error) {
+func (s *search) mountTargets(ctx context.Context, id string) ([]types.MountTargetDescription, error) {
 	pages := efs.NewDescribeMountTargetsPaginator(s.efs, &efs.DescribeMountTargetsInput{FileSystemId: &id})
 	return Collect(ctx, pages, func(p *efs.DescribeMountTargetsOutput) []types.MountTargetDescription { return p.MountTargets })
 }
 
 // readEFS lists the access points, and reads what listFileSystems needs.
-func (s *survey) readEFS(ctx context.Context) error {
-	if err := each(ctx, s.indexedNames("elasticfilesystem", "file-system/"), s.readFileSystem); err != nil {
+func (s *search) readEFS(ctx context.Context) error {
+	if err := parallel.Each(ctx, parallelReads, s.indexedNames("elasticfilesystem", "file-system/"), s.readFileSystem); err != nil {
 		return err
 	}
 	rest := s.indexedNames("elasticfilesystem", "access-point/")
@@ -58,7 +59,7 @@ func (s *survey) readEFS(ctx context.Context) error {
 			rest = slices.DeleteFunc(rest, func(id string) bool { return id == text(point.AccessPointId) })
 		}
 	}
-	return each(ctx, rest, func(ctx context.Context, id string) error {
+	return parallel.Each(ctx, parallelReads, rest, func(ctx context.Context, id string) error {
 		points, err := s.accessPoints(ctx, efs.DescribeAccessPointsInput{AccessPointId: &id})
 		for _, point := range points {
 			s.listAccessPoint(point)
@@ -67,7 +68,7 @@ func (s *survey) readEFS(ctx context.Context) error {
 	})
 }
 
-func (s *survey) readFileSystem(ctx context.Context, id string) error {
+func (s *search) readFileSystem(ctx context.Context, id string) error {
 	out, err := s.efs.DescribeFileSystems(ctx, &efs.DescribeFileSystemsInput{FileSystemId: &id})
 	if err != nil || len(out.FileSystems) == 0 || out.FileSystems[0].LifeCycleState == types.LifeCycleStateDeleted {
 		return unlessGone(err)
@@ -85,7 +86,7 @@ func (s *survey) readFileSystem(ctx context.Context, id string) error {
 	return nil
 }
 
-func (s *survey) listAccessPoint(point types.AccessPointDescription) {
+func (s *search) listAccessPoint(point types.AccessPointDescription) {
 	t := fromEFS(point.Tags)
 	f := s.efsResource(kindAccessPoint, text(point.AccessPointId), t)
 	if f.claim.standing < shared || point.LifeCycleState == types.LifeCycleStateDeleted {
@@ -102,7 +103,7 @@ func (s *survey) listAccessPoint(point types.AccessPointDescription) {
 }
 
 // listFileSystems comes before the interfaces, some of which are its mount targets'.
-func (s *survey) listFileSystems() {
+func (s *search) listFileSystems() {
 	for _, id := range slices.Sorted(maps.Keys(s.fileSystems)) {
 		system := s.fileSystems[id]
 		t := fromEFS(system.Tags)
@@ -126,7 +127,7 @@ func (s *survey) listFileSystems() {
 }
 
 // judgeUse keeps a file system that another cluster or VPC uses.
-func (s *survey) judgeUse(f found, system fileSystem) {
+func (s *search) judgeUse(f found, system fileSystem) {
 	if f.claim.neighbour != "" {
 		keepAlways(f.Data, neighbourReason(f.claim))
 	}
@@ -150,7 +151,7 @@ func (s *survey) judgeUse(f found, system fileSystem) {
 // listMountTarget removes a mount target that would pin the cluster's network,
 // whether its file system goes or stays. In an existing VPC one that serves
 // others stays, and so do the groups and the subnet that it needs.
-func (s *survey) listMountTarget(system *found, mount types.MountTargetDescription) {
+func (s *search) listMountTarget(system *found, mount types.MountTargetDescription) {
 	id, eni := text(mount.MountTargetId), text(mount.NetworkInterfaceId)
 	if system.claim.standing != ours {
 		s.mountInterfaces[eni] = system.Key()
@@ -183,7 +184,7 @@ func (s *survey) listMountTarget(system *found, mount types.MountTargetDescripti
 }
 
 // deleteMountTargets touches only those given, as a newer one may be another VPC's.
-func (s *survey) deleteMountTargets(ctx context.Context, system string, listed ...types.MountTargetDescription) error {
+func (s *search) deleteMountTargets(ctx context.Context, system string, listed ...types.MountTargetDescription) error {
 	mounts, err := s.mountTargets(ctx, system)
 	for _, mount := range mounts {
 		if !slices.ContainsFunc(listed, func(m types.MountTargetDescription) bool { return text(m.MountTargetId) == text(mount.MountTargetId) }) {
@@ -199,7 +200,7 @@ func (s *survey) deleteMountTargets(ctx context.Context, system string, listed .
 	return err
 }
 
-func (s *survey) deleteFileSystem(ctx context.Context, system fileSystem) error {
+func (s *search) deleteFileSystem(ctx context.Context, system fileSystem) error {
 	if err := s.deleteMountTargets(ctx, *system.FileSystemId, system.mounts...); err != nil {
 		return err
 	}

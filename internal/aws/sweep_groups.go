@@ -3,10 +3,13 @@ package aws
 import (
 	"context"
 	"slices"
+	"strings"
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"provisioner/internal/parallel"
 )
 
 // installerSSHRule describes the rule that openshift-install puts on the
@@ -46,18 +49,18 @@ func (o owner) isBootstrapGroup(g types.SecurityGroup) bool {
 
 // listGroups breaks circles among groups by revoking, before a group goes, just
 // the rules that name it, and only in groups that are the cluster's.
-func (s *survey) listGroups() {
+func (s *search) listGroups() {
 	incoming := map[string][]reference{}
 	for _, group := range s.ec2.groups.all() {
-		f := s.plumbing(s.ec2Resource(kindGroup, group.GroupId, group.Tags), group.VpcId)
+		f := s.vpcPart(s.ec2Resource(kindGroup, group.GroupId, group.Tags).with(group), group.VpcId)
 		if f.Name == "" {
 			f.Name = text(group.GroupName)
 		}
-		f.Bootstrap = s.isBootstrapGroup(group)
+		f.Bootstrap, f.ByCluster = s.isBootstrapGroup(group), strings.HasPrefix(text(group.GroupName), "k8s-elb-")
 		// The default group cannot be deleted, and goes with its VPC.
 		goesWithVPC := text(group.GroupName) == "default" && slices.Contains(s.ownedVPCs(), text(group.VpcId))
 		for named, references := range referencesOf(group) {
-			if goesWithVPC || f.claim.standing == ours && f.claim.rival == "" {
+			if goesWithVPC || f.claim.standing == ours && f.claim.otherOwner == "" {
 				incoming[named] = append(incoming[named], references...)
 			} else {
 				f.Before = append(f.Before, keys(kindGroup, named)...)
@@ -82,7 +85,7 @@ func (s *survey) listGroups() {
 
 // revokeAll makes one call for each holder. A batch fails whole if one of its
 // rules is gone, and then the rules are revoked one by one.
-func (s *survey) revokeAll(ctx context.Context, references []reference) error {
+func (s *search) revokeAll(ctx context.Context, references []reference) error {
 	type side struct {
 		holder string
 		egress bool
@@ -94,7 +97,7 @@ func (s *survey) revokeAll(ctx context.Context, references []reference) error {
 	for side, rules := range batches {
 		err := s.revoke(ctx, side.holder, side.egress, rules...)
 		if ErrorCode(err) == "InvalidPermission.NotFound" && len(rules) > 1 {
-			err = each(ctx, rules, func(ctx context.Context, rule types.IpPermission) error {
+			err = parallel.Each(ctx, parallelReads, rules, func(ctx context.Context, rule types.IpPermission) error {
 				return unlessGone(s.revoke(ctx, side.holder, side.egress, rule))
 			})
 		}
@@ -105,14 +108,14 @@ func (s *survey) revokeAll(ctx context.Context, references []reference) error {
 	return nil
 }
 
-func (s *survey) revoke(ctx context.Context, group string, egress bool, rules ...types.IpPermission) error {
+func (s *search) revoke(ctx context.Context, group string, egress bool, rules ...types.IpPermission) error {
 	if egress {
 		return only(s.EC2.RevokeSecurityGroupEgress(ctx, &ec2.RevokeSecurityGroupEgressInput{GroupId: &group, IpPermissions: rules}))
 	}
 	return only(s.EC2.RevokeSecurityGroupIngress(ctx, &ec2.RevokeSecurityGroupIngressInput{GroupId: &group, IpPermissions: rules}))
 }
 
-func (s *survey) listInstallerSSHRule(group types.SecurityGroup, c claim) {
+func (s *search) listInstallerSSHRule(group types.SecurityGroup, c claim) {
 	const sshPort = 22
 	for _, rule := range group.IpPermissions {
 		ssh := portsOf(rule)

@@ -9,6 +9,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
+	"provisioner/internal/parallel"
 	"provisioner/internal/sweep"
 )
 
@@ -24,7 +25,7 @@ func snapshotsOf(image types.Image) []string {
 
 // isBootImage knows our copy of the release's image and openshift-install's by
 // the image's own name, which is unique in a region and cannot be changed.
-func (s *survey) isBootImage(image types.Image) bool {
+func (s *search) isBootImage(image types.Image) bool {
 	t, name := fromEC2(image.Tags), s.infraID+"-ami-"+s.id.Region
 	installers := text(image.Name) == s.infraID+"-master" && (t[nameTag] == name || t[nameTag] == text(image.Name) && t["sourceAMI"] != "")
 	return text(image.SourceInstanceId) == "" && (text(image.Name) == name || installers)
@@ -32,7 +33,7 @@ func (s *survey) isBootImage(image types.Image) bool {
 
 // readSnapshotHolds finds the locks and the images that keep a snapshot from
 // being deleted. Without an answer, EC2's refusal says the same later.
-func (s *survey) readSnapshotHolds(ctx context.Context) error {
+func (s *search) readSnapshotHolds(ctx context.Context) error {
 	var ids []string
 	for _, tag := range s.ec2.tagged {
 		if isIDOf(text(tag.ResourceId), "snap-") {
@@ -48,7 +49,7 @@ func (s *survey) readSnapshotHolds(ctx context.Context) error {
 		}
 		return err
 	}
-	return together(ctx,
+	return parallel.Run(ctx,
 		func(ctx context.Context) error {
 			return optional(s.ec2.images.read(ctx, Filter("block-device-mapping.snapshot-id", sortedSet(ids)...)))
 		},
@@ -72,15 +73,15 @@ func (s *survey) readSnapshotHolds(ctx context.Context) error {
 }
 
 // backupCommand cannot name the vault, which only AWS Backup knows.
-func (s *survey) backupCommand(arn string) string {
+func (s *search) backupCommand(arn string) string {
 	return s.command("backup", "delete-recovery-point", "--backup-vault-name", "VAULT", "--recovery-point-arn", arn)
 }
 
-func (s *survey) ec2BackupCommand(kind, id string) string {
+func (s *search) ec2BackupCommand(kind, id string) string {
 	return s.backupCommand("arn:" + partitionOf(s.id.Region).name + ":ec2:" + s.id.Region + "::" + kind + "/" + id)
 }
 
-func (s *survey) listSnapshots() {
+func (s *search) listSnapshots() {
 	imageOf := s.listImages()
 	for _, snapshot := range s.ec2.snapshots.all() {
 		f, t := s.ec2Resource(kindSnapshot, snapshot.SnapshotId, snapshot.Tags), fromEC2(snapshot.Tags)
@@ -108,7 +109,7 @@ func (s *survey) listSnapshots() {
 }
 
 // listImages returns the image of ours that each snapshot backs.
-func (s *survey) listImages() map[string]sweep.Item {
+func (s *search) listImages() map[string]sweep.Item {
 	imageOf := map[string]sweep.Item{}
 	for _, image := range s.ec2.images.all() {
 		if image.State == types.ImageStateDeregistered {
@@ -135,7 +136,7 @@ func (s *survey) listImages() map[string]sweep.Item {
 			}
 		}
 		f.Remove = func(ctx context.Context) error {
-			if err := together(ctx, steps...); err != nil {
+			if err := parallel.Run(ctx, steps...); err != nil {
 				return err
 			}
 			return only(s.EC2.DeregisterImage(ctx, &ec2.DeregisterImageInput{ImageId: image.ImageId}))
@@ -146,7 +147,7 @@ func (s *survey) listImages() map[string]sweep.Item {
 }
 
 // imageData is nil for the boot image, unless something protects it.
-func (s *survey) imageData(image types.Image, c claim) *sweep.Data {
+func (s *search) imageData(image types.Image, c claim) *sweep.Data {
 	var size int32
 	for _, device := range image.BlockDeviceMappings {
 		if device.Ebs != nil && device.Ebs.VolumeSize != nil {

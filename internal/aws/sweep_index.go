@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/resourcegroupstaggingapi/types"
 	"github.com/aws/smithy-go"
 
+	"provisioner/internal/parallel"
 	"provisioner/internal/sweep"
 )
 
@@ -40,7 +41,7 @@ func readIndex(ctx context.Context, client *tagging.Client, input tagging.GetRes
 	})
 }
 
-func (s *survey) readTagIndex(ctx context.Context) error {
+func (s *search) readTagIndex(ctx context.Context) error {
 	var mu sync.Mutex
 	search := func(ctx context.Context, client *tagging.Client, keys []string, keep func(indexed) bool) error {
 		// The filters of one call must all match, so each key needs its own.
@@ -48,7 +49,7 @@ func (s *survey) readTagIndex(ctx context.Context) error {
 		if s.uuid != "" {
 			wanted = append(wanted, types.TagFilter{Key: new(uuidTag), Values: []string{s.uuid}})
 		}
-		return each(ctx, wanted, func(ctx context.Context, filter types.TagFilter) error {
+		return parallel.Each(ctx, parallelReads, wanted, func(ctx context.Context, filter types.TagFilter) error {
 			entries, err := readIndex(ctx, client, tagging.GetResourcesInput{TagFilters: []types.TagFilter{filter}})
 			mu.Lock()
 			defer mu.Unlock()
@@ -59,10 +60,10 @@ func (s *survey) readTagIndex(ctx context.Context) error {
 	regionalIndex := func(ctx context.Context) error {
 		return search(ctx, s.tagging, s.keys(), func(r indexed) bool { return r.arn.Service != "ec2" })
 	}
-	if s.globalTagging == s.tagging || s.scope == regional {
+	if s.globalTagging == s.tagging || !s.scope.scans() {
 		return regionalIndex(ctx)
 	}
-	return together(ctx, regionalIndex, func(ctx context.Context) error {
+	return parallel.Run(ctx, regionalIndex, func(ctx context.Context) error {
 		if s.noGlobalIndex.Load() == nil {
 			patient, cancel := context.WithTimeout(ctx, globalIndexPatience)
 			defer cancel()
@@ -70,7 +71,7 @@ func (s *survey) readTagIndex(ctx context.Context) error {
 			if err == nil || ctx.Err() != nil {
 				return err
 			}
-			s.noGlobalIndex.Store(new(err.Error()))
+			s.noGlobalIndex.Store(new(concise(err).Error()))
 		}
 		// Names find all that provisioner makes.
 		s.cannotSee("global-resource", "zones and IAM resources were found by name only, as the tag index in "+
@@ -80,7 +81,7 @@ func (s *survey) readTagIndex(ctx context.Context) error {
 }
 
 // indexedNames returns the last part of each ARN of one type.
-func (s *survey) indexedNames(service, kind string) []string {
+func (s *search) indexedNames(service, kind string) []string {
 	var names []string
 	for _, r := range s.indexed {
 		if r.arn.Service == service && strings.HasPrefix(r.arn.Resource, kind) {
@@ -90,7 +91,7 @@ func (s *survey) indexedNames(service, kind string) []string {
 	return sortedSet(names)
 }
 
-func (s *survey) untagByARN(name string) func(context.Context, []string) error {
+func (s *search) untagByARN(name string) func(context.Context, []string) error {
 	return func(ctx context.Context, keys []string) error {
 		out, err := s.tagging.UntagResources(ctx, &tagging.UntagResourcesInput{ResourceARNList: []string{name}, TagKeys: keys})
 		if err != nil {
@@ -104,7 +105,7 @@ func (s *survey) untagByARN(name string) func(context.Context, []string) error {
 }
 
 // listIndexed covers what only the index can find.
-func (s *survey) listIndexed(ctx context.Context) error {
+func (s *search) listIndexed(ctx context.Context) error {
 	listedElsewhere := []string{
 		"elasticloadbalancing:", "route53:hostedzone/", "iam:role/", "iam:user/", "iam:instance-profile/",
 		"elasticfilesystem:file-system/", "elasticfilesystem:access-point/",
@@ -144,7 +145,7 @@ var dataRemovers = map[string]string{
 }
 
 // indexedData is nil for a kind that holds no data.
-func (s *survey) indexedData(name arn.ARN) *sweep.Data {
+func (s *search) indexedData(name arn.ARN) *sweep.Data {
 	if !slices.Contains(dataServices, name.Service) {
 		return nil
 	}

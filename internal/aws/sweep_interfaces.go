@@ -16,7 +16,7 @@ import (
 
 // listInterfaces comes after all that can have an interface. An interface is
 // the sign of somebody's workload, so being in our VPC does not make it ours.
-func (s *survey) listInterfaces() {
+func (s *search) listInterfaces() {
 	for _, eni := range s.ec2.interfaces.all() {
 		f := s.ec2Resource(kindInterface, eni.NetworkInterfaceId, eni.TagSet)
 		f.Before = slices.Concat(groupKeys(eni.Groups), keys(kindSubnet, text(eni.SubnetId)), keys(kindVPC, text(eni.VpcId)))
@@ -30,9 +30,9 @@ func (s *survey) listInterfaces() {
 		f.Bootstrap = s.isBootstrapName(f.Name)
 		if a := eni.Attachment; a != nil && a.InstanceId != nil {
 			f.After = keys(kindInstance, *a.InstanceId)
-			instance, bootstrap, ok := s.ourInstance(a.InstanceId)
+			instance, ok := s.ourInstance(a.InstanceId)
 			if ok && (sdk.ToBool(a.DeleteOnTermination) || sdk.ToInt32(a.DeviceIndex) == 0 && !alive(instance)) {
-				f.Bootstrap = bootstrap
+				s.partOf(&f, instance)
 				if f.claim.standing != ours {
 					f.claim = claim{standing: ours, evidence: "goes with the cluster's instance " + *a.InstanceId}
 				}
@@ -42,7 +42,7 @@ func (s *survey) listInterfaces() {
 			}
 		}
 		if f.claim.standing < shared {
-			f.Obstacle = strangeInterface(eni)
+			f.Obstacle = foreignInterface(eni)
 		}
 		f.Remove = func(ctx context.Context) error {
 			_, err := s.EC2.DeleteNetworkInterface(ctx, &ec2.DeleteNetworkInterfaceInput{NetworkInterfaceId: eni.NetworkInterfaceId})
@@ -55,7 +55,7 @@ func (s *survey) listInterfaces() {
 	}
 }
 
-func strangeInterface(eni types.NetworkInterface) string {
+func foreignInterface(eni types.NetworkInterface) string {
 	about := ""
 	if text(eni.Description) != "" {
 		about = fmt.Sprintf(", described as %q,", *eni.Description)
@@ -70,7 +70,7 @@ var managedDescription = regexp.MustCompile(`^(?:ELB (\S+)|Interface for NAT Gat
 
 // parentOf recognises an interface that AWS removes by itself, some time after
 // the gateway, endpoint, load balancer or file system that it serves.
-func (s *survey) parentOf(eni types.NetworkInterface) (parent sweep.Key, managed bool) {
+func (s *search) parentOf(eni types.NetworkInterface) (parent sweep.Key, managed bool) {
 	id := text(eni.NetworkInterfaceId)
 	for _, nat := range s.ec2.nats.all() {
 		if slices.ContainsFunc(nat.NatGatewayAddresses, func(a types.NatGatewayAddress) bool { return text(a.NetworkInterfaceId) == id }) {
@@ -105,9 +105,9 @@ func (s *survey) parentOf(eni types.NetworkInterface) (parent sweep.Key, managed
 }
 
 // watched waits for a managed interface to go, unless its parent is to stay.
-func (s *survey) watched(item sweep.Item, parent sweep.Key) sweep.Item {
+func (s *search) watched(item sweep.Item, parent sweep.Key) sweep.Item {
 	if slices.ContainsFunc(s.items, func(other sweep.Item) bool { return other.Key() == parent && (other.Foreign || other.Shared) }) {
-		return stranger(item, "it serves "+parent.Kind+" "+parent.ID+", which is not this cluster's")
+		return asForeign(item, "it serves "+parent.Kind+" "+parent.ID+", which is not this cluster's")
 	}
 	item.Foreign, item.After = true, []sweep.Key{parent}
 	item.Remove = func(ctx context.Context) error {

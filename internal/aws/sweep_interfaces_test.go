@@ -12,7 +12,7 @@ import (
 // The emulator gives load balancers no interfaces, and AWS keeps them for minutes.
 func TestManagedInterfacesAreWatchedAndNeverDeleted(t *testing.T) {
 	c := &Cloud{}
-	s := &survey{Cloud: c, owner: owner{infraID: "demo-x7k2p"}, ec2: c.newEC2Facts()}
+	s := &search{Cloud: c, owner: owner{infraID: "demo-x7k2p"}, ec2: c.newEC2Facts()}
 	owned := tags{ClusterTag(s.infraID): Owned}
 	s.ec2.subnets.rows["subnet-1"] = types.Subnet{SubnetId: new("subnet-1"), Tags: EC2Tags(owned)}
 	for name, t := range map[string]tags{"ours": owned, "theirs": {}} {

@@ -14,15 +14,15 @@ import (
 	"provisioner/internal/sweep"
 )
 
-func (s *survey) listNetwork() {
+func (s *search) listNetwork() {
 	for _, vpc := range s.ec2.vpcs.all() {
-		f := s.ec2Resource(kindVPC, vpc.VpcId, vpc.Tags)
+		f := s.ec2Resource(kindVPC, vpc.VpcId, vpc.Tags).with(vpc)
 		f.Before = keys(kindDHCPOptions, text(vpc.DhcpOptionsId))
 		f.Remove = func(ctx context.Context) error { return s.deleteVPC(ctx, *vpc.VpcId) }
 		s.add(f)
 	}
 	for _, subnet := range s.ec2.subnets.all() {
-		f := s.plumbing(s.ec2Resource(kindSubnet, subnet.SubnetId, subnet.Tags), subnet.VpcId)
+		f := s.vpcPart(s.ec2Resource(kindSubnet, subnet.SubnetId, subnet.Tags).with(subnet), subnet.VpcId)
 		f.Remove = func(ctx context.Context) error {
 			return only(s.EC2.DeleteSubnet(ctx, &ec2.DeleteSubnetInput{SubnetId: subnet.SubnetId}))
 		}
@@ -32,7 +32,7 @@ func (s *survey) listNetwork() {
 		if sdk.ToBool(acl.IsDefault) {
 			continue
 		}
-		f := s.plumbing(s.ec2Resource(kindNetworkACL, acl.NetworkAclId, acl.Tags), acl.VpcId)
+		f := s.vpcPart(s.ec2Resource(kindNetworkACL, acl.NetworkAclId, acl.Tags), acl.VpcId)
 		f.After = keys(kindSubnet, convert(acl.Associations, func(a types.NetworkAclAssociation) string { return text(a.SubnetId) })...)
 		f.Remove = func(ctx context.Context) error {
 			return only(s.EC2.DeleteNetworkAcl(ctx, &ec2.DeleteNetworkAclInput{NetworkAclId: acl.NetworkAclId}))
@@ -53,7 +53,7 @@ func (s *survey) listNetwork() {
 }
 
 // deleteVPC names the attachments that no listing shows, as EC2's refusal does not.
-func (s *survey) deleteVPC(ctx context.Context, id string) error {
+func (s *search) deleteVPC(ctx context.Context, id string) error {
 	_, err := s.EC2.DeleteVpc(ctx, &ec2.DeleteVpcInput{VpcId: &id})
 	if ErrorCode(err) != "DependencyViolation" {
 		return err
@@ -76,9 +76,9 @@ func (s *survey) deleteVPC(ctx context.Context, id string) error {
 	return fmt.Errorf("%w (still attached: %s)", concise(err), strings.Join(attached, ", "))
 }
 
-func (s *survey) listRouteTables() {
+func (s *search) listRouteTables() {
 	for _, table := range s.ec2.routeTables.all() {
-		f := s.ec2Resource(kindRouteTable, table.RouteTableId, table.Tags)
+		f := s.ec2Resource(kindRouteTable, table.RouteTableId, table.Tags).with(table)
 		if slices.ContainsFunc(table.Associations, func(a types.RouteTableAssociation) bool { return sdk.ToBool(a.Main) }) {
 			// The main table cannot be deleted, and goes with its VPC.
 			if f.claim.standing < shared {
@@ -86,7 +86,7 @@ func (s *survey) listRouteTables() {
 			}
 			f.After = keys(kindVPC, text(table.VpcId))
 		} else {
-			f = s.plumbing(f, table.VpcId)
+			f = s.vpcPart(f, table.VpcId)
 		}
 		f.Remove = func(ctx context.Context) error {
 			for _, association := range table.Associations {
@@ -105,7 +105,7 @@ func (s *survey) listRouteTables() {
 }
 
 // gatewaysOf returns what cannot be detached while the VPC has a public address.
-func (s *survey) gatewaysOf(vpc *string) []sweep.Key {
+func (s *search) gatewaysOf(vpc *string) []sweep.Key {
 	var ids []string
 	for _, gateway := range s.ec2.gateways.all() {
 		if slices.ContainsFunc(gateway.Attachments, func(a types.InternetGatewayAttachment) bool { return text(a.VpcId) == text(vpc) }) {
@@ -115,12 +115,12 @@ func (s *survey) gatewaysOf(vpc *string) []sweep.Key {
 	return keys(kindInternetGateway, ids...)
 }
 
-func (s *survey) listGateways() {
+func (s *search) listGateways() {
 	for _, gateway := range s.ec2.gateways.all() {
-		f := s.ec2Resource(kindInternetGateway, gateway.InternetGatewayId, gateway.Tags)
+		f := s.ec2Resource(kindInternetGateway, gateway.InternetGatewayId, gateway.Tags).with(gateway)
 		untagged := f.claim.standing == unclaimed
 		for _, attachment := range gateway.Attachments {
-			f = s.plumbing(f, attachment.VpcId)
+			f = s.vpcPart(f, attachment.VpcId)
 		}
 		f.Remove = func(ctx context.Context) error {
 			if untagged {
@@ -145,14 +145,22 @@ func natExists(nat types.NatGateway) bool {
 	return nat.State != types.NatGatewayStateDeleted && nat.State != types.NatGatewayStateFailed
 }
 
-func (s *survey) listNATs() {
+func addressesOf(nat types.NatGateway) []string {
+	return convert(nat.NatGatewayAddresses, func(a types.NatGatewayAddress) string { return text(a.AllocationId) })
+}
+
+func (s *search) zoneOf(nat types.NatGateway) string {
+	return text(s.ec2.subnets.rows[text(nat.SubnetId)].AvailabilityZone)
+}
+
+func (s *search) listNATs() {
 	for _, nat := range s.ec2.nats.all() {
 		if !natExists(nat) {
 			continue
 		}
-		f := s.plumbing(s.ec2Resource(kindNATGateway, nat.NatGatewayId, nat.Tags), nat.VpcId)
-		addresses := convert(nat.NatGatewayAddresses, func(a types.NatGatewayAddress) string { return text(a.AllocationId) })
-		f.Before = slices.Concat(f.Before, keys(kindSubnet, text(nat.SubnetId)), keys(kindAddress, addresses...), s.gatewaysOf(nat.VpcId))
+		f := s.vpcPart(s.ec2Resource(kindNATGateway, nat.NatGatewayId, nat.Tags).with(nat), nat.VpcId)
+		f.For = s.zoneOf(nat)
+		f.Before = slices.Concat(f.Before, keys(kindSubnet, text(nat.SubnetId)), keys(kindAddress, addressesOf(nat)...), s.gatewaysOf(nat.VpcId))
 		// Neither installer makes one there, but Cluster API's provider can tag the user's.
 		if f.claim.standing == ours && !slices.Contains(s.ownedVPCs(), text(nat.VpcId)) {
 			f.Obstacle = "it has the cluster's tag, but serves " + text(nat.VpcId) + ", which is not the cluster's; remove the tag, or delete it by hand"
@@ -181,12 +189,12 @@ func (s *survey) listNATs() {
 // EC2 spells the states of endpoints otherwise than the SDK's constants do.
 func endpointExists(e types.VpcEndpoint) bool { return !strings.EqualFold(string(e.State), "deleted") }
 
-func (s *survey) listEndpoints() {
+func (s *search) listEndpoints() {
 	for _, endpoint := range s.ec2.endpoints.all() {
 		if !endpointExists(endpoint) {
 			continue
 		}
-		f := s.plumbing(s.ec2Resource(kindEndpoint, endpoint.VpcEndpointId, endpoint.Tags), endpoint.VpcId)
+		f := s.vpcPart(s.ec2Resource(kindEndpoint, endpoint.VpcEndpointId, endpoint.Tags).with(endpoint), endpoint.VpcId)
 		groups := convert(endpoint.Groups, func(g types.SecurityGroupIdentifier) string { return text(g.GroupId) })
 		f.Before = slices.Concat(f.Before, keys(kindSubnet, endpoint.SubnetIds...), keys(kindGroup, groups...), keys(kindRouteTable, endpoint.RouteTableIds...))
 		f.Early = true
@@ -208,7 +216,7 @@ func (s *survey) listEndpoints() {
 	}
 }
 
-func (s *survey) deleteEndpoint(ctx context.Context, id string) error {
+func (s *search) deleteEndpoint(ctx context.Context, id string) error {
 	out, err := s.EC2.DeleteVpcEndpoints(ctx, &ec2.DeleteVpcEndpointsInput{VpcEndpointIds: []string{id}})
 	if err != nil {
 		return err

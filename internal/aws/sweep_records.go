@@ -14,7 +14,7 @@ import (
 )
 
 // ourTarget returns the load balancer of ours that a record points at, or "".
-func (s *survey) ourTarget(record types.ResourceRecordSet) string {
+func (s *search) ourTarget(record types.ResourceRecordSet) string {
 	host := soleTarget(record)
 	if _, listed := s.balancerNames[host]; listed || s.isAPIBalancerHost(host) {
 		return host
@@ -24,7 +24,7 @@ func (s *survey) ourTarget(record types.ResourceRecordSet) string {
 
 // listRecords finds our records in a zone that is not ours. A name proves
 // nothing there, as two clusters can have the same one.
-func (s *survey) listRecords(ctx context.Context, z zone, domain string, clusterZones []sweep.Key) error {
+func (s *search) listRecords(ctx context.Context, z zone, domain string, clusterZones []sweep.Key) error {
 	if !within(domain, z.name) {
 		return nil
 	}
@@ -40,10 +40,10 @@ func (s *survey) listRecords(ctx context.Context, z zone, domain string, cluster
 			if balancer, listed := s.balancerNames[host]; listed && !provenByName {
 				item.ProvenBy = append(item.ProvenBy, balancer)
 			}
-			s.add(found{Item: item, claim: claim{}.presumed("points at the cluster's load balancer " + host)})
+			s.addRecord(z, record, item, "points at the cluster's load balancer "+host)
 		} else if twin, ok := s.orphanLike(record); ok {
 			item.ProvenBy = append(item.ProvenBy, twin.zoneContent...)
-			s.add(found{Item: item, claim: claim{}.presumed("points at the deleted load balancer " + twin.host + ", as its twin in the cluster's own zone does")})
+			s.addRecord(z, record, item, "points at the deleted load balancer "+twin.host+", as its twin in the cluster's own zone does")
 		}
 	}
 	return unlessGone(err)
@@ -51,7 +51,7 @@ func (s *survey) listRecords(ctx context.Context, z zone, domain string, cluster
 
 // isClusterRecord tells the API's and the routers' records in the cluster's own
 // zone from those that others put there.
-func (s *survey) isClusterRecord(z zone, record types.ResourceRecordSet) bool {
+func (s *search) isClusterRecord(z zone, record types.ResourceRecordSet) bool {
 	name := hostName(text(record.Name))
 	wellKnown := slices.Contains([]string{"api." + z.name, "api-int." + z.name, "*.apps." + z.name}, name)
 	return (wellKnown || strings.HasPrefix(name, "*.")) && s.ourTarget(record) != "" ||
@@ -101,7 +101,7 @@ var serviceBalancerHost = regexp.MustCompile(`^(internal-)?a[0-9a-f]{31}-[0-9a-f
 
 // noteOrphans is strict, since users copy public records of their own into the
 // private zone, which would otherwise hide them from the VPC.
-func (s *survey) noteOrphans(z zone, records []types.ResourceRecordSet) {
+func (s *search) noteOrphans(z zone, records []types.ResourceRecordSet) {
 	for _, record := range records {
 		name, host := hostName(text(record.Name)), soleTarget(record)
 		if name == "*.apps."+z.name && serviceBalancerHost.MatchString(host) && strings.Contains(host, "."+s.id.Region+".") && !s.regionBalancers[host] {
@@ -111,7 +111,7 @@ func (s *survey) noteOrphans(z zone, records []types.ResourceRecordSet) {
 	}
 }
 
-func (s *survey) orphanLike(record types.ResourceRecordSet) (orphan, bool) {
+func (s *search) orphanLike(record types.ResourceRecordSet) (orphan, bool) {
 	for _, o := range s.orphans {
 		if o.name == hostName(text(record.Name)) && o.host == soleTarget(record) {
 			return o, true
@@ -136,7 +136,7 @@ func (z zone) deleteUnchanged(ctx context.Context, domain string, record types.R
 
 // discoverDomains is the last resort, with no metadata and no private zone: it
 // reads whole zones until the cluster's well-known names turn up.
-func (s *survey) discoverDomains(ctx context.Context, zones []zone) ([]string, error) {
+func (s *search) discoverDomains(ctx context.Context, zones []zone) ([]string, error) {
 	for _, z := range zones {
 		records, err := z.records(ctx, z.name)
 		if isDenied(err) {

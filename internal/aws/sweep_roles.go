@@ -8,12 +8,13 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/iam"
 	"github.com/aws/aws-sdk-go-v2/service/iam/types"
 
+	"provisioner/internal/parallel"
 	"provisioner/internal/sweep"
 )
 
 // listRoles fetches roles and profiles by name, and follows each to the other.
 // A listing of all roles would carry no tags, and accounts have thousands.
-func (s *survey) listRoles(ctx context.Context) error {
+func (s *search) listRoles(ctx context.Context) error {
 	parts := []string{"bootstrap", "master", "worker"}
 	if s.scope == bootstrapSet {
 		parts = parts[:1]
@@ -21,16 +22,18 @@ func (s *survey) listRoles(ctx context.Context) error {
 	named := func(suffix string) []string {
 		return convert(parts, func(part string) string { return s.infraID + "-" + part + suffix })
 	}
-	w := &roleWalk{survey: s, seen: map[string]bool{}, ownProfiles: named("-profile")}
-	err := each(ctx, append(named("-profile"), s.indexedNames("iam", "instance-profile/")...), w.profile)
+	w := &roleWalk{search: s, seen: map[string]bool{}, ownProfiles: named("-profile")}
+	err := s.optional(kindProfile, func(ctx context.Context) error {
+		return parallel.Each(ctx, parallelReads, append(named("-profile"), s.indexedNames("iam", "instance-profile/")...), w.profile)
+	})(ctx)
 	if err != nil {
 		return err
 	}
-	return each(ctx, append(named("-role"), s.indexedNames("iam", "role/")...), w.role)
+	return parallel.Each(ctx, parallelReads, append(named("-role"), s.indexedNames("iam", "role/")...), w.role)
 }
 
 type roleWalk struct {
-	*survey
+	*search
 	seen        map[string]bool
 	ownProfiles []string
 }
@@ -60,7 +63,7 @@ func (w *roleWalk) profile(ctx context.Context, name string) error {
 	if err != nil {
 		return unlessGone(err)
 	}
-	f := found{Item: resource(kindProfile, name, name), claim: w.judge(fromIAM(out.InstanceProfile.Tags))}
+	f := found{Item: resource(kindProfile, name, name), claim: w.judge(fromIAM(out.InstanceProfile.Tags)), facts: *out.InstanceProfile}
 	if slices.Contains(w.ownProfiles, name) {
 		f.claim = f.claim.presumed("untagged, and named for the cluster")
 	}
@@ -85,24 +88,28 @@ func (w *roleWalk) profile(ctx context.Context, name string) error {
 		return only(w.IAM.DeleteInstanceProfile(ctx, &iam.DeleteInstanceProfileInput{InstanceProfileName: &name}))
 	}
 	w.add(f)
-	return each(ctx, roles, w.role)
+	return parallel.Each(ctx, parallelReads, roles, w.role)
 }
 
 func (w *roleWalk) role(ctx context.Context, name string) error {
 	if !w.firstVisit(kindRole, name) {
 		return nil
 	}
+	return w.optional(kindRole, func(ctx context.Context) error { return w.readRole(ctx, name) })(ctx)
+}
+
+func (w *roleWalk) readRole(ctx context.Context, name string) error {
 	out, err := w.IAM.GetRole(ctx, &iam.GetRoleInput{RoleName: &name})
 	if err != nil {
 		return unlessGone(err)
 	}
-	f := found{Item: resource(kindRole, name, name), claim: w.judge(fromIAM(out.Role.Tags))}
+	f := found{Item: resource(kindRole, name, name), claim: w.judge(fromIAM(out.Role.Tags)), facts: *out.Role}
 	if f.claim.standing < shared {
 		return nil
 	}
 	if use := out.Role.RoleLastUsed; f.claim.standing == ours && use != nil && use.LastUsedDate != nil && time.Since(*use.LastUsedDate) < recentUse {
 		w.lock.Lock()
-		w.clues.roleUse[text(use.Region)] = name
+		w.hints.roleUse[text(use.Region)] = name
 		w.lock.Unlock()
 	}
 	pages := iam.NewListInstanceProfilesForRolePaginator(w.IAM, &iam.ListInstanceProfilesForRoleInput{RoleName: &name})
@@ -131,10 +138,10 @@ func (w *roleWalk) role(ctx context.Context, name string) error {
 	if f.claim.standing == shared {
 		return nil
 	}
-	return each(ctx, profiles, w.profile)
+	return parallel.Each(ctx, parallelReads, profiles, w.profile)
 }
 
-func (s *survey) deleteRole(ctx context.Context, name string, profiles []string) error {
+func (s *search) deleteRole(ctx context.Context, name string, profiles []string) error {
 	inline, err := Collect(ctx, iam.NewListRolePoliciesPaginator(s.IAM, &iam.ListRolePoliciesInput{RoleName: &name}),
 		func(p *iam.ListRolePoliciesOutput) []string { return p.PolicyNames })
 	if err != nil {
@@ -145,7 +152,7 @@ func (s *survey) deleteRole(ctx context.Context, name string, profiles []string)
 	if err != nil {
 		return err
 	}
-	err = together(ctx,
+	err = parallel.Run(ctx,
 		removeEach(profiles, func(ctx context.Context, profile string) error {
 			return only(s.IAM.RemoveRoleFromInstanceProfile(ctx, &iam.RemoveRoleFromInstanceProfileInput{InstanceProfileName: &profile, RoleName: &name}))
 		}),
@@ -163,6 +170,6 @@ func (s *survey) deleteRole(ctx context.Context, name string, profiles []string)
 
 func removeEach[T any](parts []T, remove func(context.Context, T) error) func(context.Context) error {
 	return func(ctx context.Context) error {
-		return each(ctx, parts, func(ctx context.Context, part T) error { return unlessGone(remove(ctx, part)) })
+		return parallel.Each(ctx, parallelReads, parts, func(ctx context.Context, part T) error { return unlessGone(remove(ctx, part)) })
 	}
 }

@@ -5,20 +5,23 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/iam"
 	"github.com/aws/aws-sdk-go-v2/service/iam/types"
+
+	"provisioner/internal/parallel"
 )
 
 // listUsers comes after the instances, whose end calls for a last look.
-func (s *survey) listUsers(ctx context.Context) error {
+func (s *search) listUsers(ctx context.Context) error {
 	names, err := s.scannedUsers(ctx)
 	if err != nil {
 		return err
 	}
-	return each(ctx, sortedSet(append(names, s.indexedNames("iam", "user/")...)), func(ctx context.Context, name string) error {
+	return parallel.Each(ctx, parallelReads, sortedSet(append(names, s.indexedNames("iam", "user/")...)), func(ctx context.Context, name string) error {
 		out, err := s.IAM.GetUser(ctx, &iam.GetUserInput{UserName: &name})
 		if err != nil {
 			return unlessGone(err)
 		}
 		f := found{Item: resource(kindUser, name, name), claim: s.judge(fromIAM(out.User.Tags))}
+		f.ByCluster = true
 		f.untag = func(ctx context.Context, keys []string) error {
 			return only(s.IAM.UntagUser(ctx, &iam.UntagUserInput{UserName: &name, TagKeys: keys}))
 		}
@@ -39,8 +42,8 @@ func listAndRemove[Page, Options, Entry any](pages Paginator[Page, Options], ent
 	}
 }
 
-func (s *survey) deleteUser(ctx context.Context, name string) error {
-	err := together(ctx,
+func (s *search) deleteUser(ctx context.Context, name string) error {
+	err := parallel.Run(ctx,
 		listAndRemove(iam.NewListAccessKeysPaginator(s.IAM, &iam.ListAccessKeysInput{UserName: &name}),
 			func(p *iam.ListAccessKeysOutput) []types.AccessKeyMetadata { return p.AccessKeyMetadata },
 			func(ctx context.Context, key types.AccessKeyMetadata) error {
@@ -59,7 +62,7 @@ func (s *survey) deleteUser(ctx context.Context, name string) error {
 		return err
 	}
 	// The operator sets neither of these, so their permissions are rarely needed.
-	err = together(ctx,
+	err = parallel.Run(ctx,
 		listAndRemove(iam.NewListAttachedUserPoliciesPaginator(s.IAM, &iam.ListAttachedUserPoliciesInput{UserName: &name}),
 			func(p *iam.ListAttachedUserPoliciesOutput) []types.AttachedPolicy { return p.AttachedPolicies },
 			func(ctx context.Context, policy types.AttachedPolicy) error {

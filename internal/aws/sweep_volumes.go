@@ -22,7 +22,7 @@ func isMachineDisk(a types.VolumeAttachment, instance types.Instance) bool {
 	return sdk.ToBool(a.DeleteOnTermination) || a.Device != nil && *a.Device == text(instance.RootDeviceName)
 }
 
-func (s *survey) listVolumes() {
+func (s *search) listVolumes() {
 	for _, volume := range s.ec2.volumes.all() {
 		if volume.State == types.VolumeStateDeleted {
 			continue
@@ -35,10 +35,11 @@ func (s *survey) listVolumes() {
 		f.Bootstrap = s.isBootstrapName(f.Name)
 		for _, a := range attachments {
 			f.After = append(f.After, keys(kindInstance, text(a.InstanceId))...)
-			if instance, bootstrap, ok := s.ourInstance(a.InstanceId); !ok {
+			if instance, ok := s.ourInstance(a.InstanceId); !ok {
 				keepAlways(data, "it is attached to "+cmp.Or(text(a.InstanceId), text(a.AssociatedResource))+", which is not this cluster's")
 			} else if isMachineDisk(a, instance) {
-				disk, f.Bootstrap = true, bootstrap
+				disk = true
+				s.partOf(&f, instance)
 			}
 		}
 		if volume.State != types.VolumeStateDeleting && (!disk || data.Always || f.claim.neighbour != "") {
@@ -53,7 +54,7 @@ func (s *survey) listVolumes() {
 
 // settleDisks comes before a machine's end, after which nothing shows which
 // volumes were its own disks. The usual disk needs no call, as EC2 deletes it.
-func (s *survey) settleDisks(ctx context.Context, instance types.Instance) error {
+func (s *search) settleDisks(ctx context.Context, instance types.Instance) error {
 	for _, volume := range s.ec2.volumes.all() {
 		id, c := text(volume.VolumeId), s.judge(fromEC2(volume.Tags))
 		for _, a := range attachmentsOf(volume) {

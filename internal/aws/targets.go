@@ -13,6 +13,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 
 	"provisioner/internal/cloud"
+	"provisioner/internal/parallel"
 )
 
 // registration is one target in one target group of an API load balancer.
@@ -26,7 +27,7 @@ type registration struct {
 func (c *Cloud) registrations(ctx context.Context) ([]registration, error) {
 	var mu sync.Mutex
 	var all []registration
-	err := each(ctx, c.owner().apiBalancers(), func(ctx context.Context, name string) error {
+	err := parallel.Each(ctx, parallelReads, c.owner().apiBalancers(), func(ctx context.Context, name string) error {
 		balancers, err := c.describeBalancers(ctx, name)
 		if err != nil || len(balancers) == 0 {
 			return err
@@ -35,7 +36,7 @@ func (c *Cloud) registrations(ctx context.Context) ([]registration, error) {
 		if err != nil {
 			return err
 		}
-		return each(ctx, groups, func(ctx context.Context, group types.TargetGroup) error {
+		return parallel.Each(ctx, parallelReads, groups, func(ctx context.Context, group types.TargetGroup) error {
 			out, err := c.ELB.DescribeTargetHealth(ctx, &elb.DescribeTargetHealthInput{TargetGroupArn: group.TargetGroupArn})
 			if err != nil {
 				return unlessGone(err)
@@ -76,7 +77,7 @@ func (c *Cloud) TargetHealth(ctx context.Context) ([]cloud.Target, error) {
 
 // listBootstrapTargets counts a draining target as gone: it gets no new
 // connections, and the API's watches would keep it for the whole delay.
-func (s *survey) listBootstrapTargets(ctx context.Context) error {
+func (s *search) listBootstrapTargets(ctx context.Context) error {
 	instances := s.ec2.instances.all()
 	if !slices.ContainsFunc(instances, s.isBootstrapInstance) {
 		return nil

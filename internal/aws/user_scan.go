@@ -8,6 +8,8 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/iam"
 	"github.com/aws/aws-sdk-go-v2/service/iam/types"
+
+	"provisioner/internal/parallel"
 )
 
 const (
@@ -36,7 +38,7 @@ func (u *userScan) forget() {
 
 // scannedUsers returns the users that have a tag of ours. It reads the account's
 // users once, and those that are new since then once the machines are gone.
-func (s *survey) scannedUsers(ctx context.Context) (names []string, err error) {
+func (s *search) scannedUsers(ctx context.Context) (names []string, err error) {
 	scan, machinesGone := &s.users, len(s.machines(s.ec2.instances.all())) == 0
 	scan.mu.Lock()
 	defer scan.mu.Unlock()
@@ -50,7 +52,7 @@ func (s *survey) scannedUsers(ctx context.Context) (names []string, err error) {
 	}
 	switch {
 	case isDenied(err):
-		scan.denied = err
+		scan.denied = concise(err)
 	case err != nil:
 		return nil, err
 	default:
@@ -75,7 +77,7 @@ func (o owner) noteUser(hasOurTag map[string]bool, name *string, created *time.T
 	}
 }
 
-func (s *survey) readAllUsers(ctx context.Context) (map[string]bool, error) {
+func (s *search) readAllUsers(ctx context.Context) (map[string]bool, error) {
 	pages := iam.NewGetAccountAuthorizationDetailsPaginator(s.IAM,
 		&iam.GetAccountAuthorizationDetailsInput{Filter: []types.EntityType{types.EntityTypeUser}, MaxItems: new(int32(usersPerPage))})
 	users, err := Collect(ctx, pages, func(p *iam.GetAccountAuthorizationDetailsOutput) []types.UserDetail { return p.UserDetailList })
@@ -90,7 +92,7 @@ func (s *survey) readAllUsers(ctx context.Context) (map[string]bool, error) {
 }
 
 // readUsersBeyond adds to the known users, with a call for each of the others.
-func (s *survey) readUsersBeyond(ctx context.Context, known map[string]bool) (map[string]bool, error) {
+func (s *search) readUsersBeyond(ctx context.Context, known map[string]bool) (map[string]bool, error) {
 	users, err := Collect(ctx, iam.NewListUsersPaginator(s.IAM, &iam.ListUsersInput{MaxItems: new(int32(usersPerPage))}),
 		func(p *iam.ListUsersOutput) []types.User { return p.Users })
 	if err != nil {
@@ -99,7 +101,7 @@ func (s *survey) readUsersBeyond(ctx context.Context, known map[string]bool) (ma
 	var mu sync.Mutex
 	hasOurTag := map[string]bool{}
 	maps.Copy(hasOurTag, known)
-	err = each(ctx, users, func(ctx context.Context, user types.User) error {
+	err = parallel.Each(ctx, parallelReads, users, func(ctx context.Context, user types.User) error {
 		if _, read := known[text(user.UserName)]; read {
 			return nil
 		}

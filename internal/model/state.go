@@ -59,6 +59,9 @@ type Resource struct {
 	Kind string `json:"kind"`
 	ID   string `json:"id"`
 	Name string `json:"name,omitempty"`
+	// For tells it from others of its kind where a backend chooses the name: it is
+	// the zone, the machine or the port that it serves. It is not stored.
+	For string `json:"-"`
 	// Evidence says why a resource listed from the cloud counts as ours.
 	Evidence string `json:"evidence,omitempty"`
 	// Bootstrap marks a member of the set that goes once bootstrap is complete.

@@ -6,6 +6,7 @@ package sweep
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"provisioner/internal/model"
@@ -103,6 +104,12 @@ const (
 type pendingError struct{ observation string }
 
 func (e *pendingError) Error() string { return e.observation }
+
+// IsPending reports whether the error says that a deletion is under way.
+func IsPending(err error) bool {
+	_, ok := errors.AsType[*pendingError](err)
+	return ok
+}
 
 // Pending is what Remove returns while a deletion is under way. The observation
 // is shown to the user, as in "still shutting-down".

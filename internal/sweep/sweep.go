@@ -250,7 +250,7 @@ func (r *run) attempt(ctx context.Context, item Item) (status, error) {
 	if err == nil {
 		return gone, nil
 	}
-	if _, ok := errors.AsType[*pendingError](err); ok {
+	if IsPending(err) {
 		return pending, err
 	}
 	if ctx.Err() != nil {

@@ -12,6 +12,7 @@ import (
 
 	account "provisioner/internal/aws"
 	"provisioner/internal/cluster"
+	"provisioner/internal/parallel"
 	"provisioner/internal/progress"
 )
 
@@ -19,13 +20,13 @@ import (
 // must exist before any gets rules, since they name each other.
 func (p *Platform) ensureGroups(ctx context.Context, vpc string) error {
 	for _, ensure := range []func(context.Context, string, cluster.SecurityGroup) error{p.ensureGroup, p.ensureRules} {
-		var steps []step
+		var steps []parallel.Step
 		for _, group := range p.ownGroups() {
 			steps = append(steps, func(ctx context.Context) error {
 				return settle(ctx, "make the security group "+group.Name, func() error { return ensure(ctx, vpc, group) })
 			})
 		}
-		if err := together(ctx, steps...); err != nil {
+		if err := parallel.Run(ctx, steps...); err != nil {
 			return err
 		}
 	}

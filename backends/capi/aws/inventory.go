@@ -6,16 +6,16 @@ import (
 	"slices"
 	"strings"
 
-	"provisioner/backends"
 	"provisioner/backends/capi"
 	account "provisioner/internal/aws"
 	"provisioner/internal/kube"
+	"provisioner/internal/model"
 )
 
 // Inventory reads what the provider has recorded.
-func (p *Platform) Inventory(infraCluster *capi.Object, machines []*capi.Object) *backends.State {
-	state := &backends.State{}
-	add := func(resource backends.Resource) {
+func (p *Platform) Inventory(infraCluster *capi.Object, machines []*capi.Object) *model.State {
+	state := &model.State{}
+	add := func(resource model.Resource) {
 		if resource.ID != "" {
 			state.Resources = append(state.Resources, resource)
 		}
@@ -24,44 +24,33 @@ func (p *Platform) Inventory(infraCluster *capi.Object, machines []*capi.Object)
 		p.addNetwork(infraCluster, add)
 	}
 	for _, o := range machines {
-		machine := backends.Machine{
-			Name: o.GetName(), Role: backends.RoleControlPlane,
-			ID: kube.String(o.Object, "spec", "instanceID"), State: kube.String(o.Object, "status", "instanceState"),
+		if kube.String(o.Object, "status", "instanceState") != "terminated" {
+			add(model.Resource{Kind: "instance", ID: kube.String(o.Object, "spec", "instanceID"), Name: o.GetName()})
 		}
-		if machine.State == "terminated" {
-			continue
-		}
-		if machine.Name == p.infraID()+"-bootstrap" {
-			machine.Role = backends.RoleBootstrap
-		}
-		// A provider ID is aws:///ZONE/INSTANCE.
-		machine.Zone, _, _ = strings.Cut(strings.TrimPrefix(kube.String(o.Object, "spec", "providerID"), "aws:///"), "/")
-		state.Machines = append(state.Machines, machine)
-		add(backends.Resource{Kind: "instance", ID: machine.ID, Name: machine.Name, Bootstrap: machine.Role == backends.RoleBootstrap})
 	}
 	return state
 }
 
-func (p *Platform) addNetwork(infraCluster *capi.Object, add func(backends.Resource)) {
+func (p *Platform) addNetwork(infraCluster *capi.Object, add func(model.Resource)) {
 	network, status := kube.Map(infraCluster.Object, "spec", "network"), kube.Map(infraCluster.Object, "status", "networkStatus")
 	owned := kube.String(network, "vpc", "tags", account.ProviderTag(p.infraID())) == account.Owned
 	if owned {
-		add(backends.Resource{Kind: "vpc", ID: vpcOf(infraCluster), Name: kube.String(network, "vpc", "tags", "Name")})
-		add(backends.Resource{Kind: "internet-gateway", ID: kube.String(network, "vpc", "internetGatewayId")})
+		add(model.Resource{Kind: "vpc", ID: vpcOf(infraCluster), Name: kube.String(network, "vpc", "tags", "Name")})
+		add(model.Resource{Kind: "internet-gateway", ID: kube.String(network, "vpc", "internetGatewayId")})
 	}
 	for _, subnet := range kube.Items(network, "subnets") {
-		add(backends.Resource{Kind: "subnet", ID: kube.String(subnet, "resourceID"), Name: kube.String(subnet, "tags", "Name"), Shared: !owned})
+		add(model.Resource{Kind: "subnet", ID: kube.String(subnet, "resourceID"), Name: kube.String(subnet, "tags", "Name"), Shared: !owned})
 		if owned {
-			add(backends.Resource{Kind: "nat-gateway", ID: kube.String(subnet, "natGatewayId")})
-			add(backends.Resource{Kind: "route-table", ID: kube.String(subnet, "routeTableId")})
+			add(model.Resource{Kind: "nat-gateway", ID: kube.String(subnet, "natGatewayId")})
+			add(model.Resource{Kind: "route-table", ID: kube.String(subnet, "routeTableId")})
 		}
 	}
 	groups := kube.Map(status, "securityGroups")
 	for _, role := range slices.Sorted(maps.Keys(groups)) {
-		add(backends.Resource{Kind: "security-group", ID: kube.String(groups, role, "id"), Name: kube.String(groups, role, "name")})
+		add(model.Resource{Kind: "security-group", ID: kube.String(groups, role, "id"), Name: kube.String(groups, role, "name")})
 	}
 	for _, field := range []string{"apiServerElb", "secondaryAPIServerELB"} {
-		add(backends.Resource{Kind: "load-balancer", ID: kube.String(status, field, "arn"), Name: kube.String(status, field, "name")})
+		add(model.Resource{Kind: "load-balancer", ID: kube.String(status, field, "arn"), Name: kube.String(status, field, "name")})
 	}
 }
 

@@ -14,7 +14,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/cenkalti/backoff/v5"
-	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"provisioner/backends/capi"
@@ -23,6 +22,7 @@ import (
 	"provisioner/internal/cluster"
 	"provisioner/internal/kube"
 	"provisioner/internal/management"
+	"provisioner/internal/parallel"
 	"provisioner/internal/tools"
 )
 
@@ -70,13 +70,13 @@ func (*Platform) Kinds() capi.Kinds {
 // BeforeCluster makes the instance profiles, which then have until the machines
 // start to spread, and clears what would keep the provider from resuming.
 func (p *Platform) BeforeCluster(ctx context.Context, recorded *capi.Object) error {
-	steps := []step{func(ctx context.Context) error {
-		return p.removeStrays(ctx, vpcOf(recorded), p.strayVPCs, p.strayGateways)
+	steps := []parallel.Step{func(ctx context.Context) error {
+		return p.removeLeftovers(ctx, vpcOf(recorded), blockingLeftovers)
 	}}
 	for _, profile := range p.spec().Profiles {
 		steps = append(steps, func(ctx context.Context) error { return p.ensureProfile(ctx, profile) })
 	}
-	return together(ctx, steps...)
+	return parallel.Run(ctx, steps...)
 }
 
 // BeforeMachines makes the groups, names and endpoint that the provider does not.
@@ -89,7 +89,7 @@ func (p *Platform) BeforeMachines(ctx context.Context, infraCluster *capi.Object
 	if err != nil {
 		return err
 	}
-	return together(ctx,
+	return parallel.Run(ctx,
 		func(ctx context.Context) error { return p.ensureGroups(ctx, vpc) },
 		func(ctx context.Context) error { return p.ensureDNS(ctx, vpc) },
 		func(ctx context.Context) error { return p.ensureS3Endpoint(ctx, infraCluster) })
@@ -97,13 +97,13 @@ func (p *Platform) BeforeMachines(ctx context.Context, infraCluster *capi.Object
 
 // AfterMachines mends what the provider leaves half done when it is cut off.
 func (p *Platform) AfterMachines(ctx context.Context, infraCluster *capi.Object, machines []*capi.Object) error {
-	steps := []step{func(ctx context.Context) error {
-		return p.removeStrays(ctx, vpcOf(infraCluster), p.strayVPCs, p.strayGateways, p.strayRouteTables, p.strayAddresses, p.strayTargetGroups)
+	steps := []parallel.Step{func(ctx context.Context) error {
+		return p.removeLeftovers(ctx, vpcOf(infraCluster), allLeftovers)
 	}}
 	for _, balancer := range p.spec().LoadBalancers {
 		steps = append(steps, func(ctx context.Context) error { return p.ensureTargets(ctx, balancer.Name, machines) })
 	}
-	return together(ctx, steps...)
+	return parallel.Run(ctx, steps...)
 }
 
 // Finished holds a machine back until its additional groups are attached, which
@@ -143,16 +143,6 @@ func vpcOf(infraCluster *capi.Object) string {
 		return ""
 	}
 	return kube.String(infraCluster.Object, "spec", "network", "vpc", "id")
-}
-
-type step func(context.Context) error
-
-func together(ctx context.Context, steps ...step) error {
-	group, ctx := errgroup.WithContext(ctx)
-	for _, s := range steps {
-		group.Go(func() error { return s(ctx) })
-	}
-	return group.Wait()
 }
 
 // errNotYet asks settle for another try.

@@ -79,7 +79,6 @@ func (p *Platform) findBalancer(ctx context.Context, name string) (types.LoadBal
 	return found.LoadBalancers[0], nil
 }
 
-// targetGroups returns a load balancer's groups, or for nil the region's.
 func (p *Platform) targetGroups(ctx context.Context, balancer *string) ([]types.TargetGroup, error) {
 	return account.Collect(ctx, elb.NewDescribeTargetGroupsPaginator(p.cloud().ELB, &elb.DescribeTargetGroupsInput{LoadBalancerArn: balancer}),
 		func(page *elb.DescribeTargetGroupsOutput) []types.TargetGroup { return page.TargetGroups })

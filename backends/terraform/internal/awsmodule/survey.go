@@ -3,15 +3,15 @@ package awsmodule
 import (
 	"context"
 	"fmt"
-
-	sdk "github.com/aws/aws-sdk-go-v2/aws"
-	"golang.org/x/sync/errgroup"
+	"slices"
+	"strings"
 
 	"provisioner/backends/terraform/internal/state"
 	"provisioner/backends/terraform/internal/survey"
 	"provisioner/internal/aws"
 	"provisioner/internal/cloud"
 	"provisioner/internal/cluster"
+	"provisioner/internal/parallel"
 )
 
 // surveyor finds the objects that a set of variables calls for. Targets are
@@ -19,8 +19,8 @@ import (
 type surveyor struct {
 	*survey.Survey
 	*variables
-	cloud   *aws.Cloud
-	infraID string
+	cloud *aws.Cloud
+	built aws.Built
 }
 
 // Survey implements module.Module.
@@ -29,23 +29,28 @@ func (Module) Survey(ctx context.Context, c cloud.Cloud, d *cluster.Description,
 	if !ok {
 		return fmt.Errorf("%T is not AWS", c)
 	}
-	s := surveyor{found, render(d), clients, d.InfraID}
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return s.ec2(ctx) })
-	group.Go(func() error { return s.iam(ctx) })
-	group.Go(func() error { return s.targetGroups(ctx) })
-	group.Go(func() error {
-		hosts, err := s.loadBalancers(ctx)
-		if err != nil {
-			return err
-		}
-		return s.dns(ctx, hosts)
-	})
-	return group.Wait()
+	built, err := clients.Built(ctx)
+	if err != nil {
+		return err
+	}
+	s := surveyor{found, render(d), clients, built}
+	vpcID := s.ExistingVPCID
+	if s.VPC != nil {
+		vpcID = s.network()
+	}
+	s.instances()
+	s.dns()
+	return parallel.Run(ctx, s.iam, s.loadBalancers, func(ctx context.Context) error { return s.securityGroups(ctx, vpcID) })
 }
 
-func (s surveyor) owns(key, value *string) bool {
-	return sdk.ToString(value) == aws.Owned && (sdk.ToString(key) == aws.ClusterTag(s.infraID) || sdk.ToString(key) == aws.ProviderTag(s.infraID))
+// named returns the cluster's resources of one kind and name.
+func named[T any](s surveyor, name string) []aws.Own[T] {
+	return slices.DeleteFunc(aws.Select[T](s.built), func(own aws.Own[T]) bool { return !strings.EqualFold(own.Name, name) })
+}
+
+// has reports whether any of the cluster's resources of one kind passes the test.
+func has[T any](s surveyor, test func(T) bool) bool {
+	return slices.ContainsFunc(aws.Select[T](s.built), func(own aws.Own[T]) bool { return test(own.Facts) })
 }
 
 func (s surveyor) bootstrapModule() state.Address {
@@ -58,13 +63,3 @@ func (s surveyor) bootstrapModule() state.Address {
 }
 
 func keyed(block state.Address, key string) state.Address { return block.Key(key) }
-
-// remover turns an SDK call into an object's Remove.
-func remover[Input, Output, Option any](call func(context.Context, *Input, ...Option) (*Output, error), input *Input) func(context.Context) error {
-	return func(ctx context.Context) error {
-		if _, err := call(ctx, input); !aws.IsNotFound(err) {
-			return err
-		}
-		return nil
-	}
-}

@@ -11,31 +11,30 @@ import (
 
 	"provisioner/backends/terraform/internal/state"
 	"provisioner/backends/terraform/internal/survey"
+	"provisioner/internal/aws"
 )
 
 // network returns the ID of the VPC, if there is one. EC2 refuses to delete
 // any of the things that have a Remove here while they are in use.
-func (s surveyor) network(h *holdings) string {
-	c := s.cloud.EC2
-	vpcID := s.Claim("aws_vpc.cluster[0]", survey.Select(h.vpcs, func(v types.Vpc) (survey.Object, bool) {
-		id := sdk.ToString(v.VpcId)
-		return survey.Object{ID: id, Used: h.fills(id), Remove: remover(c.DeleteVpc, &ec2.DeleteVpcInput{VpcId: &id})}, s.is(v.Tags, s.VPC.Name)
+func (s surveyor) network() string {
+	vpcID := s.Claim("aws_vpc.cluster[0]", survey.Select(named[types.Vpc](s, s.VPC.Name), func(v aws.Own[types.Vpc]) (survey.Object, bool) {
+		return survey.Object{ID: v.ID, Used: s.fills(v.ID), Remove: v.Remove}, true
 	})...)
-	s.Claim("aws_internet_gateway.cluster[0]", survey.Select(h.gateways, func(g types.InternetGateway) (survey.Object, bool) {
-		remove := remover(c.DeleteInternetGateway, &ec2.DeleteInternetGatewayInput{InternetGatewayId: g.InternetGatewayId})
-		return survey.Object{ID: sdk.ToString(g.InternetGatewayId), Used: len(g.Attachments) > 0, Remove: remove}, s.is(g.Tags, s.VPC.InternetGateway)
+	gateways := named[types.InternetGateway](s, s.VPC.InternetGateway)
+	s.Claim("aws_internet_gateway.cluster[0]", survey.Select(gateways, func(g aws.Own[types.InternetGateway]) (survey.Object, bool) {
+		return survey.Object{ID: g.ID, Used: len(g.Facts.Attachments) > 0, Remove: g.Remove}, true
 	})...)
-	tables := s.routeTables(h, vpcID)
-	s.Claim("aws_vpc_endpoint.s3[0]", survey.Select(h.endpoints, func(e types.VpcEndpoint) (survey.Object, bool) {
-		// The API sends these in lower case, unlike the SDK's constants.
-		gone := strings.HasPrefix(strings.ToLower(string(e.State)), "delet")
-		object := survey.Object{ID: sdk.ToString(e.VpcEndpointId), Complete: func(ctx context.Context) error { return s.addTables(ctx, e, tables) }}
-		return object, s.is(e.Tags, s.VPC.S3Endpoint) && sdk.ToString(e.VpcId) == vpcID && !gone
+	tables := s.routeTables(vpcID)
+	s.Claim("aws_vpc_endpoint.s3[0]", survey.Select(named[types.VpcEndpoint](s, s.VPC.S3Endpoint), func(e aws.Own[types.VpcEndpoint]) (survey.Object, bool) {
+		// The API sends states in lower case, unlike the SDK's constants.
+		leaving := strings.EqualFold(string(e.Facts.State), "deleting")
+		object := survey.Object{ID: e.ID, Complete: func(ctx context.Context) error { return s.addTables(ctx, e.Facts, tables) }}
+		return object, sdk.ToString(e.Facts.VpcId) == vpcID && !leaving
 	})...)
 
 	for name, wanted := range s.Subnets {
-		id := s.Claim(keyed("aws_subnet.cluster", name), survey.Select(h.subnets, func(n types.Subnet) (survey.Object, bool) {
-			return survey.Object{ID: sdk.ToString(n.SubnetId)}, s.is(n.Tags, name) && sdk.ToString(n.VpcId) == vpcID
+		id := s.Claim(keyed("aws_subnet.cluster", name), survey.Select(named[types.Subnet](s, name), func(n aws.Own[types.Subnet]) (survey.Object, bool) {
+			return survey.Object{ID: n.ID}, sdk.ToString(n.Facts.VpcId) == vpcID
 		})...)
 		table := tables[wanted.RouteTable]
 		if id != "" && slices.ContainsFunc(table.Associations, func(a types.RouteTableAssociation) bool { return sdk.ToString(a.SubnetId) == id }) {
@@ -47,7 +46,7 @@ func (s surveyor) network(h *holdings) string {
 		if wanted.ServesBootstrap {
 			parent = keyed("module.bootstrap_nat", name)
 		}
-		s.natGateway(h, parent, name)
+		s.natGateway(parent, name)
 		s.defaultRoute(parent+".aws_route.this", tables[wanted.RouteTable])
 	}
 	return vpcID
@@ -67,26 +66,24 @@ func (s surveyor) addTables(ctx context.Context, endpoint types.VpcEndpoint, tab
 	return err
 }
 
-func (h *holdings) fills(vpcID string) bool {
+func (s surveyor) fills(vpcID string) bool {
 	attached := func(a types.InternetGatewayAttachment) bool { return sdk.ToString(a.VpcId) == vpcID }
-	return slices.ContainsFunc(h.subnets, func(n types.Subnet) bool { return sdk.ToString(n.VpcId) == vpcID }) ||
-		slices.ContainsFunc(h.tables, func(t types.RouteTable) bool { return sdk.ToString(t.VpcId) == vpcID }) ||
-		slices.ContainsFunc(h.groups, func(g types.SecurityGroup) bool { return sdk.ToString(g.VpcId) == vpcID }) ||
-		slices.ContainsFunc(h.gateways, func(g types.InternetGateway) bool { return slices.ContainsFunc(g.Attachments, attached) })
+	return has(s, func(n types.Subnet) bool { return sdk.ToString(n.VpcId) == vpcID }) ||
+		has(s, func(t types.RouteTable) bool { return sdk.ToString(t.VpcId) == vpcID }) ||
+		has(s, func(g types.SecurityGroup) bool { return sdk.ToString(g.VpcId) == vpcID }) ||
+		has(s, func(g types.InternetGateway) bool { return slices.ContainsFunc(g.Attachments, attached) })
 }
 
-func (s surveyor) routeTables(h *holdings, vpcID string) map[string]types.RouteTable {
+func (s surveyor) routeTables(vpcID string) map[string]types.RouteTable {
 	tables := map[string]types.RouteTable{}
 	for name, wanted := range s.RouteTables {
-		id := s.Claim(keyed("aws_route_table.cluster", name), survey.Select(h.tables, func(t types.RouteTable) (survey.Object, bool) {
-			return survey.Object{
-				ID:     sdk.ToString(t.RouteTableId),
-				Used:   len(t.Associations) > 0 || len(t.Routes) > 1,
-				Remove: remover(s.cloud.EC2.DeleteRouteTable, &ec2.DeleteRouteTableInput{RouteTableId: t.RouteTableId}),
-			}, s.is(t.Tags, name) && sdk.ToString(t.VpcId) == vpcID
+		twins := named[types.RouteTable](s, name)
+		id := s.Claim(keyed("aws_route_table.cluster", name), survey.Select(twins, func(t aws.Own[types.RouteTable]) (survey.Object, bool) {
+			used := len(t.Facts.Associations) > 0 || len(t.Facts.Routes) > 1
+			return survey.Object{ID: t.ID, Used: used, Remove: t.Remove}, sdk.ToString(t.Facts.VpcId) == vpcID
 		})...)
-		if i := slices.IndexFunc(h.tables, func(t types.RouteTable) bool { return sdk.ToString(t.RouteTableId) == id }); i >= 0 {
-			tables[name] = h.tables[i]
+		if i := slices.IndexFunc(twins, func(t aws.Own[types.RouteTable]) bool { return t.ID == id }); i >= 0 {
+			tables[name] = twins[i].Facts
 		}
 		if wanted.Public {
 			s.defaultRoute(keyed("aws_route.internet", name), tables[name])
@@ -101,33 +98,22 @@ func (s surveyor) defaultRoute(address state.Address, table types.RouteTable) {
 	}
 }
 
-func (s surveyor) natGateway(h *holdings, parent state.Address, name string) {
-	c := s.cloud.EC2
-	s.Claim(parent+".aws_eip.this", survey.Select(h.addresses, func(a types.Address) (survey.Object, bool) {
-		remove := remover(c.ReleaseAddress, &ec2.ReleaseAddressInput{AllocationId: a.AllocationId})
-		return survey.Object{ID: sdk.ToString(a.AllocationId), Used: h.holds(a), Remove: remove}, s.is(a.Tags, s.NATGateways[name].Address)
+func (s surveyor) natGateway(parent state.Address, name string) {
+	s.Claim(parent+".aws_eip.this", survey.Select(named[types.Address](s, s.NATGateways[name].Address), func(a aws.Own[types.Address]) (survey.Object, bool) {
+		return survey.Object{ID: a.ID, Used: s.holds(a.Facts), Remove: a.Remove}, true
 	})...)
-	s.Claim(parent+".aws_nat_gateway.this", survey.Select(h.nats, func(n types.NatGateway) (survey.Object, bool) {
-		object := survey.Object{ID: sdk.ToString(n.NatGatewayId)}
-		switch n.State {
-		case types.NatGatewayStatePending:
-			object.Pending = string(n.State)
-		case types.NatGatewayStateDeleting:
-			object.Pending = survey.Deleting
-		case types.NatGatewayStateFailed, types.NatGatewayStateDeleted:
-			return object, false // AWS clears both away by itself
-		case types.NatGatewayStateAvailable:
-		}
-		return object, s.is(n.Tags, name)
+	s.Claim(parent+".aws_nat_gateway.this", survey.Select(named[types.NatGateway](s, name), func(n aws.Own[types.NatGateway]) (survey.Object, bool) {
+		pending := map[types.NatGatewayState]string{types.NatGatewayStatePending: "pending", types.NatGatewayStateDeleting: survey.Deleting}
+		return survey.Object{ID: n.ID, Pending: pending[n.Facts.State]}, true
 	})...)
 }
 
 // holds also knows of a pending gateway, whose address is not associated yet.
-func (h *holdings) holds(address types.Address) bool {
+func (s surveyor) holds(address types.Address) bool {
 	same := func(a types.NatGatewayAddress) bool {
 		return sdk.ToString(a.AllocationId) == sdk.ToString(address.AllocationId)
 	}
-	return sdk.ToString(address.AssociationId) != "" || slices.ContainsFunc(h.nats, func(n types.NatGateway) bool {
+	return sdk.ToString(address.AssociationId) != "" || has(s, func(n types.NatGateway) bool {
 		return n.State == types.NatGatewayStatePending && slices.ContainsFunc(n.NatGatewayAddresses, same)
 	})
 }

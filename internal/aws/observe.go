@@ -7,7 +7,8 @@ import (
 	"slices"
 	"sync"
 
-	"provisioner/backends"
+	"provisioner/internal/model"
+	"provisioner/internal/parallel"
 	"provisioner/internal/sweep"
 )
 
@@ -44,26 +45,34 @@ const (
 	kindMountTarget     = "mount-target"
 )
 
-// scope is how much of a cluster a survey looks at.
+// scope is how much of a cluster a search looks at.
 type scope int
 
 const (
 	everything scope = iota
 	// preview adds the machines' protection, which a sweep would meet by itself.
 	preview
+	// quick leaves out what takes a scan of the account, or a call for each machine.
+	quick
 	bootstrapSet
 	// regional leaves out DNS and IAM, and so every scan of the account.
 	regional
+	// built is what a backend makes, and builtNetwork that without DNS and IAM.
+	built
+	builtNetwork
 )
 
-// survey is one listing of a cluster. It only reads: the items that it returns
+// scans reports whether the scope justifies calls that grow with the account.
+func (s scope) scans() bool { return s == everything || s == preview }
+
+// search is one listing of a cluster. It only reads: the items that it returns
 // know how to remove themselves.
-type survey struct {
+type search struct {
 	*Cloud
 	owner
 	scope scope
-	// uuidCarriers are the groups that the UUID was read from, if it was.
-	uuidCarriers []sweep.Key
+	// uuidGroups are the groups that the UUID was read from, if it was.
+	uuidGroups []sweep.Key
 
 	ec2     ec2Facts
 	indexed []indexed
@@ -76,11 +85,12 @@ type survey struct {
 	fileSystems map[string]fileSystem
 	// mountInterfaces maps interfaces to the mount target or file system that they serve.
 	mountInterfaces map[string]sweep.Key
-	clues           regionClues
+	hints           regionHints
 
 	lock        sync.Mutex
 	items       []sweep.Item
-	unseen      []backends.Unseen
+	own         Built
+	unseen      []model.Unseen
 	lastingTags []lastingTag
 	// protections maps instances to what keeps them from being terminated.
 	protections map[string]string
@@ -88,13 +98,13 @@ type survey struct {
 
 func (c *Cloud) owner() owner { return owner{c.id.InfraID, c.id.ClusterID} }
 
-func (c *Cloud) survey(ctx context.Context, o owner, extent scope) (*survey, error) {
-	s := &survey{
+func (c *Cloud) observe(ctx context.Context, o owner, extent scope) (*search, error) {
+	s := &search{
 		Cloud: c, owner: o, scope: extent,
 		balancerNames: map[string]sweep.Key{}, regionBalancers: map[string]bool{}, mountInterfaces: map[string]sweep.Key{},
-		fileSystems: map[string]fileSystem{}, protections: map[string]string{}, clues: regionClues{roleUse: map[string]string{}},
+		fileSystems: map[string]fileSystem{}, protections: map[string]string{}, hints: regionHints{roleUse: map[string]string{}},
 	}
-	type round []func(context.Context) error
+	type round []parallel.Step
 	all := []round{
 		{s.learnUUID},
 		{s.readEC2Tags, s.readTagIndex},
@@ -105,6 +115,13 @@ func (c *Cloud) survey(ctx context.Context, o owner, extent scope) (*survey, err
 	rounds := map[scope][]round{
 		everything: all,
 		preview:    all,
+		quick: {
+			{s.learnUUID},
+			{s.readEC2Tags, s.optional("tagged-resource", s.readTagIndex)},
+			{s.readTaggedEC2, s.readOtherEC2, s.listRoles, s.optional(kindBucket, s.listBuckets), s.optional(kindFileSystem, s.listIndexed)},
+			{s.readRelatedEC2, s.listBalancers},
+			{s.optional(kindZone, s.listDNS)},
+		},
 		regional: {
 			{s.readEC2Tags, s.readTagIndex},
 			{s.readTaggedEC2, s.readOtherEC2, s.listBuckets, s.listIndexed},
@@ -115,26 +132,46 @@ func (c *Cloud) survey(ctx context.Context, o owner, extent scope) (*survey, err
 			{s.readTaggedEC2},
 			{s.readRelatedEC2, s.listBootstrapTargets},
 		},
+		built:        {{s.readEC2Tags}, {s.readTaggedEC2, s.listRoles}, {s.listBalancers}, {s.listDNS}},
+		builtNetwork: {{s.readEC2Tags}, {s.readTaggedEC2}, {s.listBalancers}},
 	}[extent]
 	for _, steps := range rounds {
-		if err := together(ctx, steps...); err != nil {
-			return nil, err
+		if err := parallel.Run(ctx, steps...); err != nil {
+			return nil, concise(err)
 		}
 	}
 	s.listEC2()
 	s.settle()
-	if extent == everything || extent == preview {
+	if extent.scans() || extent == quick {
 		return s, s.checkRegion(ctx)
 	}
 	return s, nil
 }
 
+// optional lets a quick listing go on without a kind that is denied, unless it
+// is the machines. Whatever deletes or builds has another scope, and fails instead.
+func (s *search) optional(kind string, step parallel.Step) parallel.Step {
+	return func(ctx context.Context) error {
+		err := step(ctx)
+		if s.scope != quick || !isDenied(err) || kind == kindInstance {
+			return err
+		}
+		for _, hidden := range append([]string{kind}, foundThrough[kind]...) {
+			s.cannotSee(hidden, concise(err).Error())
+		}
+		return nil
+	}
+}
+
+// foundThrough has the kinds that a listing misses along with another.
+var foundThrough = map[string][]string{kindZone: {kindRecord}, kindFileSystem: {kindAccessPoint}}
+
 // cannotSee notes, once for each kind, what the listing has to do without.
-func (s *survey) cannotSee(kind, reason string) {
+func (s *search) cannotSee(kind, reason string) {
 	s.lock.Lock()
 	defer s.lock.Unlock()
-	if !slices.ContainsFunc(s.unseen, func(u backends.Unseen) bool { return u.Kind == kind }) {
-		s.unseen = append(s.unseen, backends.Unseen{Kind: kind, Reason: reason})
+	if !slices.ContainsFunc(s.unseen, func(u model.Unseen) bool { return u.Kind == kind }) {
+		s.unseen = append(s.unseen, model.Unseen{Kind: kind, Reason: reason})
 	}
 }
 
@@ -142,6 +179,8 @@ func (s *survey) cannotSee(kind, reason string) {
 type found struct {
 	sweep.Item
 	claim claim
+	// facts is the service's description, for the kinds that a backend makes.
+	facts any
 	// untag removes tags, should the resource be shared.
 	untag func(ctx context.Context, keys []string) error
 	// setTag is for data. An empty value removes the tag.
@@ -149,7 +188,7 @@ type found struct {
 }
 
 func resource(kind, id, name string) sweep.Item {
-	return sweep.Item{Resource: backends.Resource{Kind: kind, ID: id, Name: name}}
+	return sweep.Item{Resource: model.Resource{Kind: kind, ID: id, Name: name}}
 }
 
 func keys(kind string, ids ...string) []sweep.Key {
@@ -160,9 +199,9 @@ func keys(kind string, ids ...string) []sweep.Key {
 
 // add is the only way by which a deletion enters a listing, so that none gets
 // in without a claim.
-func (s *survey) add(f found) {
+func (s *search) add(f found) {
 	item := f.Item
-	item.Evidence = f.claim.evidence
+	item.Evidence, item.ByCluster = f.claim.evidence, f.claim.standing == ours && (f.ByCluster || f.claim.byCluster)
 	switch {
 	case f.claim.standing == ours && item.Data != nil:
 		item.Bootstrap = false
@@ -170,15 +209,15 @@ func (s *survey) add(f found) {
 			keepAlways(item.Data, neighbourReason(f.claim))
 		}
 		if f.claim.byUUID && !item.Data.Always {
-			item.ProvenBy = append(item.ProvenBy, s.uuidCarriers...)
+			item.ProvenBy = append(item.ProvenBy, s.uuidGroups...)
 			s.needsTag(f, ClusterTag(s.infraID), Owned)
 		}
-	case f.claim.standing == ours && f.claim.rival != "":
+	case f.claim.standing == ours && f.claim.otherOwner != "":
 		item.Remove = nil
-		item.Obstacle = fmt.Sprintf("it is also tagged as owned by the cluster %s; remove the tag that is wrong", f.claim.rival)
+		item.Obstacle = fmt.Sprintf("it is also tagged as owned by the cluster %s; remove the tag that is wrong", f.claim.otherOwner)
 	case f.claim.standing == ours:
 		if f.claim.byUUID {
-			item.ProvenBy = append(item.ProvenBy, s.uuidCarriers...)
+			item.ProvenBy = append(item.ProvenBy, s.uuidGroups...)
 		}
 	case f.claim.standing == shared:
 		item = sweep.Item{Resource: item.Resource, ProvenBy: item.ProvenBy}
@@ -186,20 +225,25 @@ func (s *survey) add(f found) {
 		item.Remove = func(ctx context.Context) error { return f.untag(ctx, f.claim.sharedKeys) }
 	default:
 		whose := "it does not belong to this cluster"
-		if f.claim.rival != "" {
-			whose = "it belongs to the cluster " + f.claim.rival
+		if f.claim.otherOwner != "" {
+			whose = "it belongs to the cluster " + f.claim.otherOwner
 		}
-		item = stranger(item, whose+" and is in the way; delete or move it, or tag it "+ownedTag(s.infraID)+" to have it deleted")
+		item = asForeign(item, whose+" and is in the way; delete or move it, or tag it "+ownedTag(s.infraID)+" to have it deleted")
 	}
 	s.append(item)
+	if f.claim.standing == ours && f.facts != nil {
+		s.lock.Lock()
+		defer s.lock.Unlock()
+		s.own = append(s.own, builtItem{item, f.claim, f.facts})
+	}
 }
 
-func stranger(item sweep.Item, obstacle string) sweep.Item {
+func asForeign(item sweep.Item, obstacle string) sweep.Item {
 	item.Bootstrap = false
 	return sweep.Item{Resource: item.Resource, Before: item.Before, Foreign: true, Obstacle: cmp.Or(item.Obstacle, obstacle)}
 }
 
-func (s *survey) append(item sweep.Item) {
+func (s *search) append(item sweep.Item) {
 	if remove := item.Remove; remove != nil {
 		item.Remove = func(ctx context.Context) error { return concise(remove(ctx)) }
 	}
@@ -208,14 +252,14 @@ func (s *survey) append(item sweep.Item) {
 	s.items = append(s.items, item)
 }
 
-// settle narrows the items to the scope, and drops the strangers that are in
+// settle narrows the items to the scope, and drops the foreign ones that are in
 // nobody's way.
-func (s *survey) settle() {
+func (s *search) settle() {
 	doomed := map[sweep.Key]bool{}
 	for i, item := range s.items {
 		if s.scope == bootstrapSet && !item.Bootstrap {
 			item.Obstacle = ""
-			s.items[i] = stranger(item, "it is not part of the bootstrap set, but uses a part of it; detach it")
+			s.items[i] = asForeign(item, "it is not part of the bootstrap set, but uses a part of it; detach it")
 		} else if !item.Foreign && !item.Shared {
 			doomed[item.Key()] = true
 		}
@@ -227,21 +271,25 @@ func (s *survey) settle() {
 	s.items = slices.DeleteFunc(s.items, func(item sweep.Item) bool { return item.Foreign && len(item.Before) == 0 })
 }
 
-// Observe lists all that is the cluster's, with the evidence for each item.
-func (c *Cloud) Observe(ctx context.Context, _ sweep.Scope) (sweep.Listing, error) {
-	s, err := c.survey(ctx, c.owner(), preview)
+// Observe lists what is the cluster's, with the evidence for each item.
+func (c *Cloud) Observe(ctx context.Context, wanted sweep.Scope) (sweep.Listing, error) {
+	extent := quick
+	if wanted == sweep.Full {
+		extent = preview
+	}
+	s, err := c.observe(ctx, c.owner(), extent)
 	if err != nil {
 		return sweep.Listing{}, failure("list the cluster's resources", err)
 	}
 	return s.listing(), nil
 }
 
-func (s *survey) listing() sweep.Listing {
+func (s *search) listing() sweep.Listing {
 	machines := s.machines(s.ec2.instances.all())
 	for i, m := range machines {
 		machines[i].Protection = s.protections[m.ID]
 	}
-	slices.SortFunc(s.unseen, func(a, b backends.Unseen) int { return cmp.Compare(a.Kind, b.Kind) })
+	slices.SortFunc(s.unseen, func(a, b model.Unseen) int { return cmp.Compare(a.Kind, b.Kind) })
 	return sweep.Listing{Machines: machines, Items: s.items, Unseen: s.unseen}
 }
 
@@ -251,16 +299,16 @@ func (c *Cloud) RemoveBootstrap(ctx context.Context) error {
 }
 
 // Destroy removes the cluster, and its tags from what it shares.
-func (c *Cloud) Destroy(ctx context.Context, policy sweep.Policy) (*backends.State, error) {
+func (c *Cloud) Destroy(ctx context.Context, policy sweep.Policy) (*model.State, error) {
 	defer c.users.forget()
 	defer c.domains.forget()
 	return c.sweep(ctx, everything, policy)
 }
 
-func (c *Cloud) sweep(ctx context.Context, extent scope, policy sweep.Policy) (*backends.State, error) {
+func (c *Cloud) sweep(ctx context.Context, extent scope, policy sweep.Policy) (*model.State, error) {
 	var tagged sync.Map
 	list := func(ctx context.Context) (sweep.Listing, error) {
-		s, err := c.survey(ctx, c.owner(), extent)
+		s, err := c.observe(ctx, c.owner(), extent)
 		if err != nil {
 			return sweep.Listing{}, err
 		}
