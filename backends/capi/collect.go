@@ -1,7 +1,6 @@
 package capi
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 
@@ -15,7 +14,8 @@ import (
 // outputDir is where openshift-install keeps the objects, and looks for them.
 const outputDir = ".clusterapi_output"
 
-// CollectState reads the cluster's objects. It needs no controller.
+// CollectState gives the cluster's objects as files, since the cloud lists what
+// exists. It needs no controller.
 func (b *Backend) CollectState(ctx context.Context) (*backends.State, error) {
 	ctx, disconnect, err := b.connectToRecords(ctx)
 	if err != nil {
@@ -33,13 +33,7 @@ func (b *Backend) CollectState(ctx context.Context) (*backends.State, error) {
 	if err != nil {
 		return nil, explain(ctx, err)
 	}
-	state := b.platform.Inventory(r.infraCluster, r.infraMachines)
-	state.Source, state.Files = Name, map[string][]byte{}
-	for i := range state.Machines {
-		if infra := named(r.infraMachines, state.Machines[i].Name); infra != nil {
-			addAddresses(&state.Machines[i], infra)
-		}
-	}
+	state := &backends.State{Source: Name, Files: map[string][]byte{}}
 	for _, o := range append(surroundings, r.all()...) {
 		o.SetManagedFields(nil)
 		text, err := yaml.Marshal(b.redacted(o.Object))
@@ -85,15 +79,4 @@ func (b *Backend) redacted(value any) any {
 		}
 	}
 	return value
-}
-
-func addAddresses(machine *backends.Machine, infra *Object) {
-	for _, address := range kube.Items(infra.Object, "status", "addresses") {
-		switch kube.String(address, "type") {
-		case "InternalIP":
-			machine.PrivateAddress = cmp.Or(machine.PrivateAddress, kube.String(address, "address"))
-		case "ExternalIP":
-			machine.PublicAddress = cmp.Or(machine.PublicAddress, kube.String(address, "address"))
-		}
-	}
 }

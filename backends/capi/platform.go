@@ -29,7 +29,7 @@ type Platform interface {
 	// is called again after each of a Completer's steps.
 	Render() (*Manifests, error)
 	// Inventory reads the cloud's IDs from the provider's objects; cluster may
-	// be nil. It must work without a description. The backend adds the addresses.
+	// be nil. It must work without a description.
 	Inventory(cluster *Object, machines []*Object) *backends.State
 	// Permanent reports whether a provider's error message is one that trying
 	// again cannot mend.

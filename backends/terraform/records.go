@@ -1,7 +1,6 @@
 package terraform
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -76,8 +75,7 @@ func (b *Backend) storedState(ctx context.Context) (*state.State, error) {
 	return s, err
 }
 
-// CollectState reports what Terraform's state records. Of each resource it
-// takes the ID, and of a machine its place and addresses.
+// CollectState only says whether there is a state, since the cloud lists what exists.
 func (b *Backend) CollectState(ctx context.Context) (*backends.State, error) {
 	s, err := b.storedState(ctx)
 	if err != nil {
@@ -86,23 +84,5 @@ func (b *Backend) CollectState(ctx context.Context) (*backends.State, error) {
 	if len(s.Instances) == 0 {
 		return nil, backends.ErrNoData
 	}
-	collected := &backends.State{Source: "terraform", Machines: []backends.Machine{}}
-	for _, instance := range s.Instances {
-		address, id := instance.Address, instance.Text("id")
-		kind, name := b.describe(address)
-		tags, _ := instance.Attributes["tags"].(map[string]any)
-		nameTag, _ := tags["Name"].(string)
-		collected.Resources = append(collected.Resources, backends.Resource{
-			Kind: kind.Name, ID: id, Name: cmp.Or(nameTag, instance.Text("name"), name), Bootstrap: address.Bootstrap(),
-		})
-		if kind.Machine {
-			machine := b.module.Machine(instance, s)
-			machine.Name, machine.ID, machine.Role = name, id, backends.RoleControlPlane
-			if address.Bootstrap() {
-				machine.Role = backends.RoleBootstrap
-			}
-			collected.Machines = append(collected.Machines, machine)
-		}
-	}
-	return collected, nil
+	return &backends.State{Source: "terraform"}, nil
 }

@@ -57,10 +57,8 @@ func TestPlansAndAppliesNeverReachSharedState(t *testing.T) {
 func TestUserDataThatAnEarlierReleaseSharedIsTakenOut(t *testing.T) {
 	r := newRig(t, "", Options{StateBackend: "s3"})
 	r.answer("state.out", recordedCluster)
-	collected, err := r.CollectState(t.Context())
-	if noError(t, err); len(collected.Machines) != 2 {
-		t.Errorf("the machines are %v", collected.Machines)
-	}
+	_, err := r.CollectState(t.Context())
+	noError(t, err)
 	r.answer("state.out", r.read("pushed"))
 	_, err = r.CollectState(t.Context())
 	noError(t, err)

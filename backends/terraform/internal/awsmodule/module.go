@@ -2,7 +2,6 @@
 package awsmodule
 
 import (
-	"provisioner/backends"
 	"provisioner/backends/terraform/internal/module"
 	"provisioner/backends/terraform/internal/state"
 	"provisioner/internal/aws"
@@ -42,7 +41,7 @@ var kinds = map[string]module.Kind{
 	"aws_iam_instance_profile":            {Name: "instance-profile"},
 	"aws_iam_role":                        {Name: "iam-role"},
 	"aws_iam_role_policy":                 {Name: "iam-role-policy"},
-	"aws_instance":                        {Name: "instance", Machine: true, Vital: true},
+	"aws_instance":                        {Name: "instance", Vital: true},
 	"aws_internet_gateway":                {Name: "internet-gateway"},
 	"aws_lb":                              {Name: "load-balancer"},
 	"aws_lb_listener":                     {Name: "listener"},
@@ -70,14 +69,4 @@ func (Module) Owns(infraID string, instance state.Instance) bool {
 	tags, _ := instance.Attributes["tags"].(map[string]any)
 	return tags[aws.ClusterTag(infraID)] == aws.Owned || tags[aws.ProviderTag(infraID)] == aws.Owned ||
 		instance.Text("comment") == aws.ZoneComment(infraID)
-}
-
-// Machine implements module.Module.
-func (Module) Machine(instance state.Instance, _ *state.State) backends.Machine {
-	return backends.Machine{
-		Zone:           instance.Text("availability_zone"),
-		State:          instance.Text("instance_state"),
-		PrivateAddress: instance.Text("private_ip"),
-		PublicAddress:  instance.Text("public_ip"),
-	}
 }

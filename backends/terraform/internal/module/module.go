@@ -4,7 +4,6 @@ package module
 import (
 	"context"
 
-	"provisioner/backends"
 	"provisioner/backends/terraform/internal/state"
 	"provisioner/backends/terraform/internal/survey"
 	"provisioner/internal/cloud"
@@ -30,8 +29,6 @@ type Module interface {
 	Kind(resourceType string) Kind
 	// Owns reports whether a recorded instance bears the cluster's mark.
 	Owns(infraID string, instance state.Instance) bool
-	// Machine describes a recorded instance whose kind is a machine.
-	Machine(instance state.Instance, s *state.State) backends.Machine
 }
 
 // Provider is a Terraform provider at one version.
@@ -44,8 +41,7 @@ type Provider struct {
 // Kind is a type of resource as people and our checks see it.
 type Kind struct {
 	// Name is the one that a listing of the cloud uses.
-	Name    string
-	Machine bool
+	Name string
 	// Vital is set if a control-plane machine cannot outlive the resource.
 	Vital bool
 	// Minor is set if there are too many to announce one by one.

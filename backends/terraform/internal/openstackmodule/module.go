@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"strings"
 
-	"provisioner/backends"
 	"provisioner/backends/terraform/internal/module"
 	"provisioner/backends/terraform/internal/state"
 	"provisioner/internal/cluster"
@@ -46,7 +45,7 @@ func (Module) Variables(d *cluster.Description) any { return render(d) }
 
 var kinds = map[string]module.Kind{
 	"openstack_blockstorage_volume_v3":             {Name: openstack.KindVolume, Vital: true},
-	"openstack_compute_instance_v2":                {Name: openstack.KindServer, Machine: true, Vital: true},
+	"openstack_compute_instance_v2":                {Name: openstack.KindServer, Vital: true},
 	"openstack_compute_servergroup_v2":             {Name: openstack.KindServerGroup},
 	"openstack_networking_floatingip_associate_v2": {Name: "floating-ip-association"},
 	"openstack_networking_floatingip_v2":           {Name: openstack.KindFloatingIP},
@@ -69,20 +68,4 @@ func (m Module) Owns(infraID string, instance state.Instance) bool {
 		return named && (role == "master" || strings.HasPrefix(role, "worker"))
 	}
 	return instance.Text("description") == ownerKey+"="+infraID
-}
-
-// Machine implements module.Module. The addresses are those of the server's
-// first port, which an imported server does not tell from its others.
-func (Module) Machine(server state.Instance, s *state.State) backends.Machine {
-	machine := backends.Machine{Zone: server.Text("availability_zone"), State: server.Text("power_state")}
-	port := state.Address(strings.Replace(string(server.Address), serverResource, portResource, 1))
-	for _, instance := range s.Instances {
-		if addresses, _ := instance.Attributes["all_fixed_ips"].([]any); instance.Address == port && len(addresses) > 0 {
-			machine.PrivateAddress, _ = addresses[0].(string)
-		}
-		if server.Address.Bootstrap() && kinds[instance.Address.Type()].Name == openstack.KindFloatingIP {
-			machine.PublicAddress = instance.Text("address")
-		}
-	}
-	return machine
 }
