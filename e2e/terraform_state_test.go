@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"io"
 	"io/fs"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -98,7 +99,43 @@ func TestTerraformStateIsShared(t *testing.T) {
 		t.Error("the state still records the bootstrap machine")
 	}
 
-	first.run(0, "destroy")
+	first.elsewhere().refused([]string{"apply", "--no-wait"}, "s3://"+bucket+"/"+key)
+
+	// Somebody's lock refuses a destroy before it has marked anything.
+	_, err = cloud.S3.PutObject(t.Context(), &s3.PutObjectInput{
+		Bucket: new(bucket), Key: new(key + ".tflock"), Body: strings.NewReader(`{"ID": "lock-1", "Who": "pat@elsewhere", "Created": "2026-01-05T10:00:00Z"}`),
+	})
+	noError(t, err)
+	wantText(t, first.run(3, "destroy").stderr, "pat@elsewhere", "--state-unlock=lock-1")
+	wantText(t, first.run(0, "apply", "--no-wait", "--state-unlock=lock-1").stderr, "breaking the lock")
+
+	// The sweep runs under the lock, and stops without it.
+	sweep := first.newGate(faults.Action("TerminateInstances"))
+	destroy := sweep.await(first.start("destroy"))
+	wantText(t, string(read(key+".tflock", nil)), "OperationTypePlan")
+	for pid, commandLine := range destroy.descendants() {
+		if strings.Contains(commandLine, "terraform plan") {
+			noError(t, syscall.Kill(pid, syscall.SIGKILL))
+		}
+	}
+	if o := destroy.wait(); o.code == 0 || !strings.Contains(o.stderr, "lock is no longer held") {
+		t.Fatalf("the destroy that lost its lock ended with %d:\n%s", o.code, o.output())
+	}
+	sweep.open()
+
+	// A state that is out of reach does not stop it.
+	restore := cloud.Faults().Inject(faults.Fail(http.StatusServiceUnavailable, "ServiceUnavailable"), faults.Mentions(bucket))
+	began := time.Now()
+	wantText(t, second.run(0, "destroy").stderr, "state was not emptied")
+	if took := time.Since(began); took > 3*time.Minute {
+		t.Errorf("destroy took %s without its state", took)
+	}
+	restore()
+	if left := first.snapshot().Where(func(r sandbox.Resource) bool { return strings.HasPrefix(r.Name, first.InfraID) }); len(left) > 0 {
+		t.Errorf("destroy left %v", left)
+	}
+
+	wantText(t, first.run(0, "destroy").stderr, "breaking the lock")
 	if left := recorded(); left != "[]" {
 		t.Errorf("after destroy the state records %.200s", left)
 	}
@@ -114,6 +151,20 @@ func TestTerraformStateIsShared(t *testing.T) {
 	if regexp.MustCompile(`"user_data(_base64)?":\s*"[^"]`).Match(everStored) {
 		t.Error("a version of the state holds user data")
 	}
+
+	remove := func(key, version *string) {
+		_, err := cloud.S3.DeleteObject(t.Context(), &s3.DeleteObjectInput{Bucket: new(bucket), Key: key, VersionId: version})
+		noError(t, err)
+	}
+	for _, version := range history.Versions {
+		remove(version.Key, version.VersionId)
+	}
+	for _, marker := range history.DeleteMarkers {
+		remove(marker.Key, marker.VersionId)
+	}
+	_, err = cloud.S3.DeleteBucket(t.Context(), &s3.DeleteBucketInput{Bucket: new(bucket)})
+	noError(t, err)
+	wantText(t, third.run(0, "destroy").stderr, "state was not emptied")
 }
 
 // singleNodeInBorrowedParts uses what the conformance suite does not: a zone

@@ -5,7 +5,6 @@ package terraform
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 
@@ -49,6 +48,11 @@ type Backend struct {
 	loaded scope
 	// shared is nil until the directory that reaches a shared state has been initialised.
 	shared *cli.CLI
+	// holder is nil unless the shared state is locked. If it dies, lost is called.
+	holder *cli.Holder
+	lost   func(error)
+	// lockFailed is set once Lock has failed, so that Forget does not wait for the same.
+	lockFailed bool
 	// dirs are the directories that Close removes.
 	dirs []string
 }
@@ -57,6 +61,7 @@ var _ interface {
 	backends.Backend
 	backends.Preflighter
 	backends.Releaser
+	backends.Sharer
 } = (*Backend)(nil)
 
 // New returns the backend for a job. It starts nothing and reads nothing.
@@ -88,22 +93,21 @@ func (b *Backend) Preflight(ctx context.Context) error {
 		}
 	}
 	err := b.open(ctx, wholeModule)
-	if _, marked := errors.AsType[*backends.ConfigError](err); err == nil || marked || ctx.Err() != nil {
+	failure, reported := errors.AsType[*cli.Failure](err)
+	outage := errors.Is(err, errNoAnswer) || reported && failure.Passing() && !failure.LacksProvider()
+	if _, marked := errors.AsType[*backends.ConfigError](err); err == nil || marked || outage || ctx.Err() != nil {
 		return err
 	}
 	return &backends.ConfigError{Err: err}
 }
 
-// Close removes the working directories, whose variables, plan and copy of the
-// state hold secrets. Terraform runs only within the other methods.
-func (b *Backend) Close() (err error) {
+// Close unlocks a shared state, and removes the working directories, whose
+// variables, plan and copy of the state hold secrets.
+func (b *Backend) Close() error {
+	err := b.unlock()
 	for _, dir := range b.dirs {
 		err = errors.Join(err, os.RemoveAll(dir))
 	}
 	b.cli, b.shared, b.loaded, b.dirs = nil, nil, nothing, nil
 	return err
-}
-
-func configErrorf(format string, args ...any) error {
-	return &backends.ConfigError{Err: fmt.Errorf(format, args...)}
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/hashicorp/hc-install/releases"
 
 	"provisioner/backends/terraform/internal/cli"
+	"provisioner/internal/model"
 	"provisioner/internal/progress"
 )
 
@@ -46,7 +47,7 @@ func (t toolbox) download(ctx context.Context, dir string) error {
 	const host = runtime.GOOS + "_" + runtime.GOARCH
 	sum := cmp.Or(t.options.archiveSum, pinnedSums[host])
 	if sum == "" {
-		return configErrorf("no download is pinned for %s; put terraform or tofu on PATH, or name one with --terraform", host)
+		return model.Refuse("no download is pinned for %s; put terraform or tofu on PATH, or name one with --terraform", host)
 	}
 	program, err := t.fetchRelease(ctx, dir, sum)
 	if err == nil {

@@ -7,61 +7,99 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"time"
 
+	"provisioner/backends"
 	"provisioner/backends/terraform/internal/cli"
+	"provisioner/internal/model"
+	"provisioner/internal/parallel"
 	"provisioner/internal/workdir"
 )
 
 const (
-	tenureVersion = 1
-	heartbeat     = 500 * time.Millisecond
-	// A lock can be this much younger than the last heartbeat.
-	heartbeatSlack = 3 * heartbeat
+	attemptVersion = 1
+	touchInterval  = 500 * time.Millisecond
+	// A lock can be this much younger than its attempt's file.
+	touchSlack = 3 * touchInterval
 )
 
-// tenure is on disk while a command of ours may hold a shared state's lock. The
-// file's modification time says when that command was last known to run.
-type tenure struct {
+// attempt is on disk from when we ask for a shared state's lock until it is known
+// to be free. The file's modification time says when we last were still asking.
+type attempt struct {
 	Version int       `json:"version"`
 	Host    string    `json:"host"`
 	Start   time.Time `json:"start"`
 	end     time.Time
 }
 
-// took reports whether the lock was made on our host while our command ran.
-// One directory has one run at a time, so that command is dead.
-func (t tenure) took(lock *cli.Lock) bool {
-	return t.Host != "" && strings.HasSuffix(lock.Who, "@"+t.Host) &&
-		!lock.Created.Before(t.Start) && lock.Created.Before(t.end.Add(heartbeatSlack))
+// took reports whether the lock was made on our host while we asked for it.
+// One directory has one run at a time, so its holder is dead.
+func (a attempt) took(lock *cli.Lock) bool {
+	return a.Host != "" && strings.HasSuffix(lock.Who, "@"+a.Host) &&
+		!lock.Created.Before(a.Start) && lock.Created.Before(a.end.Add(touchSlack))
+}
+
+func (b *Backend) attemptPath() string { return filepath.Join(b.job.DataDir, "lock.json") }
+
+// Lock holds a shared state's own lock until Close. Terraform chooses the name
+// of its holder.
+func (b *Backend) Lock(ctx context.Context, _ string, lost func(error)) (err error) {
+	if store, err := b.openStore(); err != nil || !store.remote() || b.holder != nil {
+		return err
+	}
+	if err = b.openShared(ctx); err == nil {
+		b.lost = lost
+		err = b.hold(ctx)
+	}
+	b.lockFailed = err != nil
+	return err
+}
+
+func (b *Backend) hold(ctx context.Context) error {
+	return b.locking(ctx, func(ctx context.Context) (err error) {
+		b.holder, err = b.shared.Hold(ctx, b.lost)
+		return err
+	})
+}
+
+func (b *Backend) unlock() error {
+	holder := b.holder
+	if b.holder = nil; holder == nil {
+		return nil
+	}
+	if !holder.Release() {
+		b.job.Log.Warn("the Terraform state may still be locked; the next run in this directory breaks that lock, and elsewhere --state-unlock does")
+		return nil
+	}
+	return os.Remove(b.attemptPath())
 }
 
 // locking runs a command that locks a shared state. It breaks a lock that a
 // killed run in this directory left, or that the user named, and no other.
-func (b *Backend) locking(ctx context.Context, command func() error) error {
-	// A tenure that was cut short is kept until a command gets past the lock.
-	current, earlier := filepath.Join(b.job.DataDir, "lock.json"), filepath.Join(b.job.DataDir, "stale-locks")
+// After a success, the caller removes the attempt's file once the lock is free.
+func (b *Backend) locking(ctx context.Context, command func(context.Context) error) error {
+	// Earlier attempts are kept until a command gets past the lock.
+	current, earlier := b.attemptPath(), filepath.Join(b.job.DataDir, "stale-locks")
 	if _, err := os.Stat(current); err == nil {
 		moved := filepath.Join(earlier, fmt.Sprint(time.Now().UnixNano()))
 		if err := errors.Join(os.MkdirAll(earlier, 0o700), os.Rename(current, moved)); err != nil {
 			return err
 		}
 	}
-	err := withTenure(ctx, current, command)
+	err := recordAttempt(ctx, current, command)
 	lock := lockIn(err)
 	if lock != nil && lock.ID != "" && (lock.ID == b.options.UnlockID || leftBy(earlier, lock)) {
 		b.job.Log.Warn(fmt.Sprintf("breaking the lock %s that %s left on the state", lock.ID, lock.Who))
 		if err := b.shared.Unlock(ctx, lock.ID); err != nil {
 			return err
 		}
-		err = withTenure(ctx, current, command)
+		err = recordAttempt(ctx, current, command)
 		lock = lockIn(err)
 	}
 	switch {
 	case lock != nil:
-		return configErrorf("the Terraform state is locked by %s since %s, so another run seems to be at work on this cluster. "+
-			"Wait for it to end; if it has died, add --state-unlock=%s", lock.Who, lock.Created.Format(time.RFC3339), lock.ID)
+		return model.Refuse("%w: its Terraform state is locked by %s since %s. Wait for it to end; if it has died, add --state-unlock=%s",
+			backends.ErrLocked, lock.Who, lock.Created.Format(time.RFC3339), lock.ID)
 	case err == nil:
 		return os.RemoveAll(earlier)
 	}
@@ -78,36 +116,38 @@ func lockIn(err error) *cli.Lock {
 func leftBy(folder string, lock *cli.Lock) bool {
 	entries, _ := os.ReadDir(folder) // without records, no lock is ours
 	for _, entry := range entries {
-		var t tenure
+		var a attempt
 		info, err := entry.Info()
-		if found, _ := workdir.ReadJSON(filepath.Join(folder, entry.Name()), tenureVersion, &t); !found || err != nil {
+		if found, _ := workdir.ReadJSON(filepath.Join(folder, entry.Name()), attemptVersion, &a); !found || err != nil {
 			continue
 		}
-		if t.end = info.ModTime(); t.took(lock) {
+		if a.end = info.ModTime(); a.took(lock) {
 			return true
 		}
 	}
 	return false
 }
 
-func withTenure(ctx context.Context, path string, command func() error) error {
+func recordAttempt(ctx context.Context, path string, command func(context.Context) error) error {
 	host, _ := os.Hostname() // without it, no lock is ours
-	if err := workdir.WriteJSON(path, tenure{Version: tenureVersion, Host: host, Start: time.Now()}); err != nil {
+	if err := workdir.WriteJSON(path, attempt{Version: attemptVersion, Host: host, Start: time.Now()}); err != nil {
 		return err
 	}
-	beating, stop := context.WithCancel(context.WithoutCancel(ctx))
-	var heart sync.WaitGroup
-	heart.Go(func() {
-		for tick := time.Tick(heartbeat); beating.Err() == nil; {
-			select {
-			case now := <-tick:
-				_ = os.Chtimes(path, now, now) // at worst the user must break the lock
-			case <-beating.Done():
-			}
+	ctx, cancel := context.WithTimeoutCause(ctx, storeTimeout, errNoAnswer)
+	defer cancel()
+	asking, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var touching parallel.Group
+	touching.Go(func() error {
+		for pause(asking, touchInterval) == nil {
+			_ = os.Chtimes(path, time.Time{}, time.Now()) // at worst the user must break the lock
 		}
+		return nil
 	})
-	err := command()
+	err := command(ctx)
 	stop()
-	heart.Wait()
-	return errors.Join(err, os.Remove(path))
+	// A command that was cut off may have got the lock.
+	if err != nil && ctx.Err() == nil {
+		err = errors.Join(err, os.Remove(path))
+	}
+	return errors.Join(err, touching.Wait())
 }

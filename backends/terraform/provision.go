@@ -10,6 +10,7 @@ import (
 	"provisioner/backends/terraform/internal/cli"
 	"provisioner/backends/terraform/internal/state"
 	"provisioner/backends/terraform/internal/survey"
+	"provisioner/internal/model"
 )
 
 // Provision makes whatever is missing, and adopts whatever an earlier run made
@@ -106,7 +107,7 @@ func (b *Backend) writeVariables(ctx context.Context, imports []survey.Object) e
 func (b *Backend) checkPlan(changes []cli.Change, found *survey.Survey) error {
 	if change, harmful := b.harmfulChange(changes); harmful {
 		kind, name := b.describe(change.Address)
-		return configErrorf("Terraform plans to %s %s %s, which the control plane cannot do without; nothing was changed. "+
+		return model.Refuse("Terraform plans to %s %s %s, which the control plane cannot do without; nothing was changed. "+
 			"Restore the assets that the cluster was begun with, or destroy it and begin again", change.Action, kind.Name, name)
 	}
 	// The recorded object is gone, and another has its name: that one counts.

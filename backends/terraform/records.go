@@ -10,10 +10,9 @@ import (
 
 	"provisioner/backends"
 	"provisioner/backends/terraform/internal/state"
+	"provisioner/internal/model"
 	"provisioner/internal/workdir"
 )
-
-var errForeignState = errors.New("the Terraform state belongs to something else")
 
 // localStatePath is the state that plans and applies work on.
 func (b *Backend) localStatePath() string { return filepath.Join(b.job.DataDir, b.store.localFile()) }
@@ -30,8 +29,8 @@ func (b *Backend) readState() (*state.State, error) {
 func (b *Backend) checkOwner(s *state.State) error {
 	id := b.job.Identity.InfraID
 	if len(s.Instances) > 0 && !s.Has(func(i state.Instance) bool { return b.module.Owns(id, i) }) {
-		return configErrorf("%w: it records %s, and nothing of cluster %s. It was left as it is; give each cluster a state of its own",
-			errForeignState, s.Instances[0].Address, id)
+		return model.Refuse("the Terraform state belongs to something else: it records %s, and nothing of cluster %s. "+
+			"It was left as it is; give each cluster a state of its own", s.Instances[0].Address, id)
 	}
 	return nil
 }

@@ -39,9 +39,11 @@ here=$(dirname "$0")
 [ "$1" = version ] && exec echo '{"terraform_version": "1.15.5"}'
 [ "$1" = plan ] && [ -f wait.tf ] && set -- hold
 echo "$*" >>"$here/calls"
+[ "$1" = init ] && [ -f "$here/init.once" ] && exec >&2
 [ "$1" = plan ] && rm -rf "$here/planned" && cp -R . "$here/planned"
 [ -f "$here/$1.once" ] && cat "$here/$1.once" && rm "$here/$1.once" && exit 1
 [ "$1" = hold ] && echo $$ >"$here/hold.pid" && exec cat >/dev/null
+[ "$2" = push ] && [ -f "$here/strict" ] && echo "$*" | grep -q lock=false && exit 1
 [ "$2" = push ] && exec cat next.tfstate >>"$here/pushed"
 [ -f "$here/$1.out" ] && cat "$here/$1.out"
 exit 0
@@ -93,6 +95,7 @@ func newRig(t *testing.T, recorded string, options Options) rig {
 		DataDir: t.TempDir(), Log: slog.New(slog.DiscardHandler), Secrets: &redact.Set{},
 	}, AWS{}, options)
 	noError(t, err)
+	t.Cleanup(func() { noError(t, r.Close()) })
 	r.module = fakeModule{objects: r.objects}
 	if recorded != "" {
 		noError(t, os.WriteFile(filepath.Join(r.job.DataDir, localStateFile), []byte(recorded), 0o600))

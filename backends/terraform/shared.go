@@ -19,10 +19,13 @@ import (
 // they work on a copy, and what is stored of that has no user data.
 
 const (
-	sharedDir   = "shared"
-	copyFile    = "copy.tfstate"
-	pushTimeout = time.Minute
+	sharedDir = "shared"
+	copyFile  = "copy.tfstate"
+	// storeTimeout bounds each command that reaches a shared state.
+	storeTimeout = 45 * time.Second
 )
+
+var errNoAnswer = fmt.Errorf("the state's backend did not answer within %s", storeTimeout)
 
 func (b *Backend) sharedPath(elements ...string) string {
 	return filepath.Join(append([]string{b.job.DataDir, sharedDir}, elements...)...)
@@ -37,6 +40,11 @@ func (b *Backend) openShared(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := program.ShortenGrace(); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, storeTimeout, errNoAnswer)
+	defer cancel()
 	// Nothing here needs a provider, so none is offered. Init misses those that a
 	// state names, but only once it has set up the backend to read that state.
 	err = program.Init(ctx, ".", settingsFile)
@@ -52,7 +60,7 @@ func (b *Backend) openShared(ctx context.Context) error {
 }
 
 // withState gives work the state at localStatePath. A shared state is locked
-// meanwhile, and gets the result however work ends.
+// if it was not, and gets the result however work ends.
 func (b *Backend) withState(ctx context.Context, work func(context.Context) error) error {
 	store, err := b.openStore()
 	if err != nil {
@@ -61,36 +69,26 @@ func (b *Backend) withState(ctx context.Context, work func(context.Context) erro
 	if !store.remote() {
 		return work(ctx)
 	}
-	if err := b.openShared(ctx); err != nil {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	if err := b.Lock(ctx, "", stop); err != nil {
 		return err
 	}
-	var pulled *state.State
-	var copied []byte
-	err = b.locking(ctx, func() error {
-		return b.shared.WithLock(ctx, func(ctx context.Context) (err error) {
-			if pulled, err = b.pull(ctx); err != nil {
-				return err
-			}
-			content, err := pulled.Without(state.None)
-			if err := errors.Join(err, workdir.WriteFile(b.localStatePath(), content)); err != nil {
-				return err
-			}
-			copied = content
-			return work(ctx)
-		})
-	})
-	if copied == nil {
+	pulled, err := b.pull(ctx)
+	if err != nil {
 		return err
 	}
-	// Some backends take a write only from the lock's holder, so this follows the release.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), pushTimeout)
-	defer cancel()
+	copied, err := pulled.Without(state.None)
+	if err := errors.Join(err, workdir.WriteFile(b.localStatePath(), copied)); err != nil {
+		return err
+	}
+	err = work(ctx)
 	if now, _ := os.ReadFile(b.localStatePath()); bytes.Equal(now, copied) {
 		return err
 	}
 	result, storeErr := b.readState()
 	if storeErr == nil {
-		storeErr = b.push(ctx, result.InPlaceOf(pulled), state.None)
+		storeErr = b.push(context.WithoutCancel(ctx), result.InPlaceOf(pulled), state.None)
 	}
 	return errors.Join(err, storeErr)
 }
@@ -99,6 +97,8 @@ func (b *Backend) pull(ctx context.Context) (*state.State, error) {
 	if err := b.openShared(ctx); err != nil {
 		return nil, err
 	}
+	ctx, cancel := context.WithTimeoutCause(ctx, storeTimeout, errNoAnswer)
+	defer cancel()
 	content, err := b.shared.PullState(ctx)
 	if err != nil {
 		return nil, err
@@ -111,14 +111,36 @@ func (b *Backend) pull(ctx context.Context) (*state.State, error) {
 }
 
 // push is the only writer of a shared state. It stores the next revision of s,
-// less what drop selects, and fails if another run holds or has changed the state.
+// less what drop selects, and fails if another run has changed the state.
 func (b *Backend) push(ctx context.Context, s *state.State, drop func(state.Instance) bool) error {
 	const name = "next.tfstate"
 	content, err := s.WithoutUserData(drop)
 	if err := errors.Join(err, files{name: content}.write(b.sharedPath())); err != nil {
 		return err
 	}
-	return b.locking(ctx, func() error { return b.shared.PushState(ctx, name) })
+	held := b.holder != nil && b.holder.Alive()
+	if held {
+		limited, cancel := context.WithTimeoutCause(ctx, storeTimeout, errNoAnswer)
+		defer cancel()
+		err := b.shared.PushState(limited, name, false)
+		if err == nil || limited.Err() != nil {
+			return err
+		}
+		b.job.Log.Debug(err.Error())
+	}
+	// Some backends, such as azurerm, take a write only from the process that has the lock.
+	if err := b.unlock(); err != nil {
+		return err
+	}
+	if err = b.locking(ctx, func(ctx context.Context) error { return b.shared.PushState(ctx, name, true) }); err == nil {
+		err = os.Remove(b.attemptPath())
+	}
+	if held {
+		if err := b.hold(ctx); err != nil {
+			b.lost(err)
+		}
+	}
+	return err
 }
 
 // removeUserData mends a shared state that an earlier release wrote. A failure
@@ -134,31 +156,34 @@ func (b *Backend) removeUserData(ctx context.Context, s *state.State) {
 	b.job.Log.Warn("the machines' user data was taken out of the shared state; if its earlier versions are kept, delete them")
 }
 
-// Suspend makes sure that no other run is at work on a shared state.
-func (b *Backend) Suspend(ctx context.Context) error {
-	err := b.pruneShared(ctx, state.None)
-	if errors.Is(err, errForeignState) {
-		b.job.Log.Warn(err.Error())
-		return nil
-	}
-	return err
-}
+// Suspend has nothing to stop: Terraform rebuilds nothing by itself.
+func (b *Backend) Suspend(context.Context) error { return nil }
 
-// Forget empties a shared state.
+// Forget empties a shared state. If it cannot, it only warns: what a state
+// records and the cloud lacks is simply made by the next apply.
 func (b *Backend) Forget(ctx context.Context) error {
-	if err := b.pruneShared(ctx, func(state.Instance) bool { return true }); !errors.Is(err, errForeignState) {
+	err := b.emptyShared(ctx)
+	if err == nil || ctx.Err() != nil {
 		return err
 	}
+	b.job.Log.Warn("the shared Terraform state was not emptied: " + err.Error())
 	return nil
 }
 
-func (b *Backend) pruneShared(ctx context.Context, drop func(state.Instance) bool) error {
+func (b *Backend) emptyShared(ctx context.Context) error {
 	if store, err := b.openStore(); err != nil || !store.remote() {
 		return err
 	}
+	if b.lockFailed {
+		return errors.New("it could not be locked. If it still exists, destroy again with --state-backend and --state-config")
+	}
 	s, err := b.pull(ctx)
-	if err != nil {
+	if err != nil || len(s.Instances) == 0 {
 		return err
 	}
-	return b.push(ctx, s, drop)
+	// The sweep is over, and a lock that was lost now would only fail the destroy.
+	if err := b.unlock(); err != nil {
+		return err
+	}
+	return b.push(ctx, s, func(state.Instance) bool { return true })
 }

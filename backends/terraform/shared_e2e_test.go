@@ -39,14 +39,16 @@ func TestEachProgramLocksAndMendsASharedState(t *testing.T) {
 			noError(t, err)
 			wantStored(3)
 
-			noError(t, first.withState(t.Context(), func(ctx context.Context) error {
-				wantError(t, second.Suspend(ctx), "is locked by")
+			noError(t, first.withState(t.Context(), func(context.Context) error {
 				copied, err := first.readState()
 				noError(t, err)
 				return first.pruneState(copied, func(i state.Instance) bool { return i.Address.Bootstrap() })
 			}))
 			wantStored(2)
 
+			wantError(t, second.Lock(t.Context(), "", nil), "is locked by")
+			noError(t, first.Close())
+			noError(t, second.Lock(t.Context(), "", func(err error) { t.Error(err) }))
 			noError(t, second.Forget(t.Context()))
 			wantStored(0)
 		})

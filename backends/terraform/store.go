@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"provisioner/backends/terraform/internal/state"
+	"provisioner/internal/model"
 	"provisioner/internal/workdir"
 )
 
@@ -77,7 +78,7 @@ func (b *Backend) openStore() (*store, error) {
 		}
 		s = &store{Version: storeVersion, Type: o.StateBackend, Settings: o.StateConfig, changed: changed}
 	} else if err != nil {
-		return nil, configErrorf("%w; pass --state-backend and --state-config again", err)
+		return nil, model.Refuse("%w; pass --state-backend and --state-config again", err)
 	}
 	for key, value := range s.Settings {
 		if secretKey.MatchString(key) {

@@ -10,8 +10,10 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unicode/utf8"
 
 	"provisioner/backends"
+	"provisioner/internal/model"
 )
 
 func TestAnotherClustersStateIsLeftAlone(t *testing.T) {
@@ -52,6 +54,39 @@ func TestStateSettingsAreRememberedAndKeptOutOfSight(t *testing.T) {
 	}
 }
 
+func TestPlaceNamesTheStateAndNoSecret(t *testing.T) {
+	place := func(kind string, settings map[string]string) string {
+		got, err := newRig(t, "", Options{StateBackend: kind, StateConfig: settings}).Place()
+		noError(t, err)
+		return got
+	}
+	for want, got := range map[string]string{
+		"":                         place("", nil),
+		"s3://b/k":                 place("s3", map[string]string{"bucket": "b", "key": "k", "secret_key": "canary", "endpoints.s3": "http://near"}),
+		"azurerm://a/c/k":          place("azurerm", map[string]string{"storage_account_name": "a", "container_name": "c", "key": "k", "sas_token": "canary"}),
+		"pg://s":                   place("pg", map[string]string{"conn_str": "postgres://me:canary@db", "schema_name": "s"}),
+		"https://example.test/a/b": place("http", map[string]string{"address": "https://me:canary@example.test/a/b?token=canary"}),
+	} {
+		if got != want {
+			t.Errorf("the place is %q, want %q", got, want)
+		}
+	}
+	long := strings.Repeat("é", model.MaxPlace)
+	one, two := place("gcs", map[string]string{"prefix": long + "1"}), place("gcs", map[string]string{"prefix": long + "2"})
+	if one == two || len(one) > model.MaxPlace || !utf8.ValidString(one) {
+		t.Errorf("two long places are %q and %q", one, two)
+	}
+}
+
+func TestAnOutageOfTheStateIsNoConfigurationError(t *testing.T) {
+	r := newRig(t, "", Options{StateBackend: "s3"})
+	r.answer("init.once", "Error: StatusCode: 503")
+	err := r.Preflight(t.Context())
+	if _, isConfig := errors.AsType[*backends.ConfigError](err); isConfig || err == nil {
+		t.Errorf("got %#v", err)
+	}
+}
+
 func TestBadStateOptions(t *testing.T) {
 	for want, options := range map[string]Options{
 		"needs --state-backend": {StateConfig: map[string]string{"key": "canary"}},
@@ -85,7 +120,7 @@ func TestOnlyOurOwnOrANamedLockIsBroken(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, "", Options{StateBackend: "s3", UnlockID: c.named})
-			record, _ := json.Marshal(tenure{Version: tenureVersion, Host: host, Start: died.Add(-2 * time.Minute)})
+			record, _ := json.Marshal(attempt{Version: attemptVersion, Host: host, Start: died.Add(-2 * time.Minute)})
 			path := filepath.Join(r.job.DataDir, "lock.json")
 			noError(t, errors.Join(os.WriteFile(path, record, 0o600), os.Chtimes(path, died, died)))
 			r.answer("hold.once", fmt.Sprintf("Error: StatusCode: 412\nLock Info:\n  ID:   lock-1\n  Who:  me@%s\n  Created:  %s\n", c.host, c.created))
@@ -94,6 +129,9 @@ func TestOnlyOurOwnOrANamedLockIsBroken(t *testing.T) {
 				noError(t, err)
 			} else {
 				wantError(t, err, "--state-unlock=lock-1")
+				if !errors.Is(err, backends.ErrLocked) {
+					t.Errorf("%v is not ErrLocked", err)
+				}
 			}
 			if strings.Contains(r.read("calls"), "force-unlock") != c.broken {
 				t.Errorf("Terraform ran\n%s", r.read("calls"))

@@ -18,6 +18,8 @@ import (
 const (
 	// An interrupted Terraform gets this long to save its state.
 	interruptGrace = 3 * time.Minute
+	// One with nothing to save gets this long.
+	shortGrace = 5 * time.Second
 	// Most operations only wait for the cloud, and each wait takes a slot.
 	parallelism = 32
 	// OldestVersion brought S3's own locking, to both programs.
@@ -28,7 +30,7 @@ const (
 var ErrTooOld = errors.New("at least " + OldestVersion + " is needed")
 
 // CLI is one program in one working directory. It runs one command at a time,
-// beside that of WithLock.
+// beside that of Hold.
 type CLI struct {
 	tf  *tfexec.Terraform
 	env []string
@@ -58,6 +60,10 @@ func New(ctx context.Context, program, dir string, env map[string]string, log *s
 	}
 	return c, nil
 }
+
+// ShortenGrace is for a directory in which nothing is applied. Terraform ignores
+// an interrupt while it waits for a state's backend.
+func (c *CLI) ShortenGrace() error { return c.tf.SetWaitDelay(shortGrace) }
 
 // Init installs the providers, from pluginDir alone if that is not empty, and
 // sets up the state's backend with the settings in a file, if one is named.
@@ -102,9 +108,9 @@ func (c *CLI) PullState(ctx context.Context) ([]byte, error) {
 	return []byte(content), explain(ctx, "terraform state pull", err)
 }
 
-// PushState stores a later revision of the state, under its lock.
-func (c *CLI) PushState(ctx context.Context, file string) error {
-	return explain(ctx, "terraform state push", c.tf.StatePush(ctx, file, tfexec.Lock(true)))
+// PushState stores a later revision of the state. It can take the lock for that.
+func (c *CLI) PushState(ctx context.Context, file string, lock bool) error {
+	return explain(ctx, "terraform state push", c.tf.StatePush(ctx, file, tfexec.Lock(lock)))
 }
 
 // Unlock releases the state's lock, if it still has that ID.

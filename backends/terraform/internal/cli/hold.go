@@ -8,8 +8,10 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"time"
 
+	"provisioner/internal/parallel"
 	"provisioner/internal/process"
 )
 
@@ -18,55 +20,73 @@ const (
 	waitingModule = `output "wait" { value = tonumber("end ${sha1(file("/dev/stdin"))}") }` + "\n"
 	// No pipe holds so much, so a write of this size ends only once it is being read.
 	beyondAnyPipe = 2 << 20
-	releaseGrace  = time.Minute
+	releaseGrace  = 30 * time.Second
 )
 
-// WithLock holds the state's lock while work runs, and stops work if the holder
-// dies. The directory must have no configuration but the backend's.
+// Holder is a process that holds the state's lock.
+type Holder struct {
+	process *process.Process
+	input   *os.File
+	// output may be read once the process has ended.
+	output    strings.Builder
+	releasing atomic.Bool
+}
+
+// Hold takes the state's lock until Release, and calls lost if the holder dies
+// before that. The directory must have no configuration but the backend's.
 //
 // No command only locks; Terraform's console does not, whatever its manual says.
 // A plan locks before it evaluates anything, and never writes the state.
-func (c *CLI) WithLock(ctx context.Context, work func(context.Context) error) error {
-	const command = "terraform plan"
+func (c *CLI) Hold(ctx context.Context, lost func(error)) (*Holder, error) {
+	const command = "locking the state"
 	if err := os.WriteFile(filepath.Join(c.tf.WorkingDir(), "wait.tf"), []byte(waitingModule), 0o600); err != nil {
-		return err
+		return nil, err
 	}
 	reader, input, err := os.Pipe()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	var output strings.Builder // read only once the holder has ended
-	holder, err := process.Start(process.Spec{
+	h := &Holder{input: input}
+	h.process, err = process.Start(process.Spec{
 		Path: c.tf.ExecPath(), Args: []string{"plan", "-no-color", "-input=false", "-refresh=false"},
-		Dir: c.tf.WorkingDir(), Env: c.env, Input: reader, Output: &output,
+		Dir: c.tf.WorkingDir(), Env: c.env, Input: reader, Output: &h.output,
 	})
 	if err := errors.Join(err, reader.Close()); err != nil {
-		return errors.Join(err, input.Close())
+		return nil, errors.Join(err, input.Close())
 	}
-	defer func() {
-		_ = input.Close()
-		select {
-		case <-holder.Done():
-		case <-time.After(releaseGrace):
-			holder.Kill()
-		}
-	}()
 
 	// The plan is silent when it has the lock, but only then does it read.
 	defer context.AfterFunc(ctx, func() { _ = input.SetWriteDeadline(time.Now()) })()
 	if _, err := input.Write(bytes.Repeat([]byte("\n"), beyondAnyPipe)); err != nil {
-		if ctx.Err() != nil {
-			return explain(ctx, command, err)
-		}
-		<-holder.Done()
-		return explain(ctx, command, fmt.Errorf("it ended early\n%s", &output))
+		h.end(shortGrace)
+		return nil, explain(ctx, command, fmt.Errorf("it ended early\n%s", &h.output))
 	}
+	parallel.Go(func() {
+		if <-h.process.Done(); !h.releasing.Load() {
+			lost(fmt.Errorf("the Terraform state's lock is no longer held, so run the same command again: %w", h.process.Err()))
+		}
+	}, lost)
+	return h, nil
+}
 
-	held, lose := context.WithCancelCause(ctx)
-	defer lose(nil)
-	go func() {
-		<-holder.Done()
-		lose(fmt.Errorf("the state's lock is no longer held: %w", holder.Err()))
-	}()
-	return work(held)
+// Alive reports whether the process still runs.
+func (h *Holder) Alive() bool { return h.process.Err() == nil }
+
+// Release ends the process, and reports whether that freed the lock.
+func (h *Holder) Release() bool {
+	h.releasing.Store(true)
+	alive := h.Alive()
+	return h.end(releaseGrace) && alive && !strings.Contains(h.output.String(), "Error releasing the state lock")
+}
+
+// end reports whether the process ended without being killed.
+func (h *Holder) end(grace time.Duration) bool {
+	_ = h.input.Close() // nothing in it counts
+	select {
+	case <-h.process.Done():
+		return true
+	case <-time.After(grace):
+		h.process.Kill()
+		return false
+	}
 }
