@@ -124,7 +124,8 @@ func TestTerraformStateIsShared(t *testing.T) {
 	sweep.open()
 
 	// A state that is out of reach does not stop it.
-	restore := cloud.Faults().Inject(faults.Fail(http.StatusServiceUnavailable, "ServiceUnavailable"), faults.Mentions(bucket))
+	inBucket := func(c faults.Call) bool { return strings.HasPrefix(c.URL, "/"+bucket) }
+	restore := cloud.Faults().Inject(faults.Fail(http.StatusServiceUnavailable, "ServiceUnavailable"), inBucket)
 	began := time.Now()
 	wantText(t, second.run(0, "destroy").stderr, "state was not emptied")
 	if took := time.Since(began); took > 3*time.Minute {
