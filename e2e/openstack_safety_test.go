@@ -100,6 +100,12 @@ func TestOpenStackRevokesTheBootstrapTokenOfEachKindOfLogin(t *testing.T) {
 		}
 		wantTokenValid(t, project, operators, true)
 	}
+	page, err := applicationcredentials.List(project.Identity, memberID(t, project), nil).AllPages(ctx)
+	noError(t, err)
+	left, err := applicationcredentials.ExtractApplicationCredentials(page)
+	if noError(t, err); len(left) != 1 || left[0].ID != credential.ID {
+		t.Errorf("the application credentials are %v, want only the user's own", left)
+	}
 }
 
 func awaitOpenStack(t *testing.T, want string, status func() (string, error)) {

@@ -5,7 +5,7 @@ import (
 	"context"
 	"crypto/aes"
 	"crypto/cipher"
-	"crypto/pbkdf2"
+	"crypto/hkdf"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/base64"
@@ -26,18 +26,26 @@ import (
 
 // Keystone revokes a token only when it is shown the token, and Nova shows user
 // data only to administrators. So each token is recorded on the Ignition image,
-// encrypted with the login's secret: whoever can read it could log in anyway.
-// A record is a property with this prefix, and the value "EXPIRY CIPHERTEXT".
+// encrypted. A record is a property named by this prefix and the token's name,
+// with the value "EXPIRY CIPHERTEXT".
 const tokenRecordPrefix = "provisioner_token_"
 
 const (
 	tokenHeader = "X-Auth-Token"
-	// The secret may be a password, so guessing it has to be slow.
-	keyIterations = 600_000
-	keyBytes      = 32
+	keyBytes    = 32
+	// Keystone generates an application credential's secret from this many random bytes.
+	generatedSecretBytes = 64
+	credentialTries      = 3
 	// A bootstrap machine needs about this long to boot and fetch its config.
 	shortTokenLife = 10 * time.Minute
 )
+
+type issuedToken struct {
+	name, value string
+	expiry      time.Time
+}
+
+func newTokenName() string { return strings.ToLower(rand.Text()) }
 
 type tokenRecord struct {
 	property  string
@@ -68,9 +76,18 @@ func recordRemovals(records []tokenRecord) (changes images.UpdateOpts) {
 	return changes
 }
 
+// generatedSecret returns the login's secret if Keystone made it, or nothing. Every
+// reader of the project could test guesses of a chosen one against a record.
+func (s *Session) generatedSecret() string {
+	secret := s.authOptions.ApplicationCredentialSecret
+	if raw, err := base64.RawURLEncoding.Strict().DecodeString(secret); err == nil && len(raw) == generatedSecretBytes {
+		return secret
+	}
+	return s.authOptions.TokenID
+}
+
 func (s *Session) recordCipher(imageID string) (cipher.AEAD, error) {
-	secret := cmp.Or(s.authOptions.Password, s.authOptions.ApplicationCredentialSecret, s.authOptions.TokenID)
-	key, err := pbkdf2.Key(sha256.New, secret, []byte(imageID), keyIterations, keyBytes)
+	key, err := hkdf.Key(sha256.New, []byte(cmp.Or(s.generatedSecret(), s.runSecret)), []byte(imageID), tokenRecordPrefix, keyBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -83,43 +100,59 @@ func (s *Session) recordCipher(imageID string) (cipher.AEAD, error) {
 
 // bootstrapToken returns a token that nothing else uses, once it is on record.
 func (c *Cloud) bootstrapToken(ctx context.Context, imageID string) (string, error) {
-	token, expiry, err := c.issueToken(ctx)
+	token, err := c.issueRevocable(ctx)
 	if c.authOptions.TokenID != "" && Permanent(err) {
-		token, expiry, err = c.provider.Token(), c.provider.TokenExpiry(), nil
-		c.warnUnrevoked(expiry, errors.New("it is your own, as Keystone issues no other for it; log in with a password or an application credential"))
+		token, err = issuedToken{value: c.provider.Token(), expiry: c.provider.TokenExpiry()}, nil
+		c.warnUnrevoked(token.expiry, errors.New("it is your own, as Keystone issues no other for it; log in with a password or an application credential"))
 	} else if err == nil {
-		if err = c.recordToken(ctx, imageID, token, expiry); Permanent(err) {
-			c.warnUnrevoked(expiry, fmt.Errorf("the image %s takes no record of it: %w", c.ignitionImageName(), err))
+		if err = c.recordToken(ctx, imageID, token); Permanent(err) {
+			c.warnUnrevoked(token.expiry, fmt.Errorf("the image %s takes no record of it: %w", c.ignitionImageName(), err))
 			err = nil
 		}
 	}
 	if err != nil {
 		return "", fmt.Errorf("get a token for the bootstrap machine: %w", err)
 	}
-	if life := time.Until(expiry); life < shortTokenLife {
+	if life := time.Until(token.expiry); life < shortTokenLife {
 		c.log.Warn("the bootstrap machine's token expires in " + life.Round(time.Second).String() + ", and it must have fetched its config by then")
 	}
-	return token, nil
+	return token.value, nil
 }
 
-func (s *Session) issueToken(ctx context.Context) (string, time.Time, error) {
+// issueRevocable goes through an application credential where a later run could
+// not read the token's record.
+func (c *Cloud) issueRevocable(ctx context.Context) (issuedToken, error) {
+	for try := 0; try < credentialTries && c.generatedSecret() == ""; try++ {
+		token, err := c.issueFromCredential(ctx)
+		if err == nil {
+			return token, nil
+		}
+		c.log.Debug("cannot get the bootstrap machine's token from an application credential", "error", err)
+		if Permanent(err) {
+			break
+		}
+	}
+	opts := c.authOptions
+	if opts.TokenID != "" && opts.Scope.TrustID == "" {
+		opts.Scope = &gophercloud.AuthScope{ProjectID: c.project.ID}
+	}
+	return c.issueToken(ctx, newTokenName(), opts)
+}
+
+func (s *Session) issueToken(ctx context.Context, name string, opts gophercloud.AuthOptions) (issuedToken, error) {
 	identity, err := openstack.NewIdentityV3(s.provider, gophercloud.EndpointOpts{})
 	if err != nil {
-		return "", time.Time{}, err
-	}
-	opts := s.authOptions
-	if opts.TokenID != "" && opts.Scope.TrustID == "" {
-		opts.Scope = &gophercloud.AuthScope{ProjectID: s.project.ID}
+		return issuedToken{}, err
 	}
 	token, err := tokens.Create(ctx, identity, &opts).ExtractToken()
 	if err != nil {
-		return "", time.Time{}, err
+		return issuedToken{}, err
 	}
 	s.secrets.Add(token.ID)
-	return token.ID, token.ExpiresAt, nil
+	return issuedToken{name, token.ID, token.ExpiresAt}, nil
 }
 
-func (c *Cloud) recordToken(ctx context.Context, imageID, token string, expiry time.Time) error {
+func (c *Cloud) recordToken(ctx context.Context, imageID string, token issuedToken) error {
 	image, err := images.Get(ctx, c.image, imageID).Extract()
 	if err != nil {
 		return err
@@ -129,8 +162,8 @@ func (c *Cloud) recordToken(ctx context.Context, imageID, token string, expiry t
 		return err
 	}
 	record := images.UpdateImageProperty{
-		Op: images.AddOp, Name: tokenRecordPrefix + strings.ToLower(rand.Text()),
-		Value: expiry.UTC().Format(time.RFC3339) + " " + base64.StdEncoding.EncodeToString(box.Seal(nil, nil, []byte(token), nil)),
+		Op: images.AddOp, Name: tokenRecordPrefix + token.name,
+		Value: token.expiry.UTC().Format(time.RFC3339) + " " + base64.StdEncoding.EncodeToString(box.Seal(nil, nil, []byte(token.value), nil)),
 	}
 	// Glance limits the number of properties.
 	return images.Update(ctx, c.image, imageID, append(recordRemovals(filter(tokenRecords(*image), tokenRecord.expired)), record)).Err
@@ -147,13 +180,20 @@ func (c *Cloud) RevokeBootstrapAccess(ctx context.Context) error {
 // cluster from going.
 func (c *Cloud) revokeTokens(ctx context.Context, found ...images.Image) {
 	for _, image := range filter(found, func(i images.Image) bool { return i.Name == c.ignitionImageName() }) {
+		deleted, deleteErr := c.deleteCredentials(ctx)
+		if deleteErr != nil && ctx.Err() == nil {
+			c.log.Warn("cannot delete your application credentials named " + c.credentialName("*") + ": " + deleteErr.Error())
+		}
 		records := filter(tokenRecords(image), func(r tokenRecord) bool { return !r.expired() })
 		if len(records) == 0 {
 			continue
 		}
-		if err := c.revokeRecorded(ctx, image.ID, records); err != nil {
+		valid := filter(records, func(r tokenRecord) bool {
+			return !slices.Contains(deleted, c.credentialName(strings.TrimPrefix(r.property, tokenRecordPrefix)))
+		})
+		if err := c.revokeRecorded(ctx, image.ID, valid); err != nil {
 			if ctx.Err() == nil {
-				c.warnUnrevoked(slices.MaxFunc(records, func(a, b tokenRecord) int { return a.expiry.Compare(b.expiry) }).expiry, err)
+				c.warnUnrevoked(slices.MaxFunc(valid, func(a, b tokenRecord) int { return a.expiry.Compare(b.expiry) }).expiry, err)
 			}
 			continue
 		}
@@ -165,6 +205,9 @@ func (c *Cloud) revokeTokens(ctx context.Context, found ...images.Image) {
 }
 
 func (c *Cloud) revokeRecorded(ctx context.Context, imageID string, records []tokenRecord) error {
+	if len(records) == 0 {
+		return nil
+	}
 	box, err := c.recordCipher(imageID)
 	if err != nil {
 		return err
@@ -183,7 +226,7 @@ func (c *Cloud) revokeRecorded(ctx context.Context, imageID string, records []to
 	return err
 }
 
-// revokeFromUserData is for a login other than the one that issued the token.
+// revokeFromUserData is for a token whose record this run cannot read.
 func (c *Cloud) revokeFromUserData(ctx context.Context) error {
 	bootstrap, err := c.findServer(ctx, c.bootstrapName())
 	if err != nil {
@@ -194,7 +237,7 @@ func (c *Cloud) revokeFromUserData(ctx context.Context) error {
 			return c.revoke(ctx, token)
 		}
 	}
-	return errors.New("it was issued under another login, and Nova does not show it to this one")
+	return errors.New("another run issued it, and neither Keystone nor Nova gives this login a way to it")
 }
 
 func (s *Session) revoke(ctx context.Context, token string) error {

@@ -2,14 +2,49 @@ package openstack
 
 import (
 	"context"
+	"encoding/base64"
+	"encoding/json"
 	"fmt"
 	"log/slog"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
 	"provisioner/internal/shim"
 )
+
+const userCredentials = "identity/users/u/application_credentials"
+
+func userID(login []byte) string {
+	if strings.Contains(string(login), `"other"`) {
+		return "other"
+	}
+	return "u"
+}
+
+// serveCredentials ends a credential's tokens with it, as Keystone does.
+func (f *fake) serveCredentials(w http.ResponseWriter, method string, path []string, body []byte) {
+	collection := strings.Join(path[:4], "/")
+	switch method {
+	case http.MethodGet:
+		reply(w, http.StatusOK, fields{path[3]: f.stored[collection]})
+	case http.MethodPost:
+		var given map[string]fields
+		_ = json.Unmarshal(body, &given)
+		made := f.store(collection, given["application_credential"])
+		made["secret"] = "secret-of-a-credential"
+		reply(w, http.StatusCreated, fields{"application_credential": made})
+	default:
+		f.stored[collection] = slices.DeleteFunc(f.stored[collection], func(o fields) bool { return o["id"] == path[4] })
+		for i, login := range f.logins {
+			if strings.Contains(login, `"`+path[4]+`"`) {
+				delete(f.tokens, fmt.Sprintf("token-number-%d", i+1))
+			}
+		}
+		w.WriteHeader(http.StatusNoContent)
+	}
+}
 
 func (c *Cloud) stageForTest(t *testing.T, ignition string) (userData []byte, token string) {
 	t.Helper()
@@ -30,7 +65,7 @@ func TestEveryRunsTokenIsRevokedAndNoLogin(t *testing.T) {
 		end func(*Cloud, context.Context) error
 	}{
 		"served":            {auth{Username: "u", Password: "secret-password", ProjectID: testProject}, (*Cloud).RevokeBootstrapAccess},
-		"destroy bootstrap": {auth{ApplicationID: "a", ApplicationSecret: "secret-of-a"}, (*Cloud).RemoveBootstrap},
+		"destroy bootstrap": {auth{ApplicationID: "a", ApplicationSecret: base64.RawURLEncoding.EncodeToString(make([]byte, 64))}, (*Cloud).RemoveBootstrap},
 		"destroy":           {auth{Token: "the-operators", ProjectID: testProject}, (*Cloud).destroyAll},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -48,8 +83,37 @@ func TestEveryRunsTokenIsRevokedAndNoLogin(t *testing.T) {
 			wantEqual(t, map[string]bool{earlier.provider.Token(): true, later.provider.Token(): true, last.provider.Token(): true}, f.tokens)
 			wantEqual(t, 2, len(f.callsLike("DELETE identity")))
 			wantEqual(t, "", warnings.String())
+			wantEqual(t, 0, len(f.stored[userCredentials]))
 		})
 	}
+}
+
+func TestAChosenSecretOpensNoRecord(t *testing.T) {
+	for _, who := range []auth{
+		{Username: "u", Password: "secret-password", ProjectID: testProject},
+		{ApplicationID: "a", ApplicationSecret: "chosen-by-a-person"},
+	} {
+		f := newFake(t)
+		f.answer("POST "+userCredentials, http.StatusForbidden, nil)
+		issuer, later := f.openAs(who), f.openAs(who)
+		_, token := issuer.stageForTest(t, "config")
+		warnings := later.captureWarnings()
+		if noError(t, later.RevokeBootstrapAccess(t.Context())); !f.tokens[token] || !strings.Contains(warnings.String(), "cannot be revoked, and holds until") {
+			t.Errorf("the secret alone revoked the token, or the warnings are %q", warnings)
+		}
+		noError(t, issuer.RevokeBootstrapAccess(t.Context()))
+		wantEqual(t, false, f.tokens[token])
+	}
+}
+
+func TestOnlyTheBootstrapMachinesCredentialsAreDeleted(t *testing.T) {
+	f := newFake(t)
+	f.add("image/images", `{"name": "$ID-ignition", "tags": ["$TAG"]}`)
+	f.add(userCredentials, `{"id": "unrecorded", "name": "$ID-bootstrap-a", "description": "$TAG"}`,
+		`{"id": "by-hand", "name": "$ID-bootstrap-b"}`, `{"id": "clusters", "name": "$ID", "description": "$TAG"}`,
+		`{"id": "elsewhere", "name": "$ID-bootstrap-c", "description": "$TAG", "project_id": "project-2"}`)
+	noError(t, f.open().destroyAll(t.Context()))
+	wantEqual(t, []string{"by-hand", "clusters", "elsewhere"}, f.left())
 }
 
 func TestATokenGoesWithTheImageThatItWasFor(t *testing.T) {

@@ -190,6 +190,8 @@ func (f *fake) serve(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case readErr != nil:
 		w.WriteHeader(http.StatusBadRequest)
+	case path[0] == "identity" && path[1] == "users":
+		f.serveCredentials(w, r.Method, path, body)
 	case path[0] == "identity" && r.Method == http.MethodDelete:
 		delete(f.tokens, r.Header.Get("X-Subject-Token"))
 		w.WriteHeader(http.StatusNoContent)
@@ -223,7 +225,7 @@ func (f *fake) issueToken(w http.ResponseWriter, body []byte) {
 	w.Header().Set("X-Subject-Token", token)
 	reply(w, http.StatusCreated, fields{"token": fields{
 		"expires_at": time.Now().Add(cmp.Or(f.tokenLife, time.Hour)), "catalog": catalog, "project": fields{"id": testProject},
-		"user": fields{"name": "u", "domain": fields{"id": "domain-1"}},
+		"user": fields{"id": userID(body), "name": "u", "domain": fields{"id": "domain-1"}},
 	}})
 }
 

@@ -3,6 +3,7 @@ package openstack
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -42,6 +43,8 @@ type Session struct {
 	pace time.Duration
 	// stallLimit is how long an image's upload may stand still.
 	stallLimit time.Duration
+	// runSecret encrypts what only this session is to read again.
+	runSecret string
 
 	user    tokens.User
 	project tokens.Project
@@ -66,6 +69,7 @@ func Login(ctx context.Context, c *Credentials, log *slog.Logger, secrets *redac
 
 func (s *Session) login(ctx context.Context) error {
 	c := s.credentials
+	s.runSecret = rand.Text()
 	s.secrets.Add(c.entry.Auth.Password, c.entry.Auth.Token, c.entry.Auth.ApplicationSecret)
 	unusable := func(err error) error {
 		return &backends.ConfigError{Err: fmt.Errorf("log in to OpenStack with %s: %w", c.Source, err)}
