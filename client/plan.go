@@ -4,11 +4,10 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 
 	"provisioner/backends"
+	"provisioner/internal/cluster"
 	"provisioner/internal/model"
-	"provisioner/internal/sweep"
 	"provisioner/stages"
 )
 
@@ -58,7 +57,6 @@ func (c *Client) Plan(ctx context.Context, o PlanOptions) (*PlanResult, error) {
 		if err != nil {
 			return nil, err
 		}
-		runner.Cloud = &runnerCloud{Cloud: s.job.Cloud, policy: sweep.Policy{IncludeData: true}}
 		runner.Bootstrap = &bootstrapView{session: s, readOnly: true}
 		found, err := runner.CheckApply(ctx, stages.ApplyOptions{AssumeNotUp: slices.Contains(o.SkipPreflight, runningClusterCheck)})
 		if err != nil {
@@ -83,7 +81,7 @@ func (c *Client) Plan(ctx context.Context, o PlanOptions) (*PlanResult, error) {
 		for _, unseen := range found.State.Unseen {
 			s.log.Warn("each " + unseen.Kind + " is shown as new, since none could be listed: " + unseen.Reason)
 		}
-		r.Resources = planResources(s.job.Description.Resources(), found.State.Resources)
+		r.Resources = planResources(cluster.Diff(s.job.Description.Resources(r.Backend), found.State))
 		return r, ctx.Err()
 	})
 }
@@ -99,23 +97,15 @@ func (s *session) checkBackend(ctx context.Context, name string) error {
 	return errors.Join(err, backend.Close())
 }
 
-// planResources pairs what is needed with what exists. Something whose name the
-// backend chooses is paired with anything of its kind.
-func planResources(needed []WantedResource, existing []backends.Resource) []PlannedResource {
-	existing = slices.Clone(existing)
-	planned := make([]PlannedResource, len(needed))
-	for i, resource := range needed {
-		found := slices.IndexFunc(existing, func(e backends.Resource) bool {
-			return !e.Shared && e.Kind == resource.Kind && (resource.Name == "" || strings.TrimSuffix(e.Name, ".") == resource.Name)
-		})
-		switch {
-		case resource.Existing:
-			planned[i] = PlannedResource{Use, resource}
-		case found >= 0:
-			planned[i] = PlannedResource{Keep, resource}
-			existing = slices.Delete(existing, found, found+1)
-		default:
-			planned[i] = PlannedResource{Create, resource}
+// planResources leaves out what is only found, which Apply does not touch. Apply
+// goes by names, so it would make a replaced machine again.
+func planResources(differences []cluster.Difference) (planned []PlannedResource) {
+	actions := map[cluster.Status]Action{
+		cluster.Existing: Use, cluster.Present: Keep, cluster.Missing: Create, cluster.Unseen: Create, cluster.Replaced: Create,
+	}
+	for _, d := range differences {
+		if action, wanted := actions[d.Status]; wanted {
+			planned = append(planned, PlannedResource{action, d.Wanted})
 		}
 	}
 	return planned

@@ -23,6 +23,7 @@ func TestConformanceAWS(t *testing.T) {
 		clusterKind:   "AWSCluster", machineKind: "AWSMachine", identityKind: "AWSClusterControllerIdentity",
 		changeByHand: changeAWSByHand,
 		whileHeld:    wantJudgeToRefuse,
+		countWhileUp: true,
 	})
 }
 

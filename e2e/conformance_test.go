@@ -36,6 +36,8 @@ type platform struct {
 	whileHeld func(s *site)
 	// whilePreserved, if set, gets a cluster that is up with its bootstrap machine.
 	whilePreserved func(s *site)
+	// countWhileUp compares a running cluster with its plan too, as well as a held one.
+	countWhileUp bool
 }
 
 // setup starts a cloud, makes what was there before, and describes the cluster.
@@ -116,9 +118,14 @@ func (l lifecycle) usual() {
 }
 
 func (l lifecycle) preserveThenDestroyBootstrap() {
+	plan := l.planned(l.backend)
 	// Any value counts.
 	l.wantPreserved(l.with("OPENSHIFT_INSTALL_PRESERVE_BOOTSTRAP=false").run(0, l.applyArgs()...))
-	l.wantNoMutation("a second apply, which remembers preserve mode", func() { l.run(0, "apply") })
+	l.wantNoMutation("a second apply, which remembers preserve mode", func() {
+		if again := l.run(0, "apply", "--output=json"); l.platform.countWhileUp {
+			l.wantAsPlanned(plan, again)
+		}
+	})
 
 	undo := l.platform.changeByHand(l.site)
 	before := l.snapshot()
@@ -153,7 +160,8 @@ func (l lifecycle) preserveThenDestroyAll() {
 }
 
 func (l lifecycle) inTwoRuns() {
-	l.run(0, l.applyArgs("--no-wait")...)
+	plan := l.planned(l.backend)
+	l.wantAsPlanned(plan, l.run(0, l.applyArgs("--no-wait", "--output=json")...))
 	noError(l.t, l.Check(l.t.Context()))
 	l.wantNoMutation("destroy bootstrap before completion", func() {
 		if o := l.start("destroy", "bootstrap").wait(); o.code == 0 || !strings.Contains(o.stderr, "--force") {

@@ -4,10 +4,12 @@ package e2e
 
 import (
 	"encoding/json"
+	"maps"
 	"net/http"
 	"slices"
 	"testing"
 
+	"provisioner/backends"
 	"provisioner/internal/sandbox/faults"
 )
 
@@ -24,12 +26,44 @@ func (s *site) planned(backend string) []plannedResource {
 	return plan.Result.Resources
 }
 
+// wantAsPlanned requires that each result of a cluster with its bootstrap machine
+// lists what the plan did, besides what the running cluster made.
+func (s *site) wantAsPlanned(plan []plannedResource, applied outcome) {
+	s.t.Helper()
+	want := map[string]int{}
+	for _, r := range plan {
+		if r.Action != "use" {
+			want[r.Kind]++
+		}
+	}
+	for command, o := range map[string]outcome{
+		"apply": applied, "status": s.run(0, "status", "--live", "--output=json"), "destroy": s.run(0, "destroy", "--dry-run", "--output=json"),
+	} {
+		var reply struct {
+			Result struct{ Resources []backends.Resource }
+		}
+		noError(s.t, json.Unmarshal([]byte(o.stdout), &reply))
+		got := map[string]int{}
+		for _, r := range reply.Result.Resources {
+			if !r.Shared && !r.ByCluster {
+				got[r.Kind]++
+			}
+		}
+		if !maps.Equal(got, want) {
+			s.t.Errorf("%s counts\n%v\nand plan\n%v\n%v", command, got, want, reply.Result.Resources)
+		}
+	}
+}
+
 // applyAsPlanned builds the cluster with Cluster API, and requires that the plan
-// was the same for both backends and that all of it was then made.
+// was alike for both backends and that all of it was then made.
 func (s *site) applyAsPlanned() {
 	s.t.Helper()
 	before := s.planned("capi")
-	if other := s.planned("terraform"); len(before) < 10 || !slices.Equal(before, other) {
+	alike := func(a, b plannedResource) bool {
+		return a.Action == b.Action && a.Kind == b.Kind && a.Detail == b.Detail
+	}
+	if other := s.planned("terraform"); len(before) < 10 || !slices.EqualFunc(before, other, alike) {
 		s.t.Fatalf("the plans differ:\n%v\n%v", before, other)
 	}
 

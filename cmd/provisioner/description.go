@@ -13,7 +13,7 @@ func writeDescription(w io.Writer, d *client.Description) {
 	writeCluster(w, d)
 	fmt.Fprintln(w)
 	rows := [][]string{{"KIND", "NAME", "DETAIL"}}
-	for _, resource := range d.Resources() {
+	for _, resource := range d.Resources("") {
 		detail := resource.Detail
 		if resource.Existing {
 			detail = joinDetail("existing", detail)

@@ -25,12 +25,12 @@ func (s *session) writeDestroyed(w io.Writer, r *client.DestroyResult) {
 	case r.DryRun:
 		writeResources(w, r)
 	default:
-		fmt.Fprintf(w, "Cluster %s is destroyed.\nA fresh listing shows none of its %s.\n", r.InfraID, count(len(r.Resources), "resource"))
+		fmt.Fprintf(w, "Cluster %s is destroyed.\nA fresh listing shows none of its %s.\n", r.InfraID, countResources(r.Resources))
 	}
 	s.writeRest(w, r)
 	if r.DryRun && len(r.Resources) > 0 {
 		fmt.Fprintf(w, "\nCluster %s has %s. Nothing was changed.\nNext: the same command without --dry-run\n",
-			r.InfraID, count(len(r.Resources), "resource"))
+			r.InfraID, countResources(r.Resources))
 	}
 }
 
@@ -93,7 +93,7 @@ func (s *session) confirm(ctx context.Context, r *client.DestroyResult) (bool, e
 	writeResources(&text, r)
 	s.writeRest(&text, r)
 	fmt.Fprintf(&text, "\nDestroy cluster %s in %s, with %s and %s in all?\nThis cannot be undone. Type yes to go on: ",
-		r.InfraID, r.Account, count(len(r.Cluster.Machines), "machine"), count(len(r.Resources), "resource"))
+		r.InfraID, r.Account, count(len(r.Cluster.Machines), "machine"), countResources(r.Resources))
 	if err := s.prompt(progress.Printable(text.String())); err != nil {
 		return false, model.Refuse("cannot ask on the terminal: %w; pass --yes to go on unasked", err)
 	}

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/duration"
 
+	"provisioner/backends"
 	"provisioner/client"
 	"provisioner/stages"
 )
@@ -117,7 +119,7 @@ func (sum summary) writeCluster(w io.Writer) {
 		fmt.Fprintln(w, "Preserve mode keeps its bootstrap machine.")
 	}
 	if len(sum.Resources) > 0 {
-		fmt.Fprintf(w, "%s: %s, %s.\n", seen, count(len(sum.Machines), "machine"), count(len(sum.Resources), "resource"))
+		fmt.Fprintf(w, "%s: %s, %s.\n", seen, count(len(sum.Machines), "machine"), countResources(sum.Resources))
 	}
 	for _, name := range sum.Missing {
 		fmt.Fprintf(w, "Control-plane machine %s %s missing.\n", name, is)
@@ -190,3 +192,12 @@ func (sum summary) standing(is string) string {
 }
 
 func age(since time.Time) string { return duration.HumanDuration(max(time.Since(since), 0)) }
+
+// countResources counts as plan does, to which the user's own are not the cluster's.
+func countResources(resources []backends.Resource) string {
+	own := len(slices.DeleteFunc(slices.Clone(resources), func(r backends.Resource) bool { return r.Shared }))
+	if shared := len(resources) - own; shared > 0 {
+		return fmt.Sprintf("%s (and its tag on %d of yours)", count(own, "resource"), shared)
+	}
+	return count(own, "resource")
+}

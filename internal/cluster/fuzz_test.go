@@ -20,7 +20,7 @@ func checkOutcome(t *testing.T, d *cluster.Description, err error) {
 		}
 		return
 	}
-	if _, err := json.Marshal(d); err != nil || (d.AWS == nil) == (d.OpenStack == nil) || len(d.Resources()) == 0 {
+	if _, err := json.Marshal(d); err != nil || (d.AWS == nil) == (d.OpenStack == nil) || len(d.Resources("")) == 0 {
 		t.Fatalf("%+v: %v", d, err)
 	}
 }

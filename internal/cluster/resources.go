@@ -3,11 +3,14 @@ package cluster
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
+
+	"provisioner/internal/model"
 )
 
-// Resource is one thing that a cluster needs, whichever backend builds it. Its
-// Kind is spelled as in the clouds' inventories.
+// Resource is one thing that a cluster needs. Its Kind is spelled as in the
+// clouds' listings.
 type Resource struct {
 	Kind string `json:"kind"`
 	// Name is empty where the backend chooses it.
@@ -17,14 +20,31 @@ type Resource struct {
 	Bootstrap bool `json:"bootstrap,omitempty"`
 	// Existing marks what the user brings. It is used and never deleted.
 	Existing bool `json:"existing,omitempty"`
+	// For is that of model.Resource.
+	For string `json:"-"`
+	// ControlPlane names the control-plane machine that this is, or is a part of.
+	ControlPlane string `json:"-"`
 }
 
-// Resources lists what is built for the cluster and what is used as it is.
-func (d *Description) Resources() []Resource {
+// clusterAPI is the backend whose AWS provider has a layout of its own.
+const clusterAPI = "capi"
+
+// Resources lists what is used as it is, and what the backend builds: one entry
+// for each that the cloud lists once the cluster is provisioned.
+func (d *Description) Resources(backend string) []Resource {
+	record := []Resource{{Kind: model.KindRecord, Name: model.RecordName(d.InfraID)}}
 	if d.OpenStack != nil {
-		return d.openStackResources()
+		return append(record, d.openStackResources()...)
 	}
-	return append(d.AWS.networkResources(), d.awsServiceResources()...)
+	return slices.Concat(record, d.awsNetworkResources(backend), d.awsServiceResources(backend))
+}
+
+// ofMachine marks a machine and its parts with its role.
+func ofMachine(name string, bootstrap bool, resources ...Resource) []Resource {
+	for i := range resources {
+		resources[i].Bootstrap, resources[i].ControlPlane = bootstrap, when(!bootstrap, name)
+	}
+	return resources
 }
 
 // ControlPlaneNames lists the control-plane machines that are built.
@@ -68,8 +88,8 @@ func groupResources(groups []SecurityGroup) []Resource {
 	return resources
 }
 
-func (a *AWS) networkResources() []Resource {
-	vpc := a.VPC
+func (d *Description) awsNetworkResources(backend string) []Resource {
+	a, vpc := d.AWS, d.AWS.VPC
 	resources := []Resource{{Kind: "vpc", Name: cmp.Or(vpc.ID, vpc.Name), Detail: vpc.CIDR.String(), Existing: vpc.Existing}}
 	for _, subnet := range a.Subnets {
 		detail := details(when(subnet.CIDR.IsValid(), subnet.CIDR.String()), when(vpc.Existing, subnet.Zone), when(vpc.Existing && subnet.Public, "public"))
@@ -80,22 +100,48 @@ func (a *AWS) networkResources() []Resource {
 		for _, kind := range []string{"elastic-ip", "nat-gateway"} {
 			for _, subnet := range a.Subnets {
 				if subnet.Public {
-					resources = append(resources, Resource{Kind: kind, Detail: "in " + subnet.Zone})
+					resources = append(resources, Resource{Kind: kind, Detail: "in " + subnet.Zone, For: subnet.Zone})
 				}
 			}
 		}
+		resources = append(resources, d.routeTables(backend)...)
 	}
-	return append(resources, groupResources(a.SecurityGroups)...)
+	resources = append(resources, groupResources(a.SecurityGroups)...)
+	if backend == clusterAPI && d.Generation == UpTo415 {
+		for _, group := range d.awsGroupsFrom416() {
+			resources = append(resources, Resource{Kind: "security-group", Name: group.Name, Detail: "the provider's own"})
+		}
+	}
+	return resources
 }
 
-func (d *Description) awsServiceResources() []Resource {
+func (d *Description) routeTables(backend string) (tables []Resource) {
+	for _, subnet := range d.AWS.Subnets {
+		table := Resource{Kind: "route-table", Name: d.name("rt-private", subnet.Zone)}
+		if subnet.Public && backend == clusterAPI {
+			table.Name = d.name("rt-public", subnet.Zone)
+		} else if subnet.Public {
+			table.Name = d.name("rt-public")
+		}
+		if !slices.Contains(tables, table) {
+			tables = append(tables, table)
+		}
+	}
+	return tables
+}
+
+func (d *Description) awsServiceResources(backend string) []Resource {
 	a := d.AWS
 	var resources []Resource
 	for _, balancer := range a.LoadBalancers {
 		scheme := cmp.Or(when(balancer.Internal, "internal"), "internet-facing")
 		resources = append(resources, Resource{Kind: "load-balancer", Name: balancer.Name, Detail: scheme})
 		for _, listener := range balancer.Listeners {
-			resources = append(resources, Resource{Kind: "target-group", Detail: fmt.Sprintf("port %d of %s", listener.Port, balancer.Name)})
+			group := Resource{Kind: "target-group", Name: listener.TargetGroup, Detail: fmt.Sprintf("port %d of %s", listener.Port, balancer.Name)}
+			if backend == clusterAPI {
+				group.Name, group.For = "", fmt.Sprintf("%s:%d", balancer.Name, listener.Port)
+			}
+			resources = append(resources, group)
 		}
 	}
 	resources = append(resources, Resource{
@@ -105,7 +151,8 @@ func (d *Description) awsServiceResources() []Resource {
 		resources = append(resources, Resource{Kind: "hosted-zone", Name: cmp.Or(a.DNS.PublicZoneID, d.BaseDomain), Detail: "public", Existing: true})
 	}
 	for _, record := range a.DNS.Records {
-		resources = append(resources, Resource{Kind: "dns-record", Name: record.Name, Detail: cmp.Or(when(record.Public, "public"), "private")})
+		zone := cmp.Or(when(record.Public, "public"), "private")
+		resources = append(resources, Resource{Kind: "dns-record", Name: record.Name, Detail: zone, For: zone})
 	}
 	for _, profile := range a.Profiles {
 		if !profile.Existing {
@@ -114,14 +161,21 @@ func (d *Description) awsServiceResources() []Resource {
 		resources = append(resources, Resource{Kind: "instance-profile", Name: profile.Name, Existing: profile.Existing})
 	}
 	if image := a.ImageCopy; image != nil {
-		resources = append(resources, Resource{Kind: "image", Name: image.Name, Detail: "copy of " + image.SourceID + " from " + image.SourceRegion})
+		resources = append(resources,
+			Resource{Kind: "image", Name: image.Name, Detail: "copy of " + image.SourceID + " from " + image.SourceRegion},
+			Resource{Kind: "snapshot", Detail: "of " + image.Name})
 	}
 	for _, instance := range a.ControlPlane {
-		resources = append(resources, Resource{Kind: "instance", Name: instance.Name, Detail: instance.Summary()})
+		resources = append(resources, instance.resources(false)...)
 	}
-	return append(resources,
-		Resource{Kind: "instance", Name: a.Bootstrap.Name, Detail: a.Bootstrap.Summary(), Bootstrap: true},
-		Resource{Kind: "bucket", Name: a.BootstrapBucket, Bootstrap: true})
+	return append(append(resources, a.Bootstrap.resources(true)...), Resource{Kind: "bucket", Name: a.BootstrapBucket, Bootstrap: true})
+}
+
+func (i Instance) resources(bootstrap bool) []Resource {
+	return ofMachine(i.Name, bootstrap,
+		Resource{Kind: "instance", Name: i.Name, Detail: i.Summary()},
+		Resource{Kind: "volume", Detail: "of " + i.Name, For: i.Name},
+		Resource{Kind: "network-interface", Detail: "of " + i.Name, For: i.Name})
 }
 
 // Summary describes the machine in a few words.
@@ -144,7 +198,9 @@ func (d *Description) openStackResources() []Resource {
 		{Kind: "subnet", Name: cmp.Or(network.SubnetName, network.SubnetID), Detail: network.CIDR.String(), Existing: network.Existing},
 	}
 	if network.Router != "" {
-		resources = append(resources, Resource{Kind: "router", Name: network.Router, Detail: "to " + o.ExternalNetwork})
+		resources = append(resources,
+			Resource{Kind: "router", Name: network.Router, Detail: "to " + o.ExternalNetwork},
+			Resource{Kind: "router-interface", Detail: "on " + network.SubnetName})
 	}
 	resources = append(resources, groupResources(o.SecurityGroups)...)
 	for _, port := range o.VIPPorts {
@@ -169,15 +225,15 @@ func (d *Description) openStackResources() []Resource {
 
 func (s Server) resources(bootstrap bool) []Resource {
 	resources := []Resource{
-		{Kind: "server", Name: s.Name, Detail: s.Summary(), Bootstrap: bootstrap},
-		{Kind: "port", Name: s.PortName, Bootstrap: bootstrap},
+		{Kind: "server", Name: s.Name, Detail: s.Summary()},
+		{Kind: "port", Name: s.PortName},
 	}
 	for i, network := range s.ExtraNetworkIDs {
-		resources = append(resources, Resource{Kind: "port", Name: fmt.Sprintf("%s-%d", s.Name, i+1), Detail: "on " + network, Bootstrap: bootstrap})
+		resources = append(resources, Resource{Kind: "port", Name: fmt.Sprintf("%s-%d", s.Name, i+1), Detail: "on " + network})
 	}
 	if volume := s.RootVolume; volume != nil {
 		detail := details(fmt.Sprintf("%d GiB", volume.SizeGiB), volume.Type, volume.Zone)
-		resources = append(resources, Resource{Kind: "volume", Name: s.Name, Detail: detail, Bootstrap: bootstrap})
+		resources = append(resources, Resource{Kind: "volume", Name: s.Name, Detail: detail})
 	}
-	return resources
+	return ofMachine(s.Name, bootstrap, resources...)
 }
