@@ -49,6 +49,9 @@ type DestroyOptions struct {
 	IncludeBootstrap bool
 	// IncludeData also deletes volumes, snapshots, images and buckets.
 	IncludeData bool
+	// WithoutManagementCluster goes on with an unfinished cluster whose management
+	// cluster is gone. One that is not would build it again.
+	WithoutManagementCluster bool
 	// DryRun only lists. It changes neither the cloud nor the directory.
 	DryRun bool
 	// Confirm, if set, is shown what would go and what would stay, and must agree.
@@ -107,6 +110,9 @@ func newDestroyResult(cluster *Cluster, dryRun bool, resources []backends.Resour
 
 func (s *session) destroyOptions(o DestroyOptions) stages.DestroyOptions {
 	options := stages.DestroyOptions{IncludeBootstrap: o.IncludeBootstrap, DryRun: o.DryRun}
+	if !o.WithoutManagementCluster {
+		options.BuildsAlone = CAPI
+	}
 	if s.job.Description != nil {
 		options.CheckAccount = func(ctx context.Context) error { return s.job.Cloud.CheckAccount(ctx, s.job.Description) }
 	}

@@ -60,11 +60,14 @@ func (c *runnerCloud) Inventory(ctx context.Context) (*backends.State, error) {
 
 func (c *runnerCloud) Destroy(ctx context.Context) (err error) {
 	if c.askAgain && c.policy.Reclaim != nil {
-		if now, err := c.ask(ctx); err == nil {
-			// Nothing goes that the user was told would stay.
-			maps.DeleteFunc(now, func(id, policy string) bool { return policy == sweep.ReclaimDelete && c.policy.Reclaim[id] != policy })
-			c.policy.Reclaim = now
+		now, err := c.ask(ctx)
+		if err != nil {
+			now, c.policy.NoAnswer = map[string]string{}, "the cluster's API could not be asked again after the question"
+			c.log.Warn(c.policy.NoAnswer + ", so its volumes stay: " + err.Error())
 		}
+		// Nothing goes that the user was told would stay.
+		maps.DeleteFunc(now, func(id, policy string) bool { return policy == sweep.ReclaimDelete && c.policy.Reclaim[id] != policy })
+		c.policy.Reclaim = now
 	}
 	c.left, err = c.Cloud.Destroy(ctx, c.policy)
 	return err

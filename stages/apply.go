@@ -120,7 +120,8 @@ func (r *run) checkApply(ctx context.Context, options ApplyOptions) error {
 		return model.Refuse("nothing of cluster %s is in this account, %s: %w. %s", r.InfraID, r.account, ErrGone, again)
 	case j.Destroying:
 		return model.Refuse("a destroy of cluster %s was begun; finish it with `provisioner destroy` before you apply again", r.InfraID)
-	case j.Provisioned() && r.live != nil && r.state != nil && !r.state.Has(backends.RoleControlPlane):
+	case j.Provisioned() && r.live != nil && r.state != nil && !r.state.Has(backends.RoleControlPlane) && !r.state.Has(backends.RoleWorker):
+		// Roles go by names, so what passes for a worker may be a renamed control plane.
 		return model.Refuse("cluster %s has no control-plane machine left in %s. %s", r.InfraID, r.account, again)
 	}
 	if err := r.checkBackend(); err != nil || r.journal.Provisioned() || r.Bootstrap == nil {
@@ -142,7 +143,7 @@ func (r *run) checkApply(ctx context.Context, options ApplyOptions) error {
 // provision leaves the cluster provisioned and the cloud with every mark.
 func (r *run) provision(ctx context.Context, session *collection.Session, backend string, preserve bool) error {
 	recordIntent := func() error {
-		if err := r.hold(ctx, session, backend, !r.journal.Provisioned()); err != nil {
+		if err := r.hold(ctx, session, backend, !r.journal.Provisioned(), false); err != nil {
 			return err
 		}
 		r.journal.Backend, r.journal.Account = backend, r.account

@@ -117,19 +117,23 @@ func (r *run) makeRecord(ctx context.Context, record model.Record, mayWatch bool
 }
 
 // hold takes the locks that a backend's work needs and the run still lacks, and
-// tells other directories of that backend. Only building needs a claim that is written.
-func (r *run) hold(ctx context.Context, session *collection.Session, backend string, building bool) error {
+// tells other directories of that backend. Only building needs a claim that is
+// written. With force, a run that was not given the shared state goes on without.
+func (r *run) hold(ctx context.Context, session *collection.Session, backend string, building, force bool) error {
 	place, err := session.Place()
 	if err != nil {
 		return err
 	}
 	place = place[:min(len(place), model.MaxPlace)]
-	if r.record != nil && r.record.Place != "" && r.record.Place != place && (place == "" || building) {
+	if r.record != nil && r.record.Place != "" && r.record.Place != place && (place == "" || building) && !force {
 		return model.Refuse("the cloud says that cluster %s keeps its %s state in %s, which this run was not given; nothing was changed. "+
 			"If that is right, pass the flags that name it", r.InfraID, backend, r.record.Place)
 	}
 	if err := r.lockBackend(ctx, session); err != nil {
 		return err
+	}
+	if !building {
+		backend = r.journal.Backend // a flag does not say which one built the cluster
 	}
 	switch {
 	case r.live == nil:
@@ -150,9 +154,6 @@ func (r *run) hold(ctx context.Context, session *collection.Session, backend str
 
 // holdForDestroy is hold for a command that needs no records of the backend's.
 func (r *run) holdForDestroy(ctx context.Context, session *collection.Session, found bool) error {
-	if place, _ := session.Place(); r.record != nil && r.record.Place != "" && place == "" {
-		r.Log.Warn(fmt.Sprintf("the cluster's %s state in %s stays as it is, since this run was not given that place", r.record.Backend, r.record.Place))
-	}
 	if err := r.lockBackend(ctx, session); errors.Is(err, backends.ErrLocked) {
 		return err
 	} else if err != nil {

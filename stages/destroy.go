@@ -3,12 +3,14 @@ package stages
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
 
 	"provisioner/backends"
 	"provisioner/internal/model"
+	"provisioner/internal/sweep"
 	"provisioner/internal/workdir"
 	"provisioner/stages/internal/collection"
 )
@@ -21,9 +23,12 @@ type DestroyOptions struct {
 	DryRun bool
 	// Confirm, if set, is shown what would go, and must agree.
 	Confirm func(ctx context.Context, account string, state *backends.State) (bool, error)
-	// CheckAccount, if set, is called when nothing is found to delete and no
-	// journal names an account. Its error says that this one is not the cluster's.
+	// CheckAccount, if set, is called when the cluster is not found and no journal
+	// names an account. Its error says that this one is not the cluster's.
 	CheckAccount func(ctx context.Context) error
+	// BuildsAlone names a backend whose shared records go on building an
+	// unfinished cluster, so that the run is refused unless it can reach them.
+	BuildsAlone string
 }
 
 // Destroy removes the cluster by what the cloud holds, whoever built it.
@@ -74,10 +79,11 @@ func (r *run) destroy(ctx context.Context, session *collection.Session, options 
 	if err := cmp.Or(r.protectPreserved(state, options), protectedMachines(state)); err != nil {
 		return err
 	}
-	if r.mayBeElsewhere(state) {
-		if err := r.checkAccount(ctx, options); err != nil {
-			return err
-		}
+	if err := cmp.Or(r.checkAccount(ctx, options), r.checkPlace(session, options)); err != nil {
+		return err
+	}
+	if len(state.Resources) == 0 && r.journal.Account == "" {
+		// This may be the wrong account, so nothing of the cluster is forgotten.
 		return r.deleteRecord(ctx) // of which a killed apply may have made a part
 	}
 	if options.Confirm != nil && len(state.Resources) > 0 {
@@ -94,8 +100,12 @@ func (r *run) destroy(ctx context.Context, session *collection.Session, options 
 		if err := r.holdForDestroy(ctx, session, len(state.Resources) > 0); err != nil {
 			return err
 		}
+		begun := r.journal.Destroying
 		err := within(ctx, r.DestroyTimeout, "--destroy-timeout", func(ctx context.Context) error {
-			if err := receipt.Destroy(ctx, r.beginDestroy); err != nil {
+			err := receipt.Destroy(ctx, func(ctx context.Context) error { return r.setDestroying(ctx, true) })
+			if failure, ok := errors.AsType[*sweep.Error](err); ok && failure.Untouched && !begun {
+				return errors.Join(err, r.setDestroying(ctx, false))
+			} else if err != nil {
 				return err
 			}
 			if err := r.deleteRecord(ctx); err != nil || r.live == nil {
@@ -115,14 +125,14 @@ func (r *run) destroy(ctx context.Context, session *collection.Session, options 
 	})
 }
 
-// beginDestroy tells every directory that the cluster is on its way out.
-func (r *run) beginDestroy(ctx context.Context) error {
+// setDestroying tells every directory whether the cluster is on its way out.
+func (r *run) setDestroying(ctx context.Context, destroying bool) error {
 	if r.claim != nil {
-		if err := r.claim.Update(ctx, func(record *model.Record) { record.Destroying = true }); err != nil {
-			return fmt.Errorf("note in the cluster's record that a destroy has begun: %w", err)
+		if err := r.claim.Update(ctx, func(record *model.Record) { record.Destroying = destroying }); err != nil {
+			return fmt.Errorf("note in the cluster's record whether a destroy has begun: %w", err)
 		}
 	}
-	r.journal.Account, r.journal.Destroying, r.journal.Destroyed = r.account, true, false
+	r.journal.Account, r.journal.Destroying, r.journal.Destroyed = r.account, destroying, false
 	return r.save()
 }
 
@@ -150,20 +160,38 @@ func protectedMachines(state *backends.State) error {
 	return model.Refuse("%w; nothing was deleted. If the cluster should go, lift the protection:%s", ErrProtected, names)
 }
 
-// mayBeElsewhere is true where nothing shows that this is the cluster's account,
-// so that nothing of the cluster may be forgotten.
-func (r *run) mayBeElsewhere(state *backends.State) bool {
-	return len(state.Resources) == 0 && r.journal.Account == ""
-}
-
+// checkAccount questions an account for which neither a journal nor the cluster
+// vouches. Data with the cluster's tag does not: backups are copied elsewhere.
 func (r *run) checkAccount(ctx context.Context, options DestroyOptions) error {
+	found := len(r.state.Resources) > 0
+	if r.journalHadAccount || found && (r.live == nil || r.exists()) {
+		return nil
+	}
 	if options.CheckAccount != nil {
 		if err := options.CheckAccount(ctx); err != nil {
-			return fmt.Errorf("found nothing of cluster %s to delete in %s: %w", r.InfraID, r.account, err)
+			return fmt.Errorf("cluster %s is not in %s: %w", r.InfraID, r.account, err)
 		}
 	}
-	r.Log.Warn(fmt.Sprintf("found nothing of cluster %s to delete in %s; if it should be there, check the credentials and the region",
-		r.InfraID, r.account))
+	if !found {
+		r.Log.Warn(fmt.Sprintf("found nothing of cluster %s to delete in %s; if it should be there, check the credentials and the region",
+			r.InfraID, r.account))
+	}
+	return nil
+}
+
+// checkPlace refuses a sweep under controllers that would build everything again.
+func (r *run) checkPlace(session *collection.Session, options DestroyOptions) error {
+	if r.record == nil || r.record.Place == "" {
+		return nil
+	}
+	if place, err := session.Place(); place != "" || err != nil {
+		return nil
+	}
+	if record := r.record; record.Backend == options.BuildsAlone && !record.Destroying && !r.journal.Provisioned() {
+		return model.Refuse("the cloud says that the management cluster at %s is still building cluster %s, and would do so again; "+
+			"nothing was deleted. Pass its --management-kubeconfig or, if it is gone, --without-management-cluster", record.Place, r.InfraID)
+	}
+	r.Log.Warn(fmt.Sprintf("the cluster's %s state in %s stays as it is, since this run was not given that place", r.record.Backend, r.record.Place))
 	return nil
 }
 
@@ -174,9 +202,7 @@ func (runner *Runner) previewDestroy(ctx context.Context, options DestroyOptions
 				r.Log.Warn("the destroy itself will be refused: " + err.Error())
 			}
 		}
-		if r.removed = r.state.Resources; r.mayBeElsewhere(r.state) {
-			return r.checkAccount(ctx, options)
-		}
-		return nil
+		r.removed = r.state.Resources
+		return r.checkAccount(ctx, options)
 	})
 }

@@ -23,7 +23,7 @@ func (runner *Runner) DestroyBootstrap(ctx context.Context, options DestroyBoots
 		}
 		return collection.With(ctx, r.collectionConfig(r.backend()), func(session *collection.Session) error {
 			if r.live == nil || r.exists() {
-				if err := r.hold(ctx, session, r.backend(), false); err != nil {
+				if err := r.hold(ctx, session, r.backend(), false, options.Force); err != nil {
 					return err
 				}
 			}

@@ -16,8 +16,10 @@ import (
 
 // inspection is what the cloud said when a run began.
 type inspection struct {
-	account    string
-	cloudMarks []Mark
+	account string
+	// journalHadAccount means that the directory has seen the cluster in it.
+	journalHadAccount bool
+	cloudMarks        []Mark
 	// record and machines are nil for a Cloud that is not live.
 	record   *model.StoredRecord
 	machines []backends.Machine
@@ -101,6 +103,7 @@ func (r *run) inspect(ctx context.Context) (err error) {
 		return model.Refuse("cluster %s was made in %s, but these credentials act in %s; nothing was changed. Use credentials for the first",
 			r.InfraID, recorded, r.account)
 	}
+	r.journalHadAccount = r.journal.Account != ""
 	if err := r.readRecord(ctx); err != nil {
 		return model.AsConfigError(err)
 	}
@@ -152,7 +155,11 @@ func (r *run) correctJournal() error {
 		j.BootstrapDestroyed = false
 	}
 	if readable {
-		j.Account, j.Build, j.Backend = r.account, r.record.Build, cmp.Or(r.record.Backend, j.Backend)
+		// A record that is younger than its cluster may have only a later run's word.
+		if j.Backend == "" || r.record.Build != "" {
+			j.Backend = cmp.Or(r.record.Backend, j.Backend)
+		}
+		j.Account, j.Build = r.account, r.record.Build
 		j.Destroying = j.Destroying || r.record.Destroying
 	}
 	return nil

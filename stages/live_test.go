@@ -1,6 +1,7 @@
 package stages_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,8 @@ import (
 	"provisioner/backends"
 	"provisioner/internal/claim"
 	"provisioner/internal/model"
+	"provisioner/internal/sweep"
+	"provisioner/internal/workdir"
 	"provisioner/stages"
 )
 
@@ -31,12 +34,12 @@ type account struct {
 	network  bool
 	complete bool
 
-	provisions, sweeps int
+	provisions int
 	// takes is how long a Provision or a sweep lasts.
 	takes time.Duration
 	// These are what the next calls fail with.
-	apiErr, writeErr, lockErr, listErr error
-	loseReplies                        bool
+	apiErr, writeErr, lockErr, listErr, sweepErr error
+	loseReplies                                  bool
 }
 
 func (a *account) with(f func()) {
@@ -136,8 +139,7 @@ func (a *account) RemoveBootstrap(context.Context) error {
 }
 
 func (a *account) Destroy(ctx context.Context) error {
-	a.with(func() { a.sweeps++ })
-	if err := a.pass(ctx); err != nil {
+	if err := cmp.Or(a.sweepErr, a.pass(ctx)); err != nil {
 		return err
 	}
 	a.with(func() { a.machines, a.marks, a.network, a.complete = nil, nil, false, false })
@@ -498,6 +500,58 @@ func TestInspectionNeedsNoJournalAndWritesNone(t *testing.T) {
 		}
 		if written, _ := os.ReadDir(b.Dir); len(written) > 0 {
 			t.Errorf("wrote %v", written)
+		}
+	})
+}
+
+func TestADestroyThatTheCloudRefusesOutrightHasNotBegun(t *testing.T) {
+	inAccount(t, func(_ *testing.T, cloud *account, a, b *directory) {
+		a.ok(a.apply(noWait))
+		cloud.sweepErr = &sweep.Error{Untouched: true}
+		if _, err := a.destroy(); err == nil {
+			t.Error("the refusal was lost")
+		}
+		a.ok(a.apply(noWait))
+		b.ok(b.apply(toTheEnd))
+	})
+}
+
+func TestDataAloneDoesNotVouchForAnAccount(t *testing.T) {
+	inAccount(t, func(t *testing.T, cloud *account, a, _ *directory) {
+		cloud.network = true // as a copied backup is listed under --include-data
+		wrong := errors.New("it has no such zone")
+		for _, dryRun := range []bool{true, false} {
+			_, err := a.Destroy(t.Context(), stages.DestroyOptions{DryRun: dryRun, CheckAccount: func(context.Context) error { return wrong }})
+			if !errors.Is(err, wrong) || !cloud.network {
+				t.Errorf("got %v", err)
+			}
+		}
+	})
+}
+
+func TestTeardownsWithoutTheSharedState(t *testing.T) {
+	inAccount(t, func(t *testing.T, cloud *account, a, b *directory) {
+		a.place, a.ProvisionTimeout, cloud.takes = "plane.example.test", time.Second, time.Minute
+		_, _ = a.apply(toTheEnd)
+		b.refused("still building")(b.Destroy(t.Context(), stages.DestroyOptions{BuildsAlone: "first"}))
+		a.ProvisionTimeout = 0
+		a.ok(a.apply(stages.ApplyOptions{Preserve: true}))
+		b.refused("plane.example.test")(b.DestroyBootstrap(t.Context(), stages.DestroyBootstrapOptions{}))
+		b.ok(b.DestroyBootstrap(t.Context(), stages.DestroyBootstrapOptions{Force: true}))
+		b.ok(b.Destroy(t.Context(), stages.DestroyOptions{BuildsAlone: "first"}))
+	})
+}
+
+func TestAFlagDoesNotChangeTheBackendOfAClusterFromBeforeRecords(t *testing.T) {
+	inAccount(t, func(t *testing.T, cloud *account, a, b *directory) {
+		cloud.machines, cloud.marks = built(), []stages.Mark{stages.MarkProvisioned}
+		journal := stages.Journal{Version: 1, InfraID: a.InfraID, Backend: "first", Account: "account A"}
+		must(t, workdir.WriteJSON(workdir.Path(a.Dir, workdir.Journal), journal))
+		b.Backend = "second"
+		b.ok(b.apply(noWait))
+		b.ok(b.apply(noWait))
+		if backend := a.ok(a.apply(noWait)).Journal.Backend; backend != "first" {
+			t.Errorf("the original now uses %q", backend)
 		}
 	})
 }

@@ -219,13 +219,19 @@ func TestVersion1FilesOpenWhole(t *testing.T) {
 	must(t, err)
 	state, err := stages.ReadInventory("../testdata/stored/v1")
 	must(t, err)
-	const want = "demo-x7k2p capi 123456789012 [provisioned preserved] wait-for-bootstrap failed 45m0s " +
-		"{demo-x7k2p-bootstrap bootstrap i-0abc us-east-2a running 10.0.0.9 203.0.113.9 } {instance i-0abc demo-x7k2p-bootstrap tag true false false  }"
+	const want = "demo-x7k2p capi 123456789012 [provisioned preserved] wait-for-bootstrap failed 45m0s"
 	entry := journal.Timeline[0]
-	got := fmt.Sprintln(journal.InfraID, journal.Backend, journal.Account, journal.Marks, entry.Stage, entry.Outcome,
-		entry.End.Sub(entry.Start), state.Machines[0], state.Resources[0])
+	got := fmt.Sprintln(journal.InfraID, journal.Backend, journal.Account, journal.Marks, entry.Stage, entry.Outcome, entry.End.Sub(entry.Start))
 	if strings.TrimSpace(got) != want {
 		t.Errorf("got  %swant %s", got, want)
+	}
+	const name = "demo-x7k2p-bootstrap"
+	machine := backends.Machine{
+		Name: name, Role: backends.RoleBootstrap, ID: "i-0abc", Zone: "us-east-2a", State: "running", PrivateAddress: "10.0.0.9", PublicAddress: "203.0.113.9",
+	}
+	resource := backends.Resource{Kind: "instance", ID: "i-0abc", Name: name, Evidence: "tag", Bootstrap: true}
+	if state.Machines[0] != machine || state.Resources[0] != resource {
+		t.Errorf("got %+v", state)
 	}
 }
 

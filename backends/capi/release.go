@@ -110,7 +110,7 @@ func (b *Backend) readExternal(ctx context.Context) (_ records, found bool, _ er
 	r, err := b.read(ctx)
 	if err != nil {
 		return r, false, fmt.Errorf("reach the management cluster of %s, whose controllers could rebuild the cluster: %w; "+
-			"if it is gone for good, use `provisioner destroy --infra-id %s`", b.options.Kubeconfig, err, b.infraID())
+			"if it is gone for good, use `provisioner destroy --infra-id %s --without-management-cluster`", b.options.Kubeconfig, err, b.infraID())
 	}
 	return r, true, nil
 }

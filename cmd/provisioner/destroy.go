@@ -29,6 +29,7 @@ func destroyCommand() command {
 			boolFlag("include-bootstrap", &o.IncludeBootstrap, "also remove a bootstrap machine that preserve mode kept"),
 			boolFlag("include-data", &o.IncludeData, "also delete the cluster's volumes, snapshots, images and buckets"),
 			boolFlag("dry-run", &o.DryRun, "only list what would go and what would stay, and why"),
+			boolFlag("without-management-cluster", &o.WithoutManagementCluster, "capi: the one that was building the cluster is gone"),
 			boolFlag("yes", &yes, "do not ask"),
 		}, targetFlags(), timeoutFlags(&o.Timeouts, "controller", "collect", "destroy")),
 		backend: &o.Backend, safeWithoutResult: true, subcommands: []command{destroyBootstrapCommand()},

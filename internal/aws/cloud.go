@@ -70,6 +70,8 @@ type Cloud struct {
 	// Scans of the whole account, which are made once for a destroy.
 	users   userScan
 	domains memo[[]string]
+	// previewed is the last full listing that no sweep has used.
+	previewed atomic.Pointer[search]
 	// regionChecked holds the regions that the check could not ask.
 	regionChecked memo[[]model.Unseen]
 	// noGlobalIndex says why that index is not asked again.

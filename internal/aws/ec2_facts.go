@@ -192,7 +192,15 @@ func (s *search) readRelatedEC2(ctx context.Context) error {
 			queries = append(queries, query{t, Filter(vpcFilter, ownedVPCs...)})
 		}
 	}
-	var otherVPCs, groups, subnets, snapshots []string
+	var otherVPCs, groups, subnets, snapshots, mounts []string
+	// A mount target's groups tell who else uses its file system.
+	for _, system := range s.fileSystems {
+		for _, mount := range system.mounts {
+			if s.owns(fromEFS(system.Tags)) && !slices.Contains(ownedVPCs, text(mount.VpcId)) {
+				otherVPCs, mounts = append(otherVPCs, text(mount.VpcId)), append(mounts, text(mount.NetworkInterfaceId))
+			}
+		}
+	}
 	for _, g := range s.ec2.groups.all() {
 		t := fromEC2(g.Tags)
 		if s.owns(t) && !slices.Contains(ownedVPCs, text(g.VpcId)) && (s.scope != bootstrapSet || s.isBootstrapGroup(g)) {
@@ -213,6 +221,7 @@ func (s *search) readRelatedEC2(ctx context.Context) error {
 		query{s.ec2.groups, Filter("vpc-id", sortedSet(otherVPCs)...)},
 		query{s.ec2.interfaces, Filter("group-id", groups...)},
 		query{s.ec2.interfaces, Filter("subnet-id", subnets...)},
+		query{s.ec2.interfaces, Filter("network-interface-id", mounts...)},
 		query{s.ec2.snapshots, Filter("snapshot-id", snapshots...)}))
 }
 

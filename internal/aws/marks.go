@@ -80,3 +80,20 @@ func (s *search) learnUUID(ctx context.Context) error {
 	}
 	return err
 }
+
+// unmark keeps a group that stays for kept data from passing for a built cluster.
+func (c *Cloud) unmark(ctx context.Context, kept []model.Kept) error {
+	input := &ec2.DeleteTagsInput{}
+	for _, item := range kept {
+		if item.Kind == kindGroup {
+			input.Resources = append(input.Resources, item.ID)
+		}
+	}
+	if len(input.Resources) == 0 {
+		return nil
+	}
+	for _, mark := range []model.Mark{model.MarkProvisioned, model.MarkBootstrapComplete, model.MarkPreserved} {
+		input.Tags = append(input.Tags, types.Tag{Key: new(markPrefix + string(mark))})
+	}
+	return failure("remove the marks from the groups that stay", only(c.EC2.DeleteTags(ctx, input)))
+}

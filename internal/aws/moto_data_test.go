@@ -187,13 +187,22 @@ func testFileSystemsInAnExistingVPC(a account) {
 	apart := s.makeFileSystem(owned, subnet, a.makeGroup(vpc.ID, "nfs", tags{"team": "web"}))
 	pinning, common := s.makeFileSystem(owned, subnet, s.id("lb")), s.makeFileSystem(owned, subnet, s.id("node"))
 	theirs := s.makeAccessPoint(common, tags{ClusterTag("next-aaaaa"): Owned})
+	next := a.makeGroup(vpc.ID, "next-node", tags{ClusterTag("next-bbbbb"): Owned})
+	reached := s.makeFileSystem(owned, subnet, next)
+	check(s.cloud.Mark(a.ctx, model.MarkProvisioned))
+	must(a.EC2.CreateTags(a.ctx, &ec2.CreateTagsInput{Resources: []string{s.id("node")}, Tags: EC2Tags(tags{markPrefix + "preserved": "true"})}))
 
-	always := map[string]string{common: "next-aaaaa", s.id("node"): common}
+	always := map[string]string{common: "next-aaaaa", s.id("node"): common, reached: "next-bbbbb"}
 	a.wantKept(must(s.cloud.Destroy(a.ctx, sweep.Policy{})), always, map[string]string{apart: "unknown", pinning: "unknown"})
 	if got := []int{s.mounts(apart), s.mounts(pinning), s.mounts(common)}; !slices.Equal(got, []int{1, 0, 1}) {
 		a.Errorf("mount targets: %v", got)
 	}
+	if marks := must(s.cloud.Marks(a.ctx)); len(marks) > 0 {
+		a.Errorf("the group that stays is still marked %v", marks)
+	}
 	must(s.cloud.efs.DeleteAccessPoint(a.ctx, &efs.DeleteAccessPointInput{AccessPointId: &theirs}))
+	a.wantKept(must(a.open(s.bareID()).Destroy(a.ctx, sweep.Policy{IncludeData: true})), map[string]string{reached: "next-bbbbb"})
+	must(a.EC2.DeleteTags(a.ctx, &ec2.DeleteTagsInput{Resources: []string{next}, Tags: []types.Tag{{Key: new(ClusterTag("next-bbbbb"))}}}))
 	a.wantKept(must(a.open(s.bareID()).Destroy(a.ctx, sweep.Policy{IncludeData: true})))
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"provisioner/internal/model"
 	"provisioner/internal/parallel"
@@ -71,6 +72,7 @@ type search struct {
 	*Cloud
 	owner
 	scope scope
+	ended time.Time
 	// uuidGroups are the groups that the UUID was read from, if it was.
 	uuidGroups []sweep.Key
 
@@ -281,6 +283,10 @@ func (c *Cloud) Observe(ctx context.Context, wanted sweep.Scope) (sweep.Listing,
 	if err != nil {
 		return sweep.Listing{}, failure("list the cluster's resources", err)
 	}
+	if extent == preview {
+		s.ended = time.Now()
+		c.previewed.Store(s)
+	}
 	return s.listing(), nil
 }
 
@@ -302,13 +308,28 @@ func (c *Cloud) RemoveBootstrap(ctx context.Context) error {
 func (c *Cloud) Destroy(ctx context.Context, policy sweep.Policy) (*model.State, error) {
 	defer c.users.forget()
 	defer c.domains.forget()
-	return c.sweep(ctx, everything, policy)
+	left, err := c.sweep(ctx, everything, policy)
+	if err != nil {
+		return nil, err
+	}
+	return left, c.unmark(ctx, left.Kept)
+}
+
+// freshFor is how long a preview serves as a sweep's first listing. That saves
+// a fifth of the calls, unless a question or a lock came between the two.
+const freshFor = 3 * time.Second
+
+func (c *Cloud) observeForSweep(ctx context.Context, extent scope) (*search, error) {
+	if s := c.previewed.Swap(nil); s != nil && extent == everything && time.Since(s.ended) < freshFor && len(s.listing().Machines) > 0 {
+		return s, nil // the cloud is listed again once these machines are gone
+	}
+	return c.observe(ctx, c.owner(), extent)
 }
 
 func (c *Cloud) sweep(ctx context.Context, extent scope, policy sweep.Policy) (*model.State, error) {
 	var tagged sync.Map
 	list := func(ctx context.Context) (sweep.Listing, error) {
-		s, err := c.observe(ctx, c.owner(), extent)
+		s, err := c.observeForSweep(ctx, extent)
 		if err != nil {
 			return sweep.Listing{}, err
 		}

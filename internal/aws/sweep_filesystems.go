@@ -137,6 +137,11 @@ func (s *search) judgeUse(f found, system fileSystem) {
 		}
 	}
 	for _, mount := range system.mounts {
+		for _, group := range s.ec2.interfaces.rows[text(mount.NetworkInterfaceId)].Groups {
+			if other := s.judge(fromEC2(s.ec2.groups.rows[text(group.GroupId)].Tags)).neighbour; other != "" {
+				keepAlways(f.Data, "the cluster "+other+" reaches it through "+text(group.GroupId))
+			}
+		}
 		vpc := text(mount.VpcId)
 		switch mark := f.ID + " " + vpc; {
 		case slices.Contains(s.ownedVPCs(), vpc), fromEFS(system.Tags)[vpcMark] == mark:

@@ -135,3 +135,16 @@ func TestAnOutdatedAnswerThatCannotBeErasedStopsTheSweep(t *testing.T) {
 		t.Errorf("removed %v, error %v", c.removed, err)
 	}
 }
+
+func TestAStuckWorkerDoesNotEraseTheAnswer(t *testing.T) {
+	c := newCloud(machine("master", always(nil)), machine("worker", always(errDenied)))
+	c.addVolume("volume", "", always(nil))
+	c.policy = Policy{Reclaim: map[string]string{"volume": "Delete"}}
+	_, err := c.sweep(time.Minute)
+	if failure, _ := errors.AsType[*Error](err); failure == nil || failure.Untouched || c.items["volume"].Data.Answer == "" {
+		t.Errorf("the tag is %q, error %v", c.items["volume"].Data.Answer, err)
+	}
+	if _, err = c.sweep(time.Minute); !strings.HasPrefix(err.Error(), "nothing was removed") {
+		t.Errorf("a sweep that was refused outright gave %v", err)
+	}
+}

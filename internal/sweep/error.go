@@ -22,11 +22,17 @@ type Error struct {
 	Blockers []Blocker
 	// Waiting were not touched, because something else had to go first.
 	Waiting []model.Resource
+	// Untouched means that the cloud refused every deletion that was asked for.
+	Untouched bool
 }
 
 func (e *Error) Error() string {
 	var text strings.Builder
-	text.WriteString("not everything was removed")
+	if e.Untouched {
+		text.WriteString("nothing was removed")
+	} else {
+		text.WriteString("not everything was removed")
+	}
 	if e.Cause != nil {
 		fmt.Fprintf(&text, ": %v", e.Cause)
 	}

@@ -49,6 +49,8 @@ type graph struct {
 	// tasks has the creators and early items first, to get the free slots.
 	tasks []*task
 	known map[Key]*task
+	// touched is set once an attempt may have had an effect.
+	touched bool
 }
 
 // merge replaces the graph's content with a fresh listing, and returns the
@@ -159,7 +161,7 @@ func (g *graph) any(test func(*task) bool) bool { return slices.ContainsFunc(g.t
 
 // report describes what is left.
 func (g *graph) report(cause error) *Error {
-	e := &Error{Cause: cause}
+	e := &Error{Cause: cause, Untouched: !g.touched}
 	for _, t := range g.tasks {
 		switch {
 		case t.status == gone:

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"slices"
 	"time"
 
 	"provisioner/internal/model"
@@ -69,7 +70,7 @@ func (s Sweep) Run(ctx context.Context) (*model.State, error) {
 		return r.Policy.State(r.listing), nil
 	case len(r.tasks) == 0:
 		return nil, cause
-	case r.any(func(t *task) bool { return t.Creator && t.status == failed }):
+	case r.any(r.isStuckControlPlane):
 		// The cluster may live on, and its owner may change a reclaim policy.
 		return nil, errors.Join(r.report(cause), r.eraseAnswers(ctx))
 	default:
@@ -204,6 +205,11 @@ func (r *run) work(ctx context.Context) (listAgain bool) {
 	return false
 }
 
+func (r *run) isStuckControlPlane(t *task) bool {
+	return t.Creator && t.status == failed &&
+		slices.ContainsFunc(r.listing.Machines, func(m model.Machine) bool { return m.ID == t.ID && m.Role == model.RoleControlPlane })
+}
+
 func (r *run) creatorsRemain() bool {
 	return r.any(func(t *task) bool { return t.Creator && t.status != gone })
 }
@@ -272,6 +278,7 @@ func (r *run) record(res result) {
 	t := res.task
 	t.running = false
 	r.inFlight--
+	r.touched = r.touched || res.status != failed
 	if res.status == waiting { // cut short, which says less than the answer before
 		t.err = cmp.Or(t.err, errUnanswered)
 		return

@@ -79,7 +79,7 @@ func (c *fakeCloud) list(context.Context) (Listing, error) {
 	}
 	listing := Listing{Items: slices.Collect(maps.Values(c.items))}
 	for _, item := range listing.Items {
-		if item.Creator {
+		if item.Creator && item.ID != "worker" {
 			listing.Machines = append(listing.Machines, model.Machine{ID: item.ID, Role: model.RoleControlPlane})
 		}
 	}
