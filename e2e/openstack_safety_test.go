@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"net/http"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+	"github.com/gophercloud/gophercloud/v2"
 	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/snapshots"
 	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/volumes"
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/flavors"
@@ -196,4 +198,36 @@ func TestOpenStackTellsMachinesDisksFromTheirCopies(t *testing.T) {
 	}
 	destroy(sweep.Policy{}, root, backup.ID, restored, shared)
 	destroy(sweep.Policy{IncludeData: true}, shared)
+}
+
+func TestTerraformLeavesABootstrapDiskThatASnapshotNeeds(t *testing.T) {
+	t.Parallel()
+	cloud, options := openStackOnVolumes(t)
+	w := newWorld(t, cloud, "")
+	before := w.snapshot()
+	s := w.newSite(sandbox.ClusterOptions{Options: options, Held: true})
+	s.run(0, "apply", "--backend=terraform", "--no-wait")
+	cinder, root := s.project().Volume, s.idOf(w.snapshot(), oscloud.KindVolume, "-bootstrap")
+	backup, err := snapshots.Create(t.Context(), cinder, snapshots.CreateOpts{VolumeID: root, Force: true}).Extract()
+	noError(t, err)
+	status := func() (string, error) {
+		now, err := snapshots.Get(t.Context(), cinder, backup.ID).Extract()
+		if gophercloud.ResponseCodeIs(err, http.StatusNotFound) {
+			return "gone", nil
+		} else if err != nil {
+			return "", err
+		}
+		return now.Status, nil
+	}
+	awaitOpenStack(t, "available", status)
+
+	wantText(t, s.run(0, "destroy", "bootstrap", "--force").stderr, "keeping volume "+s.InfraID+"-bootstrap", backup.ID)
+	if left := w.snapshot().Names(sandbox.KindMachine); !slices.Equal(left, []string{s.InfraID + "-master-0"}) {
+		t.Errorf("the servers are %q", left)
+	}
+
+	noError(t, snapshots.Delete(t.Context(), cinder, backup.ID).ExtractErr())
+	awaitOpenStack(t, "gone", status)
+	s.run(0, "destroy")
+	w.wantCloud(before, "after destroy")
 }

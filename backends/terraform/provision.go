@@ -148,6 +148,12 @@ func (b *Backend) deleteBootstrap(ctx context.Context, observe func(cli.Event)) 
 	if err != nil || !recorded.Has(func(i state.Instance) bool { return i.Address.Bootstrap() }) {
 		return err
 	}
+	isDisk := func(i state.Instance) bool { return i.Address.Bootstrap() && b.module.Kind(i.Address.Type()).Disk }
+	if recorded.Has(isDisk) {
+		if err := b.pruneState(recorded, isDisk); err != nil {
+			return err
+		}
+	}
 	// With no resources configured, a plan cannot create or revert anything.
 	if err := b.narrow(ctx); err != nil {
 		return err

@@ -44,6 +44,9 @@ type Kind struct {
 	Name string
 	// Vital is set if a control-plane machine cannot outlive the resource.
 	Vital bool
+	// Disk is set for a machine's disk. Terraform never deletes one, since someone's
+	// snapshot may need it: the sweep does, unless it went with its machine.
+	Disk bool
 	// Minor is set if there are too many to announce one by one.
 	Minor bool
 }

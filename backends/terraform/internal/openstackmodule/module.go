@@ -44,7 +44,7 @@ func (Module) ProviderVariables(cluster.Identity) any { return struct{}{} }
 func (Module) Variables(d *cluster.Description) any { return render(d) }
 
 var kinds = map[string]module.Kind{
-	"openstack_blockstorage_volume_v3":             {Name: openstack.KindVolume, Vital: true},
+	"openstack_blockstorage_volume_v3":             {Name: openstack.KindVolume, Vital: true, Disk: true},
 	"openstack_compute_instance_v2":                {Name: openstack.KindServer, Vital: true},
 	"openstack_compute_servergroup_v2":             {Name: openstack.KindServerGroup},
 	"openstack_networking_floatingip_associate_v2": {Name: "floating-ip-association"},
