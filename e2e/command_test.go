@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -79,7 +80,7 @@ func (t *transcript) String() string {
 // by which its descendants can be told.
 func (s *site) start(args ...string) *running {
 	s.t.Helper()
-	r := &running{site: s, command: exec.Command(program(s.t, "provisioner"), args...), done: make(chan struct{})}
+	r := &running{site: s, command: exec.Command(cmp.Or(s.executable, program(s.t, "provisioner")), args...), done: make(chan struct{})}
 	r.command.Dir, r.command.Env = s.dir, s.env
 	r.command.Stdout, r.command.Stderr = &r.stdout, &r.stderr
 	r.command.SysProcAttr = &syscall.SysProcAttr{Setsid: true}

@@ -84,6 +84,8 @@ type site struct {
 	*sandbox.Cluster
 	dir string
 	env []string
+	// executable, if set, runs in place of today's provisioner.
+	executable string
 }
 
 // newSite writes assets. When the test ends, they must be unchanged, and the
