@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"provisioner/backends"
 	"provisioner/backends/terraform/internal/state"
@@ -28,7 +29,9 @@ func (b *Backend) readState() (*state.State, error) {
 
 func (b *Backend) checkOwner(s *state.State) error {
 	id := b.job.Identity.InfraID
-	if len(s.Instances) > 0 && !s.Has(func(i state.Instance) bool { return b.module.Owns(id, i) }) {
+	// A rule bears no mark, and a killed OpenTofu may have stored nothing else.
+	telling := func(i state.Instance) bool { return b.store.remote() || !strings.Contains(i.Address.Type(), "_rule") }
+	if s.Has(telling) && !s.Has(func(i state.Instance) bool { return b.module.Owns(id, i) }) {
 		return model.Refuse("the Terraform state belongs to something else: it records %s, and nothing of cluster %s. "+
 			"It was left as it is; give each cluster a state of its own", s.Instances[0].Address, id)
 	}

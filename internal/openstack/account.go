@@ -11,6 +11,8 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack"
 
 	"provisioner/internal/cluster"
+	"provisioner/internal/model"
+	"provisioner/internal/parallel"
 )
 
 // otherRegionsLimit is how long the other regions together may take to answer.
@@ -52,7 +54,7 @@ func (c *Cloud) CheckAccount(ctx context.Context, d *cluster.Description) error 
 		}
 	}
 	if len(missing) > 0 {
-		return configErrorf("the cluster was built on %s, which this project does not have; check the credentials and the region", strings.Join(missing, ", "))
+		return model.Refuse("the cluster was built on %s, which this project does not have; check the credentials and the region", strings.Join(missing, ", "))
 	}
 	return ctx.Err()
 }
@@ -67,7 +69,7 @@ func (c *Cloud) checkRegion(ctx context.Context, h *holdings) error {
 	defer cancel()
 	others := filter(c.regions, func(region string) bool { return region != c.region })
 	found, failures := make([]error, len(others)), make([]error, len(others))
-	lookups := make([]lookup, len(others))
+	lookups := make([]parallel.Step, len(others))
 	for i, region := range others {
 		lookups[i] = func(ctx context.Context) error {
 			there := *c.Session
@@ -77,12 +79,12 @@ func (c *Cloud) checkRegion(ctx context.Context, h *holdings) error {
 			}
 			switch all, err := there.projectServers(ctx, nil); {
 			case slices.ContainsFunc(all, c.ownsServer):
-				found[i] = configErrorf("cluster %s has its servers in region %s, not in %s; set OS_REGION_NAME=%[2]s", c.infraID, region, c.region)
+				found[i] = model.Refuse("cluster %s has its servers in region %s, not in %s; set OS_REGION_NAME=%[2]s", c.infraID, region, c.region)
 			case err != nil && !isDenied(err) && len(h.images)+len(c.containerItems(h)) > 0:
 				failures[i] = failuref("cannot tell whether cluster %s runs in region %s, which may share its images and containers: %v", c.infraID, region, err)
 			}
 			return nil
 		}
 	}
-	return cmp.Or(together(limited, lookups...), ctx.Err(), cmp.Or(found...), cmp.Or(failures...))
+	return cmp.Or(parallel.Run(limited, lookups...), ctx.Err(), cmp.Or(found...), cmp.Or(failures...))
 }

@@ -11,6 +11,7 @@ import (
 
 	"provisioner/internal/assets"
 	"provisioner/internal/cluster"
+	"provisioner/internal/parallel"
 	"provisioner/internal/preflight"
 	"provisioner/internal/shim"
 )
@@ -37,7 +38,7 @@ func (c *Cloud) Checks(a *assets.Assets, d *cluster.Description) []preflight.Che
 	k := &checker{Cloud: c, o: d.OpenStack, allFlavors: once(c.flavors)}
 	k.existing = once(func(ctx context.Context) (*holdings, error) {
 		h := &holdings{}
-		return h, together(ctx, append(c.machineLookups(h), c.foundationLookups(h)...)...)
+		return h, parallel.Run(ctx, append(c.machineLookups(h), c.foundationLookups(h)...)...)
 	})
 	return []preflight.Check{
 		{Name: "credentials", Run: k.checkCredentials},

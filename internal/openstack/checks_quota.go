@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
 
 	volumelimits "github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/limits"
 	computelimits "github.com/gophercloud/gophercloud/v2/openstack/compute/v2/limits"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/quotas"
 
 	"provisioner/internal/cluster"
+	"provisioner/internal/parallel"
 	"provisioner/internal/preflight"
 )
 
@@ -45,7 +45,7 @@ type demand map[string]int
 func (k *checker) checkQuotas(ctx context.Context) ([]preflight.Finding, error) {
 	var h *holdings
 	var flavors []flavor
-	if err := together(ctx, into(&h, k.existing), into(&flavors, k.allFlavors)); err != nil {
+	if err := parallel.Run(ctx, parallel.Into(&h, k.existing), parallel.Into(&flavors, k.allFlavors)); err != nil {
 		return nil, err
 	}
 	own, workers := k.demand(h, flavors)
@@ -159,16 +159,19 @@ func (s *Session) allowances(ctx context.Context, withVolumes bool) (map[string]
 		readers = append(readers, s.volumeAllowances)
 	}
 	parts, errs := make([]map[string]allowance, len(readers)), make([]error, len(readers))
-	var group sync.WaitGroup
+	var group parallel.Group
 	for i, read := range readers {
-		group.Go(func() { parts[i], errs[i] = read(ctx) })
+		group.Go(func() error {
+			parts[i], errs[i] = read(ctx)
+			return nil
+		})
 	}
-	group.Wait()
+	panicked := group.Wait()
 	all := map[string]allowance{}
 	for _, part := range parts {
 		maps.Copy(all, part)
 	}
-	return all, errors.Join(errs...)
+	return all, errors.Join(append(errs, panicked)...)
 }
 
 func (s *Session) computeAllowances(ctx context.Context) (map[string]allowance, error) {

@@ -9,9 +9,9 @@ import (
 	"os"
 	"strings"
 
-	"provisioner/backends"
 	"provisioner/internal/cloud"
 	"provisioner/internal/cluster"
+	"provisioner/internal/model"
 	"provisioner/internal/preflight"
 	"provisioner/internal/redact"
 )
@@ -83,7 +83,7 @@ func (s *Session) Cluster(infraID string) (*Cloud, error) {
 
 func validateInfraID(id string) error {
 	if err := cluster.ValidateInfraID(id); err != nil {
-		return &backends.ConfigError{Err: err}
+		return &model.ConfigError{Err: err}
 	}
 	return nil
 }

@@ -14,7 +14,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"provisioner/backends"
+	"provisioner/internal/model"
 )
 
 const (
@@ -128,7 +128,7 @@ func readSmallFile(path string) ([]byte, error) {
 func LoadCredentials(name string, getenv func(string) string) (*Credentials, error) {
 	c, err := loadCredentials(cmp.Or(name, getenv("OS_CLOUD"), defaultCloud), getenv)
 	if err != nil {
-		return nil, &backends.ConfigError{Err: fmt.Errorf("OpenStack credentials: %w", err)}
+		return nil, model.Refuse("OpenStack credentials: %w", err)
 	}
 	return c, nil
 }
@@ -254,7 +254,7 @@ func CredentialsFromSecret(name string, data map[string][]byte) (*Credentials, e
 		err = errors.New("the key clouds.yaml has no such cloud")
 	}
 	if err = cmp.Or(err, c.entry.overlay(file.Clouds[name]), c.entry.chooseRegion()); err != nil {
-		return nil, &backends.ConfigError{Err: fmt.Errorf("%s: %w", c.Source, err)}
+		return nil, model.Refuse("%s: %w", c.Source, err)
 	}
 	return c, nil
 }

@@ -14,7 +14,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"provisioner/backends"
+	"provisioner/internal/model"
 )
 
 // home writes files below a new home directory, with $URL for Keystone's, and
@@ -156,7 +156,7 @@ func TestUnusableCredentialsNameTheCause(t *testing.T) {
 				_, err = f.login(credentials)
 			}
 			wantError(t, err, want)
-			if _, ok := errors.AsType[*backends.ConfigError](err); !ok {
+			if _, ok := errors.AsType[*model.ConfigError](err); !ok {
 				t.Errorf("%v is no ConfigError", err)
 			}
 		})

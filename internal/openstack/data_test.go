@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
-	"provisioner/backends"
 	"provisioner/internal/cloud"
 	"provisioner/internal/cluster"
+	"provisioner/internal/model"
 	"provisioner/internal/sweep"
 )
 
@@ -74,8 +74,8 @@ func startingWithAny(all []string, prefixes ...string) []string {
 	})
 }
 
-func keptIDs(state *backends.State) []string {
-	return distinctValues(state.Kept, func(k backends.Kept) string { return k.ID })
+func keptIDs(state *model.State) []string {
+	return distinctValues(state.Kept, func(k model.Kept) string { return k.ID })
 }
 
 func TestDataOutlivesTheCluster(t *testing.T) {
@@ -102,10 +102,10 @@ func TestDataOutlivesTheCluster(t *testing.T) {
 		wantEqual(t, startingWithAny(before, "data", "always", "other"), f.left())
 		wantEqual(t, startingWithAny(before, "data", "always"), keptIDs(state))
 		wantEqual(t, []string{"PUT compute/servers/goes-master/os-volume_attachments/always-taken"}, f.callsLike("PUT compute"))
-		wantEqual(t, &backends.Kept{
+		wantEqual(t, &model.Kept{
 			Kind: KindVolume, ID: "always-root", Name: testID + "-master-3", Reason: "volume-snapshot other-snapshot stays, and needs it",
 			Size: "25 GiB", Command: "openstack --os-cloud 'my cloud' volume delete always-root", Always: true,
-		}, first(state.Kept, func(k backends.Kept) bool { return k.ID == "always-root" }))
+		}, first(state.Kept, func(k model.Kept) bool { return k.ID == "always-root" }))
 		listed, err := c.clusters(t.Context())
 		noError(t, err)
 		wantEqual(t, cloud.Summary{InfraID: testID, DataOnly: true}, listed[0])
@@ -130,7 +130,7 @@ func TestRemovingAMachineTakesNoData(t *testing.T) {
 func TestARestoredVolumeIsNoTwin(t *testing.T) {
 	f := newFake(t, "volumev3")
 	f.add("volumev3/volumes", `{"id": "copy", "name": "v", "snapshot_id": "s", `+rootVolume+`}`)
-	noError(t, f.open().RemoveTwins(t.Context(), []backends.Resource{{Kind: KindVolume, ID: "original", Name: "v"}}))
+	noError(t, f.open().RemoveTwins(t.Context(), []model.Resource{{Kind: KindVolume, ID: "original", Name: "v"}}))
 	f.wantOnlyReads()
 }
 
@@ -154,9 +154,9 @@ func TestNothingGoesWhileAServerStays(t *testing.T) {
 	f.stored["compute/servers"][2]["locked"] = true
 	listing, err := c.Observe(t.Context(), sweep.Full)
 	noError(t, err)
-	protected := filter(listing.Machines, func(m backends.Machine) bool { return m.Protection != "" })
+	protected := filter(listing.Machines, func(m model.Machine) bool { return m.Protection != "" })
 	wantEqual(t, []string{"it is locked; run openstack --os-cloud 'my cloud' server unlock worker"},
-		distinctValues(protected, func(m backends.Machine) string { return m.Protection }))
+		distinctValues(protected, func(m model.Machine) string { return m.Protection }))
 
 	f.answer("DELETE compute/servers/worker", http.StatusForbidden, nil)
 	wantError(t, c.destroyAll(t.Context()), "403")

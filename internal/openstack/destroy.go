@@ -7,9 +7,9 @@ import (
 	"sync"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/image/v2/images"
-	"golang.org/x/sync/errgroup"
 
-	"provisioner/backends"
+	"provisioner/internal/model"
+	"provisioner/internal/parallel"
 	"provisioner/internal/sweep"
 )
 
@@ -42,7 +42,7 @@ type holdings struct {
 	projectShareSnapshots []share
 
 	mu     sync.Mutex
-	unseen []backends.Unseen
+	unseen []model.Unseen
 }
 
 // noteDenial lets a listing go on without a kind that the user has no role for.
@@ -52,51 +52,33 @@ func (h *holdings) noteDenial(kind string, err error) error {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if !slices.ContainsFunc(h.unseen, func(u backends.Unseen) bool { return u.Kind == kind }) {
-		h.unseen = append(h.unseen, backends.Unseen{Kind: kind, Reason: err.Error()})
-		slices.SortFunc(h.unseen, func(a, b backends.Unseen) int { return strings.Compare(a.Kind, b.Kind) })
+	if !slices.ContainsFunc(h.unseen, func(u model.Unseen) bool { return u.Kind == kind }) {
+		h.unseen = append(h.unseen, model.Unseen{Kind: kind, Reason: err.Error()})
+		slices.SortFunc(h.unseen, func(a, b model.Unseen) int { return strings.Compare(a.Kind, b.Kind) })
 	}
 	return nil
 }
 
-type lookup = func(context.Context) error
-
-// into stores the result of a listing.
-func into[T any](target *T, get func(context.Context) (T, error)) lookup {
-	return func(ctx context.Context) (err error) {
-		*target, err = get(ctx)
-		return err
-	}
-}
-
-func together(ctx context.Context, lookups ...lookup) error {
-	group, ctx := errgroup.WithContext(ctx)
-	for _, l := range lookups {
-		group.Go(func() error { return l(ctx) })
-	}
-	return group.Wait()
-}
-
-func (c *Cloud) ownedInto(target *[]object, in collection) lookup {
-	return into(target, func(ctx context.Context) ([]object, error) { return c.owned(ctx, in) })
+func (c *Cloud) ownedInto(target *[]object, in collection) parallel.Step {
+	return parallel.Into(target, func(ctx context.Context) ([]object, error) { return c.owned(ctx, in) })
 }
 
 // machineLookups find servers and what is made for one.
-func (c *Cloud) machineLookups(h *holdings) []lookup {
-	return []lookup{
-		into(&h.projectServers, func(ctx context.Context) ([]server, error) { return c.projectServers(ctx, nil) }),
-		into(&h.projectVolumes, c.projectVolumes),
-		into(&h.projectFloatingIPs, c.projectFloatingIPs),
-		into(&h.images, c.ownedImages),
+func (c *Cloud) machineLookups(h *holdings) []parallel.Step {
+	return []parallel.Step{
+		parallel.Into(&h.projectServers, func(ctx context.Context) ([]server, error) { return c.projectServers(ctx, nil) }),
+		parallel.Into(&h.projectVolumes, c.projectVolumes),
+		parallel.Into(&h.projectFloatingIPs, c.projectFloatingIPs),
+		parallel.Into(&h.images, c.ownedImages),
 		c.ownedInto(&h.ports, ports()),
 		c.ownedInto(&h.securityGroups, securityGroups()),
 	}
 }
 
 // foundationLookups find the rest of what a backend makes.
-func (c *Cloud) foundationLookups(h *holdings) []lookup {
-	return []lookup{
-		into(&h.projectServerGroups, c.projectServerGroups),
+func (c *Cloud) foundationLookups(h *holdings) []parallel.Step {
+	return []parallel.Step{
+		parallel.Into(&h.projectServerGroups, c.projectServerGroups),
 		c.ownedInto(&h.networks, networks()),
 		c.ownedInto(&h.subnets, subnets()),
 		c.ownedInto(&h.routers, routers()),
@@ -105,23 +87,23 @@ func (c *Cloud) foundationLookups(h *holdings) []lookup {
 
 func (c *Cloud) listAll(ctx context.Context, hasTrunks bool) (*holdings, error) {
 	h := &holdings{}
-	lookups := slices.Concat(c.machineLookups(h), c.foundationLookups(h), []lookup{
-		into(&h.borrowedNetworks, func(ctx context.Context) ([]object, error) { return c.borrowed(ctx, networks()) }),
-		into(&h.borrowedPorts, func(ctx context.Context) ([]object, error) { return c.borrowed(ctx, ports()) }),
-		into(&h.projectServiceGroups, c.projectServiceGroups),
-		into(&h.projectEgressPorts, c.projectEgressPorts),
-		into(&h.projectSnapshots, c.projectSnapshots),
+	lookups := slices.Concat(c.machineLookups(h), c.foundationLookups(h), []parallel.Step{
+		parallel.Into(&h.borrowedNetworks, func(ctx context.Context) ([]object, error) { return c.borrowed(ctx, networks()) }),
+		parallel.Into(&h.borrowedPorts, func(ctx context.Context) ([]object, error) { return c.borrowed(ctx, ports()) }),
+		parallel.Into(&h.projectServiceGroups, c.projectServiceGroups),
+		parallel.Into(&h.projectEgressPorts, c.projectEgressPorts),
+		parallel.Into(&h.projectSnapshots, c.projectSnapshots),
 		func(ctx context.Context) error { return c.listLoadBalancers(ctx, h) },
 		func(ctx context.Context) error { return c.listContainers(ctx, h) },
 		func(ctx context.Context) error { return c.listShares(ctx, h, c.ownsShare) },
 	})
 	if hasTrunks {
-		lookups = append(lookups, into(&h.projectTrunks, c.projectTrunks))
+		lookups = append(lookups, parallel.Into(&h.projectTrunks, c.projectTrunks))
 	}
-	if err := together(ctx, lookups...); err != nil {
+	if err := parallel.Run(ctx, lookups...); err != nil {
 		return nil, err
 	}
-	err := together(ctx,
+	err := parallel.Run(ctx,
 		func(ctx context.Context) error { return c.listNeighbours(ctx, h) },
 		func(ctx context.Context) error { return c.listGroupZones(ctx, h) },
 	)
@@ -139,9 +121,9 @@ func (c *Cloud) items(h *holdings) []sweep.Item {
 }
 
 // resource describes something of the cluster's.
-func (c *Cloud) resource(kind, id, name, evidence string) backends.Resource {
+func (c *Cloud) resource(kind, id, name, evidence string) model.Resource {
 	inSet := c.inBootstrapSet(name) && slices.Contains(machineKinds(), kind)
-	return backends.Resource{Kind: kind, ID: id, Name: name, Evidence: evidence, Bootstrap: inSet}
+	return model.Resource{Kind: kind, ID: id, Name: name, Evidence: evidence, Bootstrap: inSet}
 }
 
 func machineKinds() []string {
@@ -150,12 +132,12 @@ func machineKinds() []string {
 
 // obstacle is someone else's resource that keeps some of ours from going.
 func obstacle(kind, id, name, why string, holds ...sweep.Key) sweep.Item {
-	return sweep.Item{Resource: backends.Resource{Kind: kind, ID: id, Name: name}, Foreign: true, Obstacle: why, Before: holds}
+	return sweep.Item{Resource: model.Resource{Kind: kind, ID: id, Name: name}, Foreign: true, Obstacle: why, Before: holds}
 }
 
 // dependant is someone else's resource that needs some of ours, which stay for it.
 func dependant(kind, id, name string, needs ...sweep.Key) sweep.Item {
-	return sweep.Item{Resource: backends.Resource{Kind: kind, ID: id, Name: name}, Foreign: true, Data: &sweep.Data{}, Before: needs}
+	return sweep.Item{Resource: model.Resource{Kind: kind, ID: id, Name: name}, Foreign: true, Data: &sweep.Data{}, Before: needs}
 }
 
 // every names all items of these kinds.
@@ -185,7 +167,7 @@ func (c *Cloud) listing(h *holdings) sweep.Listing {
 }
 
 // Destroy removes the cluster, with all that it made while it ran.
-func (c *Cloud) Destroy(ctx context.Context, policy sweep.Policy) (*backends.State, error) {
+func (c *Cloud) Destroy(ctx context.Context, policy sweep.Policy) (*model.State, error) {
 	hasTrunks, err := c.requireTags(ctx)
 	if err != nil {
 		return nil, err
@@ -220,21 +202,21 @@ func (c *Cloud) Destroy(ctx context.Context, policy sweep.Policy) (*backends.Sta
 // RemoveBootstrap removes the bootstrap server, what was made for it, its token
 // and the Ignition image.
 func (c *Cloud) RemoveBootstrap(ctx context.Context) error {
-	return c.removeMachineParts(ctx, func(r backends.Resource) bool { return r.Bootstrap })
+	return c.removeMachineParts(ctx, func(r model.Resource) bool { return r.Bootstrap })
 }
 
 // RemoveServer removes one of the cluster's servers and what was made for it.
 func (c *Cloud) RemoveServer(ctx context.Context, name string) error {
-	return c.removeMachineParts(ctx, func(r backends.Resource) bool {
+	return c.removeMachineParts(ctx, func(r model.Resource) bool {
 		return r.Name == name || (r.Kind != KindServer && belongsTo(name, r.Name))
 	})
 }
 
-func (c *Cloud) removeMachineParts(ctx context.Context, chosen func(backends.Resource) bool) error {
+func (c *Cloud) removeMachineParts(ctx context.Context, chosen func(model.Resource) bool) error {
 	revoke := chosen(c.resource(KindImage, "", c.ignitionImageName(), ""))
 	state, err := c.sweep(ctx, sweep.Policy{}, func(ctx context.Context) (sweep.Listing, error) {
 		h := &holdings{}
-		if err := together(ctx, append(c.machineLookups(h), into(&h.projectSnapshots, c.projectSnapshots))...); err != nil {
+		if err := parallel.Run(ctx, append(c.machineLookups(h), parallel.Into(&h.projectSnapshots, c.projectSnapshots))...); err != nil {
 			return sweep.Listing{}, err
 		}
 		if err := c.addUnlistedServers(ctx, h); err != nil {
@@ -264,7 +246,7 @@ func (c *Cloud) removeMachineParts(ctx context.Context, chosen func(backends.Res
 	return nil
 }
 
-func (c *Cloud) sweep(ctx context.Context, policy sweep.Policy, list func(context.Context) (sweep.Listing, error)) (*backends.State, error) {
+func (c *Cloud) sweep(ctx context.Context, policy sweep.Policy, list func(context.Context) (sweep.Listing, error)) (*model.State, error) {
 	return sweep.Sweep{List: list, Policy: policy, Classify: classify, Log: c.log}.Run(ctx)
 }
 

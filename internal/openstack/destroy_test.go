@@ -13,8 +13,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"provisioner/backends"
 	"provisioner/internal/cloud"
+	"provisioner/internal/model"
 	"provisioner/internal/sweep"
 )
 
@@ -113,7 +113,7 @@ func TestDestroyRemovesWhatTheInventoryListsAndNoMore(t *testing.T) {
 	noError(t, err)
 	state := sweep.Policy{IncludeData: true}.State(listing)
 	f.wantOnlyReads()
-	listed := distinctValues(filter(state.Resources, func(r backends.Resource) bool { return !r.Shared && r.Evidence != "" }), func(r backends.Resource) string { return r.ID })
+	listed := distinctValues(filter(state.Resources, func(r model.Resource) bool { return !r.Shared && r.Evidence != "" }), func(r model.Resource) string { return r.ID })
 	if diff := cmp.Diff(startingWith("keep", false, before), listed); diff != "" {
 		t.Errorf("inventory: %s", diff)
 	}

@@ -8,10 +8,10 @@ import (
 	"slices"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servergroups"
-	"golang.org/x/sync/errgroup"
 
-	"provisioner/backends"
 	"provisioner/internal/cluster"
+	"provisioner/internal/model"
+	"provisioner/internal/parallel"
 )
 
 // groupRule is a rule as Neutron takes and returns it.
@@ -81,7 +81,7 @@ func groupIDs(known map[string]string, names ...string) ([]string, error) {
 
 // ensureSecurityGroups returns known with these groups' IDs added. Rules that
 // someone else added stay.
-func (c *Cloud) ensureSecurityGroups(ctx context.Context, groups []cluster.SecurityGroup, known map[string]string, made *[]backends.Resource) (map[string]string, error) {
+func (c *Cloud) ensureSecurityGroups(ctx context.Context, groups []cluster.SecurityGroup, known map[string]string, made *[]model.Resource) (map[string]string, error) {
 	ids := map[string]string{}
 	maps.Copy(ids, known)
 	for _, group := range groups {
@@ -131,7 +131,7 @@ func (s *Session) findServerGroup(ctx context.Context, name string) (*serverGrou
 	return first(found, func(g serverGroup) bool { return g.Name == name }), err
 }
 
-func (c *Cloud) ensureServerGroups(ctx context.Context, groups []cluster.ServerGroup, made *[]backends.Resource) error {
+func (c *Cloud) ensureServerGroups(ctx context.Context, groups []cluster.ServerGroup, made *[]model.Resource) error {
 	for _, group := range groups {
 		found, err := ensure(ctx, c.Session, creation[serverGroup]{
 			kind: KindServerGroup, name: group.Name,
@@ -154,7 +154,7 @@ func (c *Cloud) ensureServerGroups(ctx context.Context, groups []cluster.ServerG
 
 // allOf runs the steps at once, each to its end, and returns the first error.
 func allOf(steps ...func() error) error {
-	var group errgroup.Group
+	var group parallel.Group
 	for _, step := range steps {
 		group.Go(step)
 	}

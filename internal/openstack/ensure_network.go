@@ -7,8 +7,8 @@ import (
 	"net/netip"
 	"net/url"
 
-	"provisioner/backends"
 	"provisioner/internal/cluster"
+	"provisioner/internal/model"
 )
 
 // Foundation is what the servers of a cluster are built on.
@@ -17,10 +17,10 @@ type Foundation struct {
 	// GroupIDs holds security groups by name.
 	GroupIDs map[string]string
 	// Resources is what has been found or made so far, after an error too.
-	Resources []backends.Resource
+	Resources []model.Resource
 }
 
-func (c *Cloud) record(resources *[]backends.Resource, kind, id, name string) {
+func (c *Cloud) record(resources *[]model.Resource, kind, id, name string) {
 	*resources = append(*resources, c.resource(kind, id, name, ""))
 }
 
@@ -28,7 +28,7 @@ func (c *Cloud) record(resources *[]backends.Resource, kind, id, name string) {
 // groups, the VIP ports and the server groups of o. It removes nothing.
 func (c *Cloud) EnsureFoundation(ctx context.Context, o *cluster.OpenStack) (*Foundation, error) {
 	f := &Foundation{NetworkID: o.Network.ID, SubnetID: o.Network.SubnetID}
-	var securityGroups, serverGroups []backends.Resource
+	var securityGroups, serverGroups []model.Resource
 	// None is cancelled when another fails: that would cut a create short.
 	err := allOf(
 		func() error { return c.ensureNetwork(ctx, o, f) },

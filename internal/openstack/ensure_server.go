@@ -16,8 +16,8 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/volumes"
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
 
-	"provisioner/backends"
 	"provisioner/internal/cluster"
+	"provisioner/internal/model"
 )
 
 // earlierLaunchLimit is how long Nova may take from reserving a volume to
@@ -51,8 +51,8 @@ func ServerBuilding() Waiting { return Waiting{"Server", "the server is being bu
 
 // EnsureServerParts makes what a server is launched with: its groups, ports,
 // floating IP and root volume. It returns those that exist, after an error too.
-func (c *Cloud) EnsureServerParts(ctx context.Context, r ServerRequest) ([]backends.Resource, error) {
-	var network, disk []backends.Resource
+func (c *Cloud) EnsureServerParts(ctx context.Context, r ServerRequest) ([]model.Resource, error) {
+	var network, disk []model.Resource
 	var diskErr error
 	networkErr := allOf(
 		func() error { return c.ensureServerPorts(ctx, r, &network) },
@@ -64,7 +64,7 @@ func (c *Cloud) EnsureServerParts(ctx context.Context, r ServerRequest) ([]backe
 	return append(network, disk...), cmp.Or(networkErr, diskErr)
 }
 
-func (c *Cloud) ensureServerPorts(ctx context.Context, r ServerRequest, made *[]backends.Resource) error {
+func (c *Cloud) ensureServerPorts(ctx context.Context, r ServerRequest, made *[]model.Resource) error {
 	known, err := c.ensureSecurityGroups(ctx, r.OwnGroups, r.Foundation.GroupIDs, made)
 	if err != nil {
 		return err
@@ -108,7 +108,7 @@ func (c *Cloud) ensureServerPorts(ctx context.Context, r ServerRequest, made *[]
 	return c.attach(ctx, address, primary.ID)
 }
 
-func (c *Cloud) ensureExtraPort(ctx context.Context, name, networkID string, groups []string, made *[]backends.Resource) error {
+func (c *Cloud) ensureExtraPort(ctx context.Context, name, networkID string, groups []string, made *[]model.Resource) error {
 	network, err := c.visible(ctx, networks(), url.Values{"id": {networkID}})
 	if err != nil {
 		return err
@@ -124,7 +124,7 @@ func (c *Cloud) ensureExtraPort(ctx context.Context, name, networkID string, gro
 	return err
 }
 
-func (c *Cloud) ensureRootVolume(ctx context.Context, v cluster.Server, made *[]backends.Resource) error {
+func (c *Cloud) ensureRootVolume(ctx context.Context, v cluster.Server, made *[]model.Resource) error {
 	if v.RootVolume == nil {
 		return nil
 	}
@@ -174,7 +174,7 @@ func (c *Cloud) findServer(ctx context.Context, name string) (*server, error) {
 // Server returns the cluster's server of this name, or nil. With it comes
 // Waiting while it is built, and a permanent error if that failed. lastID is the
 // ID that it is known to have had, if any.
-func (c *Cloud) Server(ctx context.Context, name, lastID string) (*backends.Machine, error) {
+func (c *Cloud) Server(ctx context.Context, name, lastID string) (*model.Machine, error) {
 	v, err := c.findServer(ctx, name)
 	if v == nil && err == nil && lastID != "" {
 		v, err = c.unlistedServer(ctx, lastID)
@@ -199,7 +199,7 @@ func (c *Cloud) Server(ctx context.Context, name, lastID string) (*backends.Mach
 // unless it exists. It returns Waiting while another member of its server group
 // is being built: Nova spreads only over the placements that have finished.
 // The caller sees to it that two calls for one group do not overlap.
-func (c *Cloud) LaunchServer(ctx context.Context, v cluster.Server, parts []backends.Resource, userData []byte) error {
+func (c *Cloud) LaunchServer(ctx context.Context, v cluster.Server, parts []model.Resource, userData []byte) error {
 	var hints servers.SchedulerHintOptsBuilder
 	if v.ServerGroup != "" {
 		id, err := c.takeTurn(ctx, v.ServerGroup)
@@ -226,7 +226,7 @@ func (c *Cloud) LaunchServer(ctx context.Context, v cluster.Server, parts []back
 			return &server{}, servers.Create(ctx, c.compute, c.serverOptions(v, size.ID, parts, userData), hints).Err
 		},
 	})
-	root := first(parts, func(r backends.Resource) bool { return r.Kind == KindVolume })
+	root := first(parts, func(r model.Resource) bool { return r.Kind == KindVolume })
 	if root != nil && gophercloud.ResponseCodeIs(err, http.StatusBadRequest) {
 		return c.awaitEarlierLaunch(ctx, v.Name, root.ID, err)
 	}
@@ -275,7 +275,7 @@ func (c *Cloud) takeTurn(ctx context.Context, name string) (string, error) {
 	return group.ID, err
 }
 
-func (c *Cloud) serverOptions(v cluster.Server, flavorID string, parts []backends.Resource, userData []byte) servers.CreateOpts {
+func (c *Cloud) serverOptions(v cluster.Server, flavorID string, parts []model.Resource, userData []byte) servers.CreateOpts {
 	opts := servers.CreateOpts{
 		Name: v.Name, FlavorRef: flavorID, ImageRef: v.ImageID, AvailabilityZone: v.Zone,
 		UserData: userData, Tags: []string{c.tag()}, Metadata: map[string]string{},

@@ -12,7 +12,7 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2"
 
-	"provisioner/backends"
+	"provisioner/internal/model"
 )
 
 const maxMessageLength = 400
@@ -57,10 +57,6 @@ func (f failure) Unwrap() error { return f.error }
 
 func failuref(format string, args ...any) error { return failure{fmt.Errorf(format, args...)} }
 
-func configErrorf(format string, args ...any) error {
-	return &backends.ConfigError{Err: fmt.Errorf(format, args...)}
-}
-
 // Permanent reports whether trying again unchanged cannot help: the request was
 // denied, invalid or over quota, or the credentials have expired.
 func Permanent(err error) bool {
@@ -74,7 +70,7 @@ func Permanent(err error) bool {
 		return refusal.reply.Actual < http.StatusInternalServerError && !throttled(refusal.reply) && refusal.reply.Actual != http.StatusRequestTimeout
 	}
 	_, failed := errors.AsType[failure](err)
-	_, misconfigured := errors.AsType[*backends.ConfigError](err)
+	_, misconfigured := errors.AsType[*model.ConfigError](err)
 	return failed || misconfigured || isCertificateError(err)
 }
 

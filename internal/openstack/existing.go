@@ -8,7 +8,8 @@ import (
 	"sync"
 
 	"github.com/gophercloud/gophercloud/v2"
-	"golang.org/x/sync/errgroup"
+
+	"provisioner/internal/parallel"
 )
 
 // Existing is something that a backend may have made, with what it takes to
@@ -49,7 +50,7 @@ func (c *Cloud) Existing(ctx context.Context) ([]Existing, error) {
 			used[id] = true
 		}
 	}
-	group, ctx := errgroup.WithContext(ctx)
+	group, ctx := parallel.WithContext(ctx)
 	for _, in := range []collection{networks(), subnets(), routers(), ports(), securityGroups(), floatingIPs()} {
 		group.Go(func() error { return c.existingInNeutron(ctx, in, add) })
 	}

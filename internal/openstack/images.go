@@ -19,6 +19,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/image/v2/images"
 
 	"provisioner/internal/cluster"
+	"provisioner/internal/model"
 	"provisioner/internal/progress"
 	"provisioner/internal/shim"
 )
@@ -65,7 +66,7 @@ func isWhole(image images.Image, doneTag string) bool {
 // Prepare uploads the base image, unless it is there, and records its ID.
 func (c *Cloud) Prepare(ctx context.Context, d *cluster.Description) error {
 	if len(c.unresolved) > 0 {
-		return configErrorf("%s; %s", c.unresolved[0].Message, c.unresolved[0].Remedy)
+		return model.Refuse("%s; %s", c.unresolved[0].Message, c.unresolved[0].Remedy)
 	}
 	base := d.OpenStack.Image
 	if base.Source == "" || !slices.ContainsFunc(allServers(d.OpenStack), func(v *cluster.Server) bool { return v.Image == base.Name }) {

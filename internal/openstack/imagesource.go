@@ -21,6 +21,7 @@ import (
 	"github.com/ulikunitz/xz"
 
 	"provisioner/internal/cluster"
+	"provisioner/internal/model"
 	"provisioner/internal/progress"
 )
 
@@ -42,11 +43,11 @@ type imageSource struct {
 func parseImageSource(source string) (imageSource, error) {
 	u, err := url.Parse(source)
 	if err != nil || (u.Scheme != "file" && u.Scheme != "http" && u.Scheme != "https") {
-		return imageSource{}, configErrorf("the base image's source is not an http, https or file URL")
+		return imageSource{}, model.Refuse("the base image's source is not an http, https or file URL")
 	}
 	digest := strings.ToLower(u.Query().Get("sha256"))
 	if raw, err := hex.DecodeString(digest); err != nil || (digest != "" && len(raw) != sha256.Size) {
-		return imageSource{}, configErrorf("the sha256 parameter of the base image's URL is not 64 hexadecimal digits")
+		return imageSource{}, model.Refuse("the sha256 parameter of the base image's URL is not 64 hexadecimal digits")
 	}
 	return imageSource{u, digest}, nil
 }
@@ -82,7 +83,7 @@ func (c *Cloud) openImageSource(ctx context.Context, d *cluster.Description) (*i
 	case strings.Contains(source.url.Path, ".qcow2") && source.digest == "":
 		// With a digest the bytes are judged by that. Without, this is all
 		// that keeps a proxy's error page from becoming the image.
-		return nil, errors.Join(configErrorf("%s is not a qcow2 image", source), stream.Close())
+		return nil, errors.Join(model.Refuse("%s is not a qcow2 image", source), stream.Close())
 	}
 	return &imageData{stream, "raw"}, nil
 }
@@ -105,11 +106,11 @@ func (c *Cloud) fetch(ctx context.Context, source imageSource, trustBundle strin
 	if source.url.Scheme == "file" {
 		info, err := os.Stat(source.url.Path)
 		if err != nil || !info.Mode().IsRegular() {
-			return nil, 0, configErrorf("the base image %s is not a file", source.url.Path)
+			return nil, 0, model.Refuse("the base image %s is not a file", source.url.Path)
 		}
 		file, err := os.Open(source.url.Path)
 		if err != nil {
-			return nil, 0, configErrorf("read the base image: %w", err)
+			return nil, 0, model.Refuse("read the base image: %w", err)
 		}
 		return file, info.Size(), nil
 	}
@@ -127,7 +128,7 @@ func (c *Cloud) fetch(ctx context.Context, source imageSource, trustBundle strin
 	}
 	_ = reply.Body.Close()
 	if reply.StatusCode < http.StatusInternalServerError && reply.StatusCode != http.StatusTooManyRequests {
-		return nil, 0, configErrorf("download %s: HTTP %s", source, reply.Status)
+		return nil, 0, model.Refuse("download %s: HTTP %s", source, reply.Status)
 	}
 	return nil, 0, fmt.Errorf("download %s: HTTP %s", source, reply.Status)
 }
@@ -165,7 +166,7 @@ func (s *imageStream) Read(p []byte) (int, error) {
 		return n, fmt.Errorf("read %s: %w", s.source, err)
 	}
 	if got := hex.EncodeToString(s.hash.Sum(nil)); s.source.digest != "" && got != s.source.digest {
-		return 0, configErrorf("the uncompressed SHA-256 of %s is %s, and its URL says %s", s.source, got, s.source.digest)
+		return 0, model.Refuse("the uncompressed SHA-256 of %s is %s, and its URL says %s", s.source, got, s.source.digest)
 	}
 	return n, io.EOF
 }

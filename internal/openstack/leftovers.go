@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"provisioner/backends"
+	"provisioner/internal/model"
 	"provisioner/internal/sweep"
 )
 
@@ -35,14 +35,14 @@ func (c *Cloud) RemoveFailures(ctx context.Context) error {
 
 // RemoveTwins removes unused namesakes of what the cluster was built with. One
 // appears when the cloud finishes a request only after it has been repeated.
-func (c *Cloud) RemoveTwins(ctx context.Context, kept []backends.Resource) error {
+func (c *Cloud) RemoveTwins(ctx context.Context, kept []model.Resource) error {
 	existing, err := c.Existing(ctx)
 	if err != nil {
 		return err
 	}
 	for _, e := range existing {
-		hasNamesake := slices.ContainsFunc(kept, func(r backends.Resource) bool { return r.Kind == e.Kind && r.Name == e.Name })
-		if !hasNamesake || slices.ContainsFunc(kept, func(r backends.Resource) bool { return r.ID == e.ID }) {
+		hasNamesake := slices.ContainsFunc(kept, func(r model.Resource) bool { return r.Kind == e.Kind && r.Name == e.Name })
+		if !hasNamesake || slices.ContainsFunc(kept, func(r model.Resource) bool { return r.ID == e.ID }) {
 			continue
 		}
 		if e.Used || e.Remove == nil || (e.Kind == KindServer && e.Status != serverFailed) {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"provisioner/backends"
+	"provisioner/internal/model"
 )
 
 const ownedServer = `"metadata": {"openshiftClusterID": "$ID"}`
@@ -46,7 +46,7 @@ func TestOnlyUnusedTwinsAreRemoved(t *testing.T) {
 	if noError(t, err); found.ID != "keep-server" {
 		t.Errorf("of the twins, %s was taken", found.ID)
 	}
-	noError(t, c.RemoveTwins(t.Context(), []backends.Resource{{Kind: KindServer, ID: found.ID, Name: "s"}, {Kind: KindPort, ID: "keep-port", Name: "p"}}))
+	noError(t, c.RemoveTwins(t.Context(), []model.Resource{{Kind: KindServer, ID: found.ID, Name: "s"}, {Kind: KindPort, ID: "keep-port", Name: "p"}}))
 	if diff := cmp.Diff(want, f.left()); diff != "" {
 		t.Error(diff)
 	}
@@ -59,7 +59,7 @@ func TestATwinThatWillNotGoIsOnlyAWarning(t *testing.T) {
 	var log strings.Builder
 	c := f.open()
 	c.log = slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelWarn}))
-	noError(t, c.RemoveTwins(t.Context(), []backends.Resource{{Kind: KindVolume, ID: "kept", Name: "v"}}))
+	noError(t, c.RemoveTwins(t.Context(), []model.Resource{{Kind: KindVolume, ID: "kept", Name: "v"}}))
 	if !strings.Contains(log.String(), "twin, was not removed: HTTP 400") {
 		t.Errorf("the log is %q", log.String())
 	}

@@ -13,6 +13,7 @@ import (
 
 	"provisioner/internal/cloud"
 	"provisioner/internal/cluster"
+	"provisioner/internal/parallel"
 	"provisioner/internal/redact"
 	"provisioner/internal/sweep"
 )
@@ -30,12 +31,12 @@ func List(ctx context.Context, cloudName string, log *slog.Logger, secrets *reda
 
 func (s *Session) clusters(ctx context.Context) ([]cloud.Summary, error) {
 	h := &holdings{}
-	lookups := []lookup{
-		into(&h.projectServers, func(ctx context.Context) ([]server, error) { return s.projectServers(ctx, nil) }),
-		into(&h.images, func(ctx context.Context) ([]images.Image, error) { return s.projectImages(ctx, url.Values{}) }),
-		into(&h.projectVolumes, s.projectVolumes),
-		into(&h.projectSnapshots, s.projectSnapshots),
-		into(&h.projectFloatingIPs, s.projectFloatingIPs),
+	lookups := []parallel.Step{
+		parallel.Into(&h.projectServers, func(ctx context.Context) ([]server, error) { return s.projectServers(ctx, nil) }),
+		parallel.Into(&h.images, func(ctx context.Context) ([]images.Image, error) { return s.projectImages(ctx, url.Values{}) }),
+		parallel.Into(&h.projectVolumes, s.projectVolumes),
+		parallel.Into(&h.projectSnapshots, s.projectSnapshots),
+		parallel.Into(&h.projectFloatingIPs, s.projectFloatingIPs),
 		func(ctx context.Context) error { return s.listContainers(ctx, h) },
 		func(ctx context.Context) error {
 			return s.listShares(ctx, h, func(found share) bool { return found.Metadata[manilaDriverKey] != "" })
@@ -44,11 +45,11 @@ func (s *Session) clusters(ctx context.Context) ([]cloud.Summary, error) {
 	collections := []collection{networks(), routers(), securityGroups(), ports()}
 	objects := make([][]object, len(collections))
 	for i, in := range collections {
-		lookups = append(lookups, into(&objects[i], func(ctx context.Context) ([]object, error) {
+		lookups = append(lookups, parallel.Into(&objects[i], func(ctx context.Context) ([]object, error) {
 			return s.inProject(ctx, in, url.Values{"fields": {"project_id", "description", "tags", "created_at"}})
 		}))
 	}
-	if err := together(ctx, lookups...); err != nil {
+	if err := parallel.Run(ctx, lookups...); err != nil {
 		return nil, err
 	}
 	for _, unseen := range h.unseen {

@@ -14,7 +14,7 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
 
-	"provisioner/backends"
+	"provisioner/internal/model"
 )
 
 // The states of a server that we act on.
@@ -122,27 +122,27 @@ func (c *Cloud) ownedServers(ctx context.Context, query url.Values) ([]server, e
 }
 
 // Machines lists the cluster's servers, by name.
-func (c *Cloud) Machines(ctx context.Context) ([]backends.Machine, error) {
+func (c *Cloud) Machines(ctx context.Context) ([]model.Machine, error) {
 	found, err := c.ownedServers(ctx, nil)
 	return c.machines(found), err
 }
 
-func (c *Cloud) machines(found []server) []backends.Machine {
-	machines := make([]backends.Machine, 0, len(found))
+func (c *Cloud) machines(found []server) []model.Machine {
+	machines := make([]model.Machine, 0, len(found))
 	for _, v := range found {
 		machines = append(machines, c.machine(v))
 	}
-	slices.SortFunc(machines, func(a, b backends.Machine) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(machines, func(a, b model.Machine) int { return strings.Compare(a.Name, b.Name) })
 	return machines
 }
 
-func (c *Cloud) machine(v server) backends.Machine {
-	m := backends.Machine{Name: v.Name, Role: backends.RoleWorker, ID: v.ID, Zone: v.Zone, State: strings.ToLower(v.Status)}
+func (c *Cloud) machine(v server) model.Machine {
+	m := model.Machine{Name: v.Name, Role: model.RoleWorker, ID: v.ID, Zone: v.Zone, State: strings.ToLower(v.Status)}
 	switch {
 	case v.Name == c.bootstrapName():
-		m.Role = backends.RoleBootstrap
+		m.Role = model.RoleBootstrap
 	case strings.HasPrefix(v.Name, c.infraID+"-master-"):
-		m.Role = backends.RoleControlPlane
+		m.Role = model.RoleControlPlane
 	}
 	if v.Locked {
 		m.Protection = "it is locked; run " + c.command("server", "unlock", v.ID)
@@ -158,7 +158,7 @@ func (c *Cloud) machine(v server) backends.Machine {
 }
 
 // Console returns a server's whole console log.
-func (c *Cloud) Console(ctx context.Context, m backends.Machine) (string, error) {
+func (c *Cloud) Console(ctx context.Context, m model.Machine) (string, error) {
 	output, err := servers.ShowConsoleOutput(ctx, c.compute, m.ID, servers.ShowConsoleOutputOpts{}).Extract()
 	if err != nil {
 		return "", fmt.Errorf("read the console of %s: %w", m.Name, err)

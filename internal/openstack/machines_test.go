@@ -4,7 +4,7 @@ import (
 	"encoding/json"
 	"testing"
 
-	"provisioner/backends"
+	"provisioner/internal/model"
 )
 
 func TestAMachinesAddressIsThatOfItsFirstPort(t *testing.T) {
@@ -12,8 +12,8 @@ func TestAMachinesAddressIsThatOfItsFirstPort(t *testing.T) {
 	noError(t, json.Unmarshal([]byte(`{"id": "i", "name": "`+testID+`-master-0", "status": "ACTIVE", "addresses": {
 		"provider": [{"addr": "10.0.0.9", "OS-EXT-IPS:type": "fixed"}, {"addr": "192.0.2.9", "OS-EXT-IPS:type": "floating"}],
 		"backup": [{"addr": "10.8.0.9", "OS-EXT-IPS:type": "fixed"}]}}`), &v))
-	want := backends.Machine{
-		Name: testID + "-master-0", Role: backends.RoleControlPlane, ID: "i", State: "active", PrivateAddress: "10.0.0.9", PublicAddress: "192.0.2.9",
+	want := model.Machine{
+		Name: testID + "-master-0", Role: model.RoleControlPlane, ID: "i", State: "active", PrivateAddress: "10.0.0.9", PublicAddress: "192.0.2.9",
 	}
 	if got := (&Cloud{infraID: testID}).machine(v); got != want {
 		t.Errorf("got %+v", got)

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"provisioner/stages"
+	"provisioner/internal/model"
 )
 
 const markPrefix = "provisioner-"
@@ -17,17 +17,17 @@ func (c *Cloud) markCarrier(ctx context.Context) (*object, error) {
 }
 
 // Marks returns the marks on the control plane's security group.
-func (c *Cloud) Marks(ctx context.Context) ([]stages.Mark, error) {
+func (c *Cloud) Marks(ctx context.Context) ([]model.Mark, error) {
 	group, err := c.markCarrier(ctx)
 	if group == nil {
 		return nil, err
 	}
-	known := []stages.Mark{stages.MarkProvisioned, stages.MarkBootstrapComplete, stages.MarkPreserved}
-	return filter(known, func(m stages.Mark) bool { return slices.Contains(group.Tags, markPrefix+string(m)) }), nil
+	known := []model.Mark{model.MarkProvisioned, model.MarkBootstrapComplete, model.MarkPreserved}
+	return filter(known, func(m model.Mark) bool { return slices.Contains(group.Tags, markPrefix+string(m)) }), nil
 }
 
 // Mark tags the control plane's security group.
-func (c *Cloud) Mark(ctx context.Context, mark stages.Mark) error {
+func (c *Cloud) Mark(ctx context.Context, mark model.Mark) error {
 	group, err := c.markCarrier(ctx)
 	if err != nil {
 		return err

@@ -12,9 +12,9 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/attributestags"
-	"golang.org/x/sync/errgroup"
 
 	"provisioner/internal/model"
+	"provisioner/internal/parallel"
 )
 
 // collection is one kind of Neutron resource. All kinds are listed, made, tagged
@@ -129,7 +129,7 @@ func (c *Cloud) owns(o object) bool { return c.evidence(o) != "" }
 // owned lists the cluster's objects, those that were never tagged too.
 func (c *Cloud) owned(ctx context.Context, in collection) ([]object, error) {
 	var tagged, described []object
-	group, ctx := errgroup.WithContext(ctx)
+	group, ctx := parallel.WithContext(ctx)
 	group.Go(func() (err error) {
 		tagged, err = c.inProject(ctx, in, url.Values{"tags": {c.tag()}})
 		return err

@@ -20,12 +20,12 @@ const groupsPath = "network/security-groups"
 // serveRevisions adds Neutron's revisions, and its random IDs, to the fake.
 func (f *fake) serveRevisions(random *rand.Rand, w http.ResponseWriter, r *http.Request) {
 	path := strings.Split(route(r), "/")
-	switch {
-	case r.Method == http.MethodPost:
+	switch r.Method {
+	case http.MethodPost:
 		f.serve(w, r)
 		made := f.stored[groupsPath][len(f.stored[groupsPath])-1]
 		made["id"], made["revision_number"] = fmt.Sprint(random.Int()), 1
-	case r.Method == http.MethodGet:
+	case http.MethodGet:
 		reply(w, http.StatusOK, fields{"security_groups": f.stored[groupsPath]})
 	default:
 		group := first(f.stored[groupsPath], func(o fields) bool { return o["id"] == path[2] })

@@ -8,9 +8,9 @@ import (
 	"slices"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/image/v2/images"
-	"golang.org/x/sync/errgroup"
 
 	"provisioner/internal/cluster"
+	"provisioner/internal/parallel"
 	"provisioner/internal/preflight"
 )
 
@@ -21,7 +21,7 @@ func (c *Cloud) Resolve(ctx context.Context, d *cluster.Description) error {
 		c.resolveExternalNetwork, c.resolveSubnet, c.resolveExtraNetworks, c.resolveImages,
 	}
 	findings := make([][]preflight.Finding, len(lookups))
-	group, ctx := errgroup.WithContext(ctx)
+	group, ctx := parallel.WithContext(ctx)
 	for i, lookup := range lookups {
 		group.Go(func() (err error) {
 			findings[i], err = lookup(ctx, d.OpenStack)

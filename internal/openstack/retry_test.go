@@ -11,9 +11,8 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2"
 
-	"provisioner/backends"
 	"provisioner/internal/cluster"
-	"provisioner/stages"
+	"provisioner/internal/model"
 )
 
 func testDescription() *cluster.Description {
@@ -162,7 +161,7 @@ func TestALaunchIsRefusedOnlyIfNoEarlierOneHoldsItsVolume(t *testing.T) {
 			serve(w, r)
 		}
 		v := cluster.Server{Name: "s", Flavor: "large", ImageID: "i"}
-		err := f.open().LaunchServer(t.Context(), v, []backends.Resource{{Kind: KindVolume, ID: "root"}}, nil)
+		err := f.open().LaunchServer(t.Context(), v, []model.Resource{{Kind: KindVolume, ID: "root"}}, nil)
 		if (err != nil) != refused || Permanent(err) != refused {
 			t.Errorf("with its volume %s: %v", status, err)
 		}
@@ -188,11 +187,11 @@ func TestAnExpiredTokenIsReplacedAndKeptSecret(t *testing.T) {
 	f.add("network/security-groups", `{"name": "$ID-master", "description": "$TAG"}`)
 	c := f.open()
 	clear(f.tokens)
-	noError(t, c.Mark(t.Context(), stages.MarkPreserved))
+	noError(t, c.Mark(t.Context(), model.MarkPreserved))
 	clear(f.tokens)
 	marks, err := c.Marks(t.Context())
 	noError(t, err)
-	if !slices.Equal(marks, []stages.Mark{stages.MarkPreserved}) {
+	if !slices.Equal(marks, []model.Mark{model.MarkPreserved}) {
 		t.Errorf("marks are %v", marks)
 	}
 	if got := c.secrets.String("token-number-3 secret-password"); got != "[redacted] [redacted]" {

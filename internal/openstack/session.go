@@ -16,7 +16,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/tokens"
 	"github.com/kballard/go-shellquote"
 
-	"provisioner/backends"
+	"provisioner/internal/model"
 	"provisioner/internal/redact"
 )
 
@@ -72,7 +72,7 @@ func (s *Session) login(ctx context.Context) error {
 	s.runSecret = rand.Text()
 	s.secrets.Add(c.entry.Auth.Password, c.entry.Auth.Token, c.entry.Auth.ApplicationSecret)
 	unusable := func(err error) error {
-		return &backends.ConfigError{Err: fmt.Errorf("log in to OpenStack with %s: %w", c.Source, err)}
+		return model.Refuse("log in to OpenStack with %s: %w", c.Source, err)
 	}
 	if err := s.configure(); err != nil {
 		return unusable(err)

@@ -10,8 +10,7 @@ import (
 	"strings"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
-
+	"provisioner/internal/parallel"
 	"provisioner/internal/sweep"
 )
 
@@ -54,7 +53,7 @@ func (s *Session) eachName(ctx context.Context, address string, visit func(conte
 		if len(page) == 0 || page[len(page)-1].Name == marker {
 			return nil
 		}
-		group, ctx := errgroup.WithContext(ctx)
+		group, ctx := parallel.WithContext(ctx)
 		group.SetLimit(swiftRequests)
 		for _, entry := range page {
 			marker = entry.Name

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+
+	"provisioner/internal/model"
 )
 
 const variablesSource = "the OS_* variables"
@@ -112,7 +114,7 @@ func CredentialsFromVariables(getenv func(string) string) (*Credentials, error) 
 	}
 	c := &Credentials{Source: variablesSource, entry: entryFromVariables(getenv)}
 	if err := cmp.Or(c.entry.applyOverrides(getenv), c.readTLSFiles(getenv("HOME"), ".")); err != nil {
-		return nil, configErrorf("%s: %w", c.Source, err)
+		return nil, model.Refuse("%s: %w", c.Source, err)
 	}
 	return c, nil
 }

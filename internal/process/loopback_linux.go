@@ -152,7 +152,7 @@ func (r bindRequest) narrow(waiting func() bool) error {
 func pending(fd uintptr) bool {
 	for {
 		events := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
-		if _, err := unix.Poll(events, 0); err != unix.EINTR { //nolint:errorlint // a bare errno
+		if _, err := unix.Poll(events, 0); err != unix.EINTR {
 			return events[0].Revents&unix.POLLIN != 0
 		}
 	}

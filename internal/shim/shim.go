@@ -18,8 +18,8 @@ import (
 	"github.com/coreos/ignition/v2/config/v3_2"
 	"github.com/coreos/ignition/v2/config/v3_2/types"
 
-	"provisioner/backends"
 	"provisioner/internal/cluster"
+	"provisioner/internal/model"
 )
 
 // Glance can take long to start sending an image; Ignition's default is 10 s.
@@ -66,11 +66,11 @@ func For(d *cluster.Description, ignition []byte) Spec {
 }
 
 // Build returns the user data. It holds the source's signature or token and the
-// proxy's password, which no error does. Every error is a backends.ConfigError.
+// proxy's password, which no error does. Every error is a model.ConfigError.
 func Build(spec Spec) ([]byte, error) {
 	data, err := build(spec)
 	if err != nil {
-		return nil, &backends.ConfigError{Err: err}
+		return nil, &model.ConfigError{Err: err}
 	}
 	return data, nil
 }

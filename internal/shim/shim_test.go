@@ -13,8 +13,8 @@ import (
 	"github.com/coreos/ignition/v2/config/v3_2/types"
 	"github.com/vincent-petithory/dataurl"
 
-	"provisioner/backends"
 	"provisioner/internal/cluster"
+	"provisioner/internal/model"
 	"provisioner/internal/preflight"
 	"provisioner/internal/sandbox/sample"
 	"provisioner/internal/shim"
@@ -137,7 +137,7 @@ func TestBadInputIsNamedAndSecretsAreNot(t *testing.T) {
 	} {
 		spec.Limit = shim.EC2
 		_, err := shim.Build(spec)
-		if _, ok := errors.AsType[*backends.ConfigError](err); !ok || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+		if _, ok := errors.AsType[*model.ConfigError](err); !ok || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
