@@ -36,6 +36,7 @@ const (
 
 	kindTrunk         = "trunk"
 	kindSnapshot      = "volume-snapshot"
+	kindBackup        = "volume-backup"
 	kindLoadBalancer  = "load-balancer"
 	kindContainer     = "container"
 	kindShare         = "share"

@@ -26,6 +26,7 @@ type holdings struct {
 
 	projectVolumes   []volume
 	projectSnapshots []snapshot
+	projectBackups   []backup
 
 	networks, subnets, routers, ports, securityGroups     []object
 	projectFloatingIPs, projectTrunks, projectEgressPorts []object
@@ -85,7 +86,7 @@ func (c *Cloud) foundationLookups(h *holdings) []parallel.Step {
 	}
 }
 
-func (c *Cloud) listAll(ctx context.Context, hasTrunks bool) (*holdings, error) {
+func (c *Cloud) listAll(ctx context.Context, scope sweep.Scope, hasTrunks bool) (*holdings, error) {
 	h := &holdings{}
 	lookups := slices.Concat(c.machineLookups(h), c.foundationLookups(h), []parallel.Step{
 		parallel.Into(&h.borrowedNetworks, func(ctx context.Context) ([]object, error) { return c.borrowed(ctx, networks()) }),
@@ -97,6 +98,9 @@ func (c *Cloud) listAll(ctx context.Context, hasTrunks bool) (*holdings, error) 
 		func(ctx context.Context) error { return c.listContainers(ctx, h) },
 		func(ctx context.Context) error { return c.listShares(ctx, h, c.ownsShare) },
 	})
+	if scope == sweep.Full {
+		lookups = append(lookups, func(ctx context.Context) error { return c.listBackups(ctx, h) })
+	}
 	if hasTrunks {
 		lookups = append(lookups, parallel.Into(&h.projectTrunks, c.projectTrunks))
 	}
@@ -115,7 +119,7 @@ func (c *Cloud) listAll(ctx context.Context, hasTrunks bool) (*holdings, error) 
 
 func (c *Cloud) items(h *holdings) []sweep.Item {
 	return slices.Concat(
-		c.serverItems(h), c.serverGroupItems(h), c.imageItems(h), c.volumeItems(h),
+		c.serverItems(h), c.serverGroupItems(h), c.imageItems(h), c.volumeItems(h), c.backupItems(h),
 		c.networkItems(h), c.borrowedItems(h), c.egressItems(h), c.loadBalancerItems(h), c.containerItems(h), c.shareItems(h),
 	)
 }
@@ -150,12 +154,12 @@ func every(kinds ...string) []sweep.Key {
 }
 
 // Observe lists all that is the cluster's, with the evidence for each item.
-func (c *Cloud) Observe(ctx context.Context, _ sweep.Scope) (sweep.Listing, error) {
+func (c *Cloud) Observe(ctx context.Context, scope sweep.Scope) (sweep.Listing, error) {
 	hasTrunks, err := c.requireTags(ctx)
 	if err != nil {
 		return sweep.Listing{}, err
 	}
-	h, err := c.listAll(ctx, hasTrunks)
+	h, err := c.listAll(ctx, scope, hasTrunks)
 	if err != nil {
 		return sweep.Listing{}, err
 	}
@@ -175,7 +179,7 @@ func (c *Cloud) Destroy(ctx context.Context, policy sweep.Policy) (*model.State,
 	var last *holdings
 	seen := map[string]bool{}
 	state, err := c.sweep(ctx, policy, func(ctx context.Context) (sweep.Listing, error) {
-		h, err := c.listAll(ctx, hasTrunks)
+		h, err := c.listAll(ctx, sweep.Full, hasTrunks)
 		if err == nil && last == nil {
 			if err = c.checkRegion(ctx, h); err == nil {
 				c.revokeTokens(ctx, h.images...)

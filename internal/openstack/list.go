@@ -37,6 +37,7 @@ func (s *Session) clusters(ctx context.Context) ([]cloud.Summary, error) {
 		parallel.Into(&h.projectVolumes, s.projectVolumes),
 		parallel.Into(&h.projectSnapshots, s.projectSnapshots),
 		parallel.Into(&h.projectFloatingIPs, s.projectFloatingIPs),
+		func(ctx context.Context) error { return s.listBackups(ctx, h) },
 		func(ctx context.Context) error { return s.listContainers(ctx, h) },
 		func(ctx context.Context) error {
 			return s.listShares(ctx, h, func(found share) bool { return found.Metadata[manilaDriverKey] != "" })
@@ -91,6 +92,9 @@ func (c census) addHoldings(h *holdings, projectID string) {
 		}
 		for _, s := range h.projectSnapshots {
 			c.add(cloud.Summary{InfraID: s.Metadata[key], Created: s.CreatedAt})
+		}
+		for _, b := range h.projectBackups {
+			c.add(cloud.Summary{InfraID: b.metadata()[key], Created: b.CreatedAt})
 		}
 	}
 	for _, s := range filter(h.projectShares, func(s share) bool { return s.ProjectID == projectID }) {
