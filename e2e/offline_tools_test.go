@@ -46,8 +46,9 @@ func TestAMovedToolDirectoryIsEnoughOffline(t *testing.T) {
 
 	// The provider's first requests show that it runs, at a fraction of a cluster's cost.
 	allow := s.Cloud.Faults().Inject(faults.Fail(http.StatusForbidden, "UnauthorizedOperation"), faults.Action("CreateVpc"))
-	wantText(t, offline.elsewhere().run(4, "apply", "--backend=terraform", "--no-wait").stderr, "creating EC2 VPC", "UnauthorizedOperation")
+	wantText(t, offline.run(4, "apply", "--backend=terraform", "--no-wait").stderr, "creating EC2 VPC", "UnauthorizedOperation")
 	allow()
+	offline.run(0, "destroy") // which frees the cluster for the other backend
 
 	wantText(t, offline.run(0, "apply", "--backend=capi", "--no-wait").output(), "is built")
 }

@@ -61,7 +61,8 @@ func TestTerraformResumesOnOpenStack(t *testing.T) {
 		denied:  "POST servers", deniedCode: "Forbidden", deniedKind: "server",
 		late: []faults.Match{faults.Action("POST servers"), faults.Nth(4)},
 		creates: func(action string) bool {
-			return strings.HasPrefix(action, "POST ") || strings.HasSuffix(action, "add_router_interface")
+			// Each run issues the bootstrap machine's token anew, from a credential of its own.
+			return strings.HasPrefix(action, "POST ") && !strings.HasSuffix(action, "application_credentials") || strings.HasSuffix(action, "add_router_interface")
 		},
 	})
 }
