@@ -41,7 +41,10 @@ require (
 	sigs.k8s.io/yaml v1.6.0
 )
 
-require k8s.io/apiextensions-apiserver v0.35.4 // indirect
+require (
+	github.com/samber/lo v1.53.0
+	k8s.io/apiextensions-apiserver v0.35.4 // indirect
+)
 
 require (
 	dario.cat/mergo v1.0.1 // indirect
