@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"provisioner/backends/terraform/internal/cli"
+	"provisioner/backends/terraform/internal/module"
 	"provisioner/backends/terraform/internal/state"
-	"provisioner/backends/terraform/internal/survey"
 	"provisioner/internal/progress"
 )
 
@@ -19,18 +19,18 @@ const (
 )
 
 // look reads the state and asks the cloud what it holds of the module.
-func (b *Backend) look(ctx context.Context) (*state.State, *survey.Survey, error) {
+func (b *Backend) look(ctx context.Context) (*state.State, *module.Matches, error) {
 	recorded, err := b.readState()
 	if err != nil {
 		return nil, nil, err
 	}
-	found, err := b.survey(ctx, recorded)
+	found, err := b.match(ctx, recorded)
 	return recorded, found, err
 }
 
-func (b *Backend) survey(ctx context.Context, recorded *state.State) (*survey.Survey, error) {
-	found := survey.New(recorded)
-	if err := b.module.Survey(ctx, b.job.Cloud, b.job.Description, found); err != nil {
+func (b *Backend) match(ctx context.Context, recorded *state.State) (*module.Matches, error) {
+	found := module.NewMatches(recorded)
+	if err := b.module.Match(ctx, b.job.Cloud, b.job.Description, found); err != nil {
 		return nil, fmt.Errorf("list what exists of the cluster: %w", err)
 	}
 	return found, nil
@@ -38,7 +38,7 @@ func (b *Backend) survey(ctx context.Context, recorded *state.State) (*survey.Su
 
 // settle waits for what the cloud is still making, as Terraform would have,
 // and removes what it failed to make.
-func (b *Backend) settle(ctx context.Context, recorded *state.State, found *survey.Survey) (*survey.Survey, error) {
+func (b *Backend) settle(ctx context.Context, recorded *state.State, found *module.Matches) (*module.Matches, error) {
 	const name = "what an earlier attempt began"
 	var wait *progress.Wait
 	removed := map[string]bool{}
@@ -58,13 +58,13 @@ func (b *Backend) settle(ctx context.Context, recorded *state.State, found *surv
 		if err := pause(ctx, settleInterval); err != nil {
 			return nil, fmt.Errorf("wait for %s (%s): %w", name, unsettled, err)
 		}
-		if found, err = b.survey(ctx, recorded); err != nil {
+		if found, err = b.match(ctx, recorded); err != nil {
 			return nil, err
 		}
 	}
 }
 
-func (b *Backend) unsettled(ctx context.Context, found *survey.Survey, removed map[string]bool) (string, error) {
+func (b *Backend) unsettled(ctx context.Context, found *module.Matches, removed map[string]bool) (string, error) {
 	var observations []string
 	for _, object := range found.Found() {
 		kind, name := b.describe(object.Address)
@@ -73,7 +73,7 @@ func (b *Backend) unsettled(ctx context.Context, found *survey.Survey, removed m
 		case object.Pending != "":
 			observations = append(observations, label+" is "+object.Pending)
 		case object.Fault == "":
-		case object.Remove == nil || object.Precious:
+		case object.Remove == nil || object.ControlPlane:
 			return "", fmt.Errorf("%s (%s) has failed: %s. It was left as it is; mend the cause, delete it, and apply again",
 				label, object.ID, object.Fault)
 		default:
@@ -111,7 +111,7 @@ func (b *Backend) findFault(ctx context.Context, err error) error {
 }
 
 // complete adds to the objects what Terraform sets only as it creates them.
-func (b *Backend) complete(ctx context.Context, found *survey.Survey) error {
+func (b *Backend) complete(ctx context.Context, found *module.Matches) error {
 	for _, object := range found.Found() {
 		if object.Complete == nil {
 			continue
@@ -126,16 +126,16 @@ func (b *Backend) complete(ctx context.Context, found *survey.Survey) error {
 
 // removeSpares deletes the twins that repeated requests made. By now the state
 // on disk records the one of each pair that is in use.
-func (b *Backend) removeSpares(ctx context.Context, found *survey.Survey) error {
+func (b *Backend) removeSpares(ctx context.Context, found *module.Matches) error {
 	var errs []error
-	for _, spare := range found.Spares() {
+	for _, spare := range found.Duplicates() {
 		kind, name := b.describe(spare.Address)
 		switch {
 		case spare.Leaving():
 		case spare.Used: // Neutron would take a port or a floating IP from a running server
 			errs = append(errs, fmt.Errorf("there is a second %s %s, %s, which is in use and was left as it is; "+
 				"free it or delete it, and apply again", kind.Name, name, spare.ID))
-		case spare.Remove == nil || spare.Precious && spare.Fault == "":
+		case spare.Remove == nil || spare.ControlPlane && spare.Fault == "":
 			errs = append(errs, fmt.Errorf("there is a second %s %s, %s, which the cluster does not use; delete it and apply again",
 				kind.Name, name, spare.ID))
 		default:
@@ -146,7 +146,7 @@ func (b *Backend) removeSpares(ctx context.Context, found *survey.Survey) error 
 	return errors.Join(errs...)
 }
 
-func (b *Backend) remove(ctx context.Context, object survey.Object) error {
+func (b *Backend) remove(ctx context.Context, object module.Object) error {
 	kind, _ := b.describe(object.Address)
 	if err := object.Remove(ctx); err != nil {
 		return fmt.Errorf("delete %s %s: %w", kind.Name, object.ID, err)
@@ -155,7 +155,7 @@ func (b *Backend) remove(ctx context.Context, object survey.Object) error {
 	return nil
 }
 
-func importBlocks(objects []survey.Object) []byte {
+func importBlocks(objects []module.Object) []byte {
 	var blocks []byte
 	for _, object := range objects {
 		blocks = fmt.Appendf(blocks, "import {\n  to = %s\n  id = %s\n}\n", object.Address, state.Quote(object.ID))
@@ -163,7 +163,7 @@ func importBlocks(objects []survey.Object) []byte {
 	return blocks
 }
 
-func (b *Backend) reportAdopted(objects []survey.Object) {
+func (b *Backend) reportAdopted(objects []module.Object) {
 	for _, object := range objects {
 		b.report(object.Address, progress.Adopted)
 	}

@@ -11,7 +11,7 @@ import (
 
 	"provisioner/backends"
 	"provisioner/backends/terraform/internal/cli"
-	"provisioner/backends/terraform/internal/survey"
+	"provisioner/backends/terraform/internal/module"
 )
 
 func TestFirstProvisionRunsTerraformOnceAndLeavesNoSecret(t *testing.T) {
@@ -57,11 +57,11 @@ func TestProvisionRefusesToHarmTheControlPlane(t *testing.T) {
 func TestProvisionImportsTaintedMachineAndRemovesOnlyTheSpare(t *testing.T) {
 	r := newRig(t, strings.Replace(recordedCluster, `{"attributes": {"id": "i-1"`, `{"status": "tainted", "attributes": {"id": "i-1"`, 1), Options{})
 	var removed []string
-	removable := func(id string) survey.Object {
-		return survey.Object{ID: id, Remove: func(context.Context) error { removed = append(removed, id); return nil }}
+	removable := func(id string) module.Object {
+		return module.Object{ID: id, Remove: func(context.Context) error { removed = append(removed, id); return nil }}
 	}
-	r.objects[master] = []survey.Object{{ID: "i-1"}}
-	r.objects["aws_vpc.cluster[0]"] = []survey.Object{removable("vpc-0"), removable("vpc-1")}
+	r.objects[master] = []module.Object{{ID: "i-1"}}
+	r.objects["aws_vpc.cluster[0]"] = []module.Object{removable("vpc-0"), removable("vpc-1")}
 	noError(t, r.Provision(t.Context()))
 	if got, want := r.read("planned/"+importsFile), "import {\n  to = "+master+"\n  id = \"i-1\"\n}\n"; got != want {
 		t.Errorf("the imports are\n%s\nwant\n%s", got, want)
@@ -76,7 +76,7 @@ func TestProvisionImportsTaintedMachineAndRemovesOnlyTheSpare(t *testing.T) {
 
 func TestASpareThatIsInUseIsLeftForTheUser(t *testing.T) {
 	r := newRig(t, recordedCluster, Options{})
-	r.objects["aws_vpc.cluster[0]"] = []survey.Object{{ID: "vpc-1"}, {ID: "vpc-2", Used: true, Remove: func(context.Context) error {
+	r.objects["aws_vpc.cluster[0]"] = []module.Object{{ID: "vpc-1"}, {ID: "vpc-2", Used: true, Remove: func(context.Context) error {
 		t.Error("it was deleted")
 		return nil
 	}}}
@@ -85,7 +85,7 @@ func TestASpareThatIsInUseIsLeftForTheUser(t *testing.T) {
 
 func TestProvisionImportsTheSuccessorOfAVanishedObject(t *testing.T) {
 	r := newRig(t, recordedCluster, Options{})
-	r.objects[master] = []survey.Object{{ID: "i-9"}}
+	r.objects[master] = []module.Object{{ID: "i-9"}}
 	r.answer("plan.out", planned("create", master))
 	noError(t, r.open(t.Context(), wholeModule))
 	if err := r.converge(t.Context(), nil); !errors.Is(err, errDisagree) {
@@ -102,20 +102,20 @@ func TestProvisionImportsTheSuccessorOfAVanishedObject(t *testing.T) {
 func TestFailedControlPlaneMachineIsLeftForTheUser(t *testing.T) {
 	r := newRig(t, recordedCluster, Options{})
 	removed := 0
-	machine := func(id, fault string) survey.Object {
-		return survey.Object{ID: id, Fault: fault, Precious: true, Remove: func(context.Context) error { removed++; return nil }}
+	machine := func(id, fault string) module.Object {
+		return module.Object{ID: id, Fault: fault, ControlPlane: true, Remove: func(context.Context) error { removed++; return nil }}
 	}
-	r.objects[master] = []survey.Object{machine("i-1", "No valid host")}
+	r.objects[master] = []module.Object{machine("i-1", "No valid host")}
 	wantError(t, r.Provision(t.Context()), "instance demo-x7k2p-master-0 (i-1) has failed: No valid host")
 	wantError(t, r.findFault(t.Context(), &cli.Failure{Address: master, Reason: "unexpected state 'ERROR'"}), "No valid host")
 	r.wantCommands("init")
 
-	r.objects[master] = []survey.Object{machine("i-1", ""), machine("i-3", "")}
+	r.objects[master] = []module.Object{machine("i-1", ""), machine("i-3", "")}
 	wantError(t, r.Provision(t.Context()), "there is a second instance demo-x7k2p-master-0, i-3")
 	if removed != 0 {
 		t.Fatal("a control-plane machine was deleted")
 	}
-	r.objects[master] = []survey.Object{machine("i-1", ""), machine("i-3", "its port is in use")}
+	r.objects[master] = []module.Object{machine("i-1", ""), machine("i-3", "its port is in use")}
 	if noError(t, r.Provision(t.Context())); removed != 1 {
 		t.Error("the failed twin was not deleted")
 	}

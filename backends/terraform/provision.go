@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	"provisioner/backends/terraform/internal/cli"
+	"provisioner/backends/terraform/internal/module"
 	"provisioner/backends/terraform/internal/state"
-	"provisioner/backends/terraform/internal/survey"
 	"provisioner/internal/model"
 )
 
@@ -90,7 +90,7 @@ func (b *Backend) createLocalState() error {
 
 // writeVariables comes last before Terraform runs, since the bootstrap
 // machine's link to its config expires.
-func (b *Backend) writeVariables(ctx context.Context, imports []survey.Object) error {
+func (b *Backend) writeVariables(ctx context.Context, imports []module.Object) error {
 	userData, err := b.job.Cloud.StageBootstrap(ctx, b.job.Description, b.job.Assets.BootstrapIgnition)
 	if err != nil {
 		return err
@@ -104,7 +104,7 @@ func (b *Backend) writeVariables(ctx context.Context, imports []survey.Object) e
 }
 
 // checkPlan refuses a plan that harms a control-plane machine or makes a twin.
-func (b *Backend) checkPlan(changes []cli.Change, found *survey.Survey) error {
+func (b *Backend) checkPlan(changes []cli.Change, found *module.Matches) error {
 	if change, harmful := b.harmfulChange(changes); harmful {
 		kind, name := b.describe(change.Address)
 		return model.Refuse("Terraform plans to %s %s %s, which the control plane cannot do without; nothing was changed. "+
@@ -114,7 +114,7 @@ func (b *Backend) checkPlan(changes []cli.Change, found *survey.Survey) error {
 	superseded := func(i state.Instance) bool {
 		return found.Has(i.Address) && slices.Contains(changes, cli.Change{Address: i.Address, Action: "create"})
 	}
-	if !slices.ContainsFunc(found.Found(), func(o survey.Object) bool { return superseded(state.Instance{Address: o.Address}) }) {
+	if !slices.ContainsFunc(found.Found(), func(o module.Object) bool { return superseded(state.Instance{Address: o.Address}) }) {
 		return nil
 	}
 	recorded, err := b.readState()

@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"provisioner/backends/terraform/internal/awsmodule"
+	"provisioner/backends/terraform/internal/module"
 	"provisioner/backends/terraform/internal/state"
-	"provisioner/backends/terraform/internal/survey"
 	"provisioner/internal/assets"
 	"provisioner/internal/cloud"
 	"provisioner/internal/cluster"
@@ -61,14 +61,14 @@ func (fakeCloud) StageBootstrap(context.Context, *cluster.Description, []byte) (
 // fakeModule is the AWS module in a cloud that holds the given objects.
 type fakeModule struct {
 	awsmodule.Module
-	objects map[state.Address][]survey.Object
+	objects map[state.Address][]module.Object
 }
 
 func (fakeModule) Variables(*cluster.Description) any { return nil }
 
-func (m fakeModule) Survey(_ context.Context, _ cloud.Cloud, _ *cluster.Description, s *survey.Survey) error {
+func (m fakeModule) Match(_ context.Context, _ cloud.Cloud, _ *cluster.Description, s *module.Matches) error {
 	for address, twins := range m.objects {
-		s.Claim(address, twins...)
+		s.Add(address, twins...)
 	}
 	return nil
 }
@@ -77,11 +77,11 @@ type rig struct {
 	*Backend
 	t       *testing.T
 	bin     string
-	objects map[state.Address][]survey.Object
+	objects map[state.Address][]module.Object
 }
 
 func newRig(t *testing.T, recorded string, options Options) rig {
-	r := rig{t: t, bin: t.TempDir(), objects: map[state.Address][]survey.Object{}}
+	r := rig{t: t, bin: t.TempDir(), objects: map[state.Address][]module.Object{}}
 	options.Program = filepath.Join(r.bin, "terraform")
 	for _, name := range []string{"terraform", providerTool(awsmodule.Module{}.Provider()).Name} {
 		noError(t, os.WriteFile(filepath.Join(r.bin, name), []byte(fakeProgram), 0o700))

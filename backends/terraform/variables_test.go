@@ -17,6 +17,7 @@ import (
 	"provisioner/backends/terraform/internal/openstackmodule"
 	"provisioner/internal/assets"
 	"provisioner/internal/cluster"
+	"provisioner/internal/installconfig"
 	"provisioner/internal/sandbox/sample"
 	modules "provisioner/terraform"
 )
@@ -62,7 +63,7 @@ func resolvedDescriptions(t *testing.T) map[string]*cluster.Description {
 	a.Profiles = []cluster.Profile{{Name: "theirs", Existing: true}, {Name: infraID + "-worker-profile", Role: "their-role", ExistingRole: true}}
 	for _, machine := range []*cluster.Instance{&a.Bootstrap, &a.ControlPlane[0]} {
 		machine.Subnet, machine.Profile, machine.RequireIMDSv2, machine.ExtraGroupIDs = "subnet-1", "theirs", true, []string{"sg-1"}
-		machine.Disk = cluster.Disk{SizeGiB: 200, Type: "gp3", IOPS: 4000, Throughput: 250, KMSKeyARN: "arn:aws-us-gov:kms:us-gov-west-1:123456789012:key/k"}
+		machine.Disk = installconfig.EBSVolume{SizeGiB: 200, Type: "gp3", IOPS: 4000, Throughput: 250, KMSKeyARN: "arn:aws-us-gov:kms:us-gov-west-1:123456789012:key/k"}
 	}
 
 	openstack := describe(t, sample.Options{Platform: sample.OpenStack, ControlPlanes: 1, RootVolume: &sample.RootVolume{SizeGiB: 30, Type: "fast"}})

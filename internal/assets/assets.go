@@ -3,14 +3,19 @@
 package assets
 
 import (
+	"encoding/base64"
 	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
 
+	"github.com/samber/lo"
+	"k8s.io/client-go/tools/clientcmd"
+
 	"provisioner/internal/document"
 	"provisioner/internal/installconfig"
 	"provisioner/internal/model"
+	"provisioner/internal/redact"
 )
 
 // Assets is the content of an asset directory.
@@ -29,10 +34,10 @@ type Assets struct {
 	Config *installconfig.Config
 	// Files holds what bootstrap.ign writes below /opt/openshift, by its path there.
 	Files map[string][]byte
-	// State is nil without the state file.
-	State *State
-	// Pointers holds master.ign, and worker.ign if it is there, by file name.
-	Pointers map[string]Pointer
+	// State is zero without the state file.
+	State State
+	// PointerCAs is the PEM that master.ign trusts, and worker.ign if it is there, by file name.
+	PointerCAs map[string][]byte
 	// KubeconfigCAs is the PEM that the current context trusts, if it is inline.
 	KubeconfigCAs []byte
 
@@ -64,21 +69,15 @@ func Load(dir string) (*Assets, error) {
 func (a *Assets) read() error {
 	var metadataErr, stateErr error
 	a.Metadata, metadataErr = ReadMetadata(a.Dir)
-	if a.State, stateErr = readState(a.Dir); a.State != nil {
-		a.BootstrapSSHKey = a.State.BootstrapKey.Priv
-	}
+	a.State, stateErr = readState(a.Dir)
+	a.BootstrapSSHKey = a.State.BootstrapKey.Priv
 	a.password, _ = ReadFile(a.Dir, PasswordFile) // read only so that it can be redacted
-	a.Pointers = map[string]Pointer{}
+	a.PointerCAs = map[string][]byte{}
 	return errors.Join(metadataErr, a.readBootstrap(), a.readPointer(MasterFile),
-		unlessMissing(a.readPointer(WorkerFile)), a.readKubeconfig(), unlessMissing(stateErr))
+		unlessMissing(a.readPointer(WorkerFile)), a.readKubeconfig(), stateErr)
 }
 
-func unlessMissing(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
-}
+func unlessMissing(err error) error { return lo.Ternary(errors.Is(err, fs.ErrNotExist), nil, err) }
 
 // checkDirectory explains the usual ways of pointing at the wrong directory.
 func checkDirectory(dir string) error {
@@ -108,7 +107,7 @@ func checkDirectory(dir string) error {
 func (a *Assets) readConfig() (err error) {
 	manifest, found := a.Files[clusterConfigFile]
 	if !found {
-		if a.State == nil || len(a.State.InstallConfig.Config) == 0 {
+		if len(a.State.InstallConfig.Config) == 0 {
 			return fileError(a.Dir, BootstrapFile, "it lacks %s%s, and %s does not hold the install-config either",
 				filesRoot, clusterConfigFile, StateFile)
 		}
@@ -126,3 +125,36 @@ func (a *Assets) readConfig() (err error) {
 
 // Place names one of Files for a message.
 func (a *Assets) Place(name string) string { return filepath.Join(a.Dir, BootstrapFile) + ": " + name }
+
+// readKubeconfig reads the file as the wait for bootstrap will, so that one
+// which cannot serve is refused before anything is built.
+func (a *Assets) readKubeconfig() error {
+	data, err := ReadFile(a.Dir, KubeconfigFile)
+	if err != nil {
+		return err
+	}
+	// This holds the file to the limits, and says more of a syntax error than client-go.
+	if _, err := document.Parse(filepath.Join(a.Dir, KubeconfigFile), data); err != nil {
+		return err
+	}
+	config, err := clientcmd.Load(data)
+	if _, damaged := errors.AsType[base64.CorruptInputError](err); damaged {
+		return fileError(a.Dir, KubeconfigFile, "its certificate-authority-data, client-certificate-data or client-key-data is not base64")
+	}
+	if err != nil {
+		return fileError(a.Dir, KubeconfigFile, "it is not a kubeconfig: %w", redact.KubeconfigError(err))
+	}
+	// oc login adds users of its own.
+	for _, user := range config.AuthInfos {
+		a.logins = append(a.logins, string(user.ClientKeyData), user.Token, user.Password)
+	}
+	current, err := clientcmd.NewDefaultClientConfig(*config, &clientcmd.ConfigOverrides{}).ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return fileError(a.Dir, KubeconfigFile, "its current-context %q names no server among its clusters", config.CurrentContext)
+	}
+	if err != nil {
+		return fileError(a.Dir, KubeconfigFile, "%w", redact.KubeconfigError(err))
+	}
+	a.Kubeconfig, a.KubeconfigCAs = data, current.CAData
+	return nil
+}

@@ -2,6 +2,7 @@ package assets
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -36,15 +37,7 @@ const (
 	maxOtherSize     = 4 << 20
 )
 
-func sizeLimit(name string) int64 {
-	switch name {
-	case BootstrapFile:
-		return maxBootstrapSize
-	case StateFile:
-		return maxStateSize
-	}
-	return maxOtherSize
-}
+var sizeLimits = map[string]int64{BootstrapFile: maxBootstrapSize, StateFile: maxStateSize}
 
 func fileError(dir, name, format string, args ...any) error {
 	return model.Refuse("%s: %w", filepath.Join(dir, name), fmt.Errorf(format, args...))
@@ -54,7 +47,7 @@ func fileError(dir, name, format string, args ...any) error {
 // one that is past its size limit. The error for a missing file wraps
 // fs.ErrNotExist.
 func ReadFile(dir, name string) ([]byte, error) {
-	data, err := readLimited(filepath.Join(dir, name), sizeLimit(name))
+	data, err := readLimited(filepath.Join(dir, name), cmp.Or(sizeLimits[name], maxOtherSize))
 	if pathError, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathError.Err
 	}
@@ -85,15 +78,16 @@ func readLimited(path string, limit int64) ([]byte, error) {
 	return data, err
 }
 
-func readJSON(dir, name string, value any) error {
+// readJSON also returns the file's text.
+func readJSON(dir, name string, value any) ([]byte, error) {
 	data, err := ReadFile(dir, name)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if err := decodeJSON(data, value); err != nil {
-		return fileError(dir, name, "%w", err)
+		return nil, fileError(dir, name, "%w", err)
 	}
-	return nil
+	return data, nil
 }
 
 // decodeJSON words its errors for people, and quotes no value.

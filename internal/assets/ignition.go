@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/vincent-petithory/dataurl"
@@ -43,24 +44,12 @@ type ignition struct {
 
 type resource struct{ Source, Compression string }
 
-// Pointer is a config that sends a machine to the machine config server.
-type Pointer struct {
-	// Host is that server's name or address.
-	Host string
-	// CAs holds the certificates that the machine trusts, as PEM.
-	CAs []byte
-}
-
 func readIgnition(dir, name string) ([]byte, *ignition, error) {
-	data, err := ReadFile(dir, name)
-	if err != nil {
-		return nil, nil, err
-	}
 	var config ignition
-	if err := decodeJSON(data, &config); err != nil {
-		return nil, nil, fileError(dir, name, "%w", err)
-	}
+	data, err := readJSON(dir, name, &config)
 	switch version := config.Ignition.Version; {
+	case err != nil:
+		return nil, nil, err
 	case !semver.IsValid("v" + version):
 		return nil, nil, fileError(dir, name, "it is not an Ignition config: ignition.version is missing or not a version")
 	case semver.Major("v"+version) != "v3" || semver.Compare("v"+version, "v3.2.0") < 0:
@@ -97,19 +86,17 @@ func (a *Assets) readBootstrap() error {
 	return nil
 }
 
+// readPointer reads a config that sends a machine to the machine config server.
 func (a *Assets) readPointer(name string) error {
 	data, config, err := readIgnition(a.Dir, name)
 	if err != nil {
 		return err
 	}
-	var pointer Pointer
 	wanted := "/config/" + strings.TrimSuffix(name, ".ign")
-	for _, reference := range append(config.Ignition.Config.Merge, config.Ignition.Config.Replace) {
-		if source, err := url.Parse(reference.Source); err == nil && source.Path == wanted {
-			pointer.Host = source.Hostname()
-		}
-	}
-	if pointer.Host == "" {
+	if !slices.ContainsFunc(append(config.Ignition.Config.Merge, config.Ignition.Config.Replace), func(r resource) bool {
+		source, err := url.Parse(r.Source)
+		return err == nil && source.Path == wanted && source.Hostname() != ""
+	}) {
 		return fileError(a.Dir, name, "it does not point at the machine config server's %s", wanted)
 	}
 	room := int64(maxUnpackedSize)
@@ -118,9 +105,8 @@ func (a *Assets) readPointer(name string) error {
 		if err != nil {
 			return fileError(a.Dir, name, "certificate authority: %w", err)
 		}
-		pointer.CAs = append(append(pointer.CAs, content...), '\n')
+		a.PointerCAs[name] = append(append(a.PointerCAs[name], content...), '\n')
 	}
-	a.Pointers[name] = pointer
 	if name == MasterFile {
 		a.MasterIgnition = data
 	}

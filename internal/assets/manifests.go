@@ -47,7 +47,7 @@ func (a *Assets) Objects(kind string) ([]*document.Document, document.Problems) 
 
 // Secret is a Kubernetes Secret in bootstrap.ign.
 type Secret struct {
-	File, Namespace, Name string
+	Namespace, Name string
 	// Values holds data, decoded, and stringData.
 	Values map[string]string
 }
@@ -62,10 +62,7 @@ func (a *Assets) SecretObjects() []Secret {
 			StringData map[string]string `json:"stringData"`
 		}
 		object.Decode(&fields)
-		secret := Secret{
-			File: object.File, Namespace: object.Text("metadata", "namespace"), Name: object.Text("metadata", "name"),
-			Values: map[string]string{},
-		}
+		secret := Secret{object.Text("metadata", "namespace"), object.Text("metadata", "name"), map[string]string{}}
 		for key, value := range fields.Data {
 			if decoded, err := base64.StdEncoding.DecodeString(value); err == nil {
 				secret.Values[key] = string(decoded)

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"provisioner/internal/installconfig"
 )
 
@@ -26,12 +28,10 @@ var (
 func (a *Assets) Secrets() []string {
 	secrets := []string{string(a.password), string(a.BootstrapSSHKey), string(a.Files[SigningKeyFile])}
 	secrets = slices.Concat(secrets, a.logins, registrySecrets(string(a.pullSecret)), ConfigSecrets(a.Config))
-	if a.State != nil {
-		secrets = append(secrets, urlSecrets(a.State.Image.ControlPlane)...)
-		// Only this copy has the pull secret.
-		if config, err := installconfig.ParseGenerated(StateFile, a.State.InstallConfig.Config); err == nil {
-			secrets = append(secrets, ConfigSecrets(config)...)
-		}
+	secrets = append(secrets, urlSecrets(a.State.Image.ControlPlane)...)
+	// Only this copy has the pull secret.
+	if config, err := installconfig.ParseGenerated(StateFile, a.State.InstallConfig.Config); err == nil {
+		secrets = append(secrets, ConfigSecrets(config)...)
 	}
 	for _, object := range a.SecretObjects() {
 		for key, value := range object.Values {
@@ -44,7 +44,7 @@ func (a *Assets) Secrets() []string {
 		}
 	}
 	slices.Sort(secrets)
-	return slices.DeleteFunc(slices.Compact(secrets), func(secret string) bool { return secret == "" })
+	return lo.Without(slices.Compact(secrets), "")
 }
 
 // ReadSecrets returns the secrets of whichever assets a directory still has.

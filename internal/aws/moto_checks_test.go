@@ -15,6 +15,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
 	"provisioner/internal/cluster"
+	"provisioner/internal/installconfig"
 	"provisioner/internal/preflight"
 	"provisioner/internal/sandbox/faults"
 	"provisioner/internal/sandbox/sample"
@@ -108,7 +109,7 @@ func traps() []trap {
 		}, "^warning: could not be checked: the quotas of .*VPCs"},
 		{"quota", false, func(s *subject) { s.inject(reply("{}"), faults.Action("GetServiceQuota")) }, "^warning: could not be checked: .* has no value"},
 		{"shim", false, func(s *subject) {
-			s.d.Proxy = &cluster.Proxy{HTTP: "http://proxy.test", NoProxy: []string{strings.Repeat("a", 20000)}}
+			s.d.Proxy = &installconfig.Proxy{HTTP: "http://proxy.test", NoProxy: strings.Repeat("a", 20000)}
 		}, "failure: .*limit is 16384"},
 	}
 }

@@ -47,6 +47,16 @@ func OwnedTags(d *cluster.Description, name string) map[string]string {
 	return all
 }
 
+// GroupTags is OwnedTags for a security group. One that may not have the cluster's tag gets the provider's.
+func GroupTags(d *cluster.Description, group cluster.SecurityGroup, name string) map[string]string {
+	all := OwnedTags(d, name)
+	if !group.ClusterTagged {
+		delete(all, ClusterTag(d.InfraID))
+		all[ProviderTag(d.InfraID)] = Owned
+	}
+	return all
+}
+
 // EC2Tags converts tags, sorted by key.
 func EC2Tags(t map[string]string) []ec2types.Tag {
 	return tagList(t, func(k, v *string) ec2types.Tag { return ec2types.Tag{Key: k, Value: v} })

@@ -4,6 +4,12 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+	"strings"
+
+	"github.com/samber/lo"
+
+	"provisioner/internal/assets"
+	"provisioner/internal/document"
 )
 
 // AWS is the part of a description that only AWS has.
@@ -68,6 +74,11 @@ func (a *AWS) SubnetsFor(role SubnetRole) []Subnet {
 	return slices.DeleteFunc(slices.Clone(a.Subnets), func(s Subnet) bool { return !slices.Contains(s.Roles, role) })
 }
 
+// SubnetKeys returns the keys of those subnets.
+func (a *AWS) SubnetKeys(role SubnetRole) []string {
+	return lo.Map(a.SubnetsFor(role), func(s Subnet, _ int) string { return s.Key() })
+}
+
 // LoadBalancer is a cross-zone NLB whose targets are the bootstrap and
 // control-plane machines, without client IP preservation.
 type LoadBalancer struct {
@@ -81,11 +92,11 @@ type LoadBalancer struct {
 
 // Listener forwards a TCP port and checks it over HTTPS.
 type Listener struct {
-	Port            int    `json:"port"`
+	Port            int    `json:"port" tf:"port"`
 	TargetGroup     string `json:"targetGroup"`
-	HealthPath      string `json:"healthPath"`
-	HealthInterval  int    `json:"healthIntervalSeconds"`
-	HealthThreshold int    `json:"healthThreshold"`
+	HealthPath      string `json:"healthPath" tf:"health_path"`
+	HealthInterval  int    `json:"healthIntervalSeconds" tf:"health_interval"`
+	HealthThreshold int    `json:"healthThreshold" tf:"health_threshold"`
 }
 
 // Profile is an instance profile with its role. With Existing, nothing is
@@ -96,21 +107,21 @@ type Profile struct {
 	Role         string `json:"role,omitempty"`
 	ExistingRole bool   `json:"existingRole,omitempty"`
 	// TrustedService may assume the role; Actions make up its inline policy.
-	TrustedService string   `json:"trustedService,omitempty"`
-	Policy         string   `json:"policy,omitempty"`
-	Actions        []string `json:"actions,omitempty"`
+	TrustedService string   `json:"trustedService,omitempty" tf:"trusted_service"`
+	Policy         string   `json:"policy,omitempty" tf:"policy"`
+	Actions        []string `json:"actions,omitempty" tf:"actions"`
 }
 
 // DNS is the cluster's zones and API records.
 type DNS struct {
 	// PrivateZoneID is set for an existing zone. Otherwise one is made for the
 	// cluster's domain, with PrivateZoneTag as its Name tag.
-	PrivateZoneID  string `json:"privateZoneID,omitempty"`
+	PrivateZoneID  string `json:"privateZoneID,omitempty" tf:"private_zone_id,omitempty"`
 	PrivateZoneTag string `json:"privateZoneTag,omitempty"`
 	// PublicZoneID comes from the assets, or else is resolved.
-	PublicZoneID string `json:"publicZoneID,omitempty"`
+	PublicZoneID string `json:"publicZoneID,omitempty" tf:"public_zone_id,omitempty"`
 	// CNAME is set where alias records are not available.
-	CNAME   bool     `json:"cname,omitempty"`
+	CNAME   bool     `json:"cname,omitempty" tf:"use_cname"`
 	Records []Record `json:"records"`
 }
 
@@ -128,37 +139,128 @@ type ImageCopy struct {
 	SourceRegion string `json:"sourceRegion"`
 }
 
-// Instance is one EC2 machine.
-type Instance struct {
-	Name string `json:"name"`
-	// Zone and Subnet, a Subnet's Key, are resolved if the assets lack them.
-	Zone   string `json:"zone,omitempty"`
-	Subnet string `json:"subnet,omitempty"`
-	Type   string `json:"type"`
-	// Architecture is x86_64 or arm64.
-	Architecture string `json:"architecture"`
-	// AMI is empty until the ImageCopy has been made, where one is needed.
-	AMI     string `json:"ami,omitempty"`
-	Profile string `json:"profile"`
-	// SecurityGroups names the description's own; ExtraGroupIDs are the user's.
-	SecurityGroups []string `json:"securityGroups"`
-	ExtraGroupIDs  []string `json:"extraGroupIDs,omitempty"`
-	PublicIP       bool     `json:"publicIP,omitempty"`
-	RequireIMDSv2  bool     `json:"requireIMDSv2,omitempty"`
-	Disk           Disk     `json:"disk"`
+// A target group's name, ID-aint, has at most 32 characters.
+const maxAWSInfraID = 27
+
+// partition is a group of regions with its own accounts and service names.
+type partition struct{ regionPrefix, name, ec2Service string }
+
+func partitionOf(region string) partition {
+	for _, p := range []partition{
+		{"cn-", "aws-cn", "ec2.amazonaws.com.cn"},
+		{"us-gov-", "aws-us-gov", "ec2.amazonaws.com"},
+		{"us-iso-", "aws-iso", "ec2.c2s.ic.gov"},
+		{"us-isob-", "aws-iso-b", "ec2.sc2s.sgov.gov"},
+		{"eu-isoe-", "aws-iso-e", "ec2.cloud.adc-e.uk"},
+		{"us-isof-", "aws-iso-f", "ec2.csp.hci.ic.gov"},
+		{"eusc-", "aws-eusc", "ec2.amazonaws.com"},
+	} {
+		if strings.HasPrefix(region, p.regionPrefix) {
+			return p
+		}
+	}
+	return partition{name: "aws", ec2Service: "ec2.amazonaws.com"}
 }
 
-// Disk is a root volume. It is always encrypted.
-type Disk struct {
-	SizeGiB    int    `json:"sizeGiB"`
-	Type       string `json:"type"`
-	IOPS       int    `json:"iops,omitempty"`
-	Throughput int    `json:"throughput,omitempty"`
-	KMSKeyARN  string `json:"kmsKeyARN,omitempty"`
+func (b *builder) describeAWS() {
+	platform := b.config.Platform.AWS
+	if len(b.InfraID) > maxAWSInfraID {
+		b.report(document.Error, assets.MetadataFile, "infraID has %d characters, and load balancer names leave room for %d", len(b.InfraID), maxAWSInfraID)
+	}
+	for _, prefix := range []string{"internal-", "sg-"} {
+		if strings.HasPrefix(b.InfraID, prefix) {
+			b.config.Source.Errorf("metadata.name", "the cluster's resources would be named %s..., which AWS reserves", prefix)
+		}
+	}
+	b.HostedZoneRole = cmp.Or(platform.HostedZoneRole, b.HostedZoneRole)
+	b.addEndpoints(platform.ServiceEndpoints)
+
+	machines := decodeMachines[awsSpec](b)
+	b.Generation = b.awsGeneration(machines)
+	b.AWS = &AWS{
+		Partition:       partitionOf(b.Region).name,
+		UserTags:        platform.UserTags,
+		BootstrapBucket: strings.ToLower(b.byGeneration(b.name("bootstrap"), "openshift-bootstrap-data-"+b.InfraID)),
+		Workers:         []WorkerSet{},
+	}
+	b.describeVPC()
+	groups := lo.Ternary(b.Generation == UpTo415, b.awsGroupsUpTo415(), b.awsGroupsFrom416())
+	b.AWS.SecurityGroups = append(groups, b.bootstrapGroup(b.name(bootstrapSSHGroup), b.External))
+	b.AWS.LoadBalancers = b.loadBalancers()
+	b.describeDNS()
+	b.describeInstances(machines)
+	b.describeProfiles()
+	b.describeSubnets()
 }
 
-// WorkerSet is the machines that one MachineSet will ask for.
-type WorkerSet struct {
-	Instance
-	Replicas int `json:"replicas"`
+func (d *Description) byGeneration(upTo415, from416 string) string {
+	return lo.Ternary(d.Generation == UpTo415, upTo415, from416)
+}
+
+// awsGeneration goes by what the machines look up. Early 4.16 lists both sets of
+// names and needs only one to exist, so any new name decides.
+func (b *builder) awsGeneration(machines []awsMachine) Generation {
+	groups := lo.FlatMap(machines, func(m awsMachine, _ int) []awsReference { return m.spec.SecurityGroups })
+	looksUp := func(suffix string) bool {
+		return slices.ContainsFunc(groups, func(group awsReference) bool { return group.matches(b.name(suffix)) })
+	}
+	switch {
+	case b.preview || looksUp(nodeGroup) || looksUp(lbGroup) || looksUp(controlPlaneGroup):
+		return From416
+	case looksUp(oldMasterGroup) || looksUp(oldWorkerGroup):
+		return UpTo415
+	}
+	// With no machines left in the assets, the tag that 4.16 began to destroy by tells.
+	tags := lo.Assign(b.assets.Metadata.AWS.Identifier...)
+	return lo.Ternary(lo.HasKey(tags, "sigs.k8s.io/cluster-api-provider-aws/cluster/"+b.InfraID), From416, UpTo415)
+}
+
+func (b *builder) loadBalancers() []LoadBalancer {
+	listener := func(port int, targetGroup, healthPath string) Listener {
+		return Listener{Port: port, TargetGroup: b.name(targetGroup), HealthPath: healthPath, HealthInterval: 10, HealthThreshold: 2}
+	}
+	groups := lo.Ternary(b.Generation == From416, []string{b.name(apiLBGroup)}, nil)
+	balancers := []LoadBalancer{{
+		Name: b.name("int"), Internal: true, SubnetRole: SubnetInternalLB, SecurityGroups: groups,
+		Listeners: []Listener{listener(apiPort, "aint", "/readyz"), listener(machineConfigPort, "sint", "/healthz")},
+	}}
+	if b.External {
+		balancers = append(balancers, LoadBalancer{
+			Name: b.name("ext"), SubnetRole: SubnetExternalLB, SecurityGroups: groups,
+			Listeners: []Listener{listener(apiPort, "aext", "/readyz")},
+		})
+	}
+	return balancers
+}
+
+// describeDNS follows the DNS manifest, by which the ingress operator finds the zones.
+func (b *builder) describeDNS() {
+	dns := DNS{
+		PrivateZoneID: b.config.Platform.AWS.HostedZone,
+		CNAME:         b.AWS.Partition == "aws-us-gov" || b.Region == "us-iso-east-1",
+		Records: []Record{
+			{Name: "api." + b.Domain, LoadBalancer: b.name("int")},
+			{Name: "api-int." + b.Domain, LoadBalancer: b.name("int")},
+		},
+	}
+	for _, manifest := range b.objects("DNS") {
+		zoneID := func(zone string) string { return strings.TrimPrefix(manifest.Text("spec", zone, "id"), "/hostedzone/") }
+		dns.PrivateZoneID = cmp.Or(zoneID("privateZone"), dns.PrivateZoneID)
+		if zoneID("privateZone") != "" && !b.AWS.VPC.Existing {
+			manifest.Errorf("spec.privateZone.id", "an existing zone needs existing subnets")
+		}
+		if name := manifest.Text("spec", "privateZone", "tags", "Name"); name != "" && name != b.name("int") {
+			manifest.Errorf("spec.privateZone.tags.Name", "it looks up the zone %q, which is not built for this cluster", name)
+		}
+		if b.External {
+			dns.PublicZoneID = zoneID("publicZone")
+		}
+	}
+	if dns.PrivateZoneID == "" {
+		dns.PrivateZoneTag = b.name("int")
+	}
+	if b.External {
+		dns.Records = append(dns.Records, Record{Name: "api." + b.Domain, Public: true, LoadBalancer: b.name("ext")})
+	}
+	b.AWS.DNS = dns
 }

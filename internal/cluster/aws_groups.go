@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/samber/lo"
+
 	"provisioner/internal/document"
 )
 
@@ -17,14 +19,6 @@ const (
 	apiLBGroup        = "apiserver-lb"
 	bootstrapSSHGroup = "bootstrap-sg"
 )
-
-func (d *Description) awsGroups() []SecurityGroup {
-	bootstrap := d.bootstrapGroup(d.name(bootstrapSSHGroup), d.External)
-	if d.Generation == UpTo415 {
-		return append(d.awsGroupsUpTo415(), bootstrap)
-	}
-	return append(d.awsGroupsFrom416(), bootstrap)
-}
 
 // The load balancers have no group in this generation, and reach the machines
 // from their own addresses in the machine network.
@@ -79,32 +73,23 @@ func (d *Description) awsGroupsOf(role string) []string {
 
 // lookUpGroups sorts a machine's groups into the description's and the user's.
 func (b *builder) lookUpGroups(m awsMachine) (own, extra []string) {
-	tagged := 0
 	for i, reference := range m.spec.SecurityGroups {
-		found := false
-		for _, group := range b.AWS.SecurityGroups {
-			if group.Bootstrap || !reference.matches(group.Name) {
-				continue
-			}
-			found = true
-			if !slices.Contains(own, group.Name) {
-				own = append(own, group.Name)
-				if group.ClusterTagged {
-					tagged++
-				}
-			}
-		}
+		found := lo.FilterMap(b.AWS.SecurityGroups, func(g SecurityGroup, _ int) (string, bool) {
+			return g.Name, !g.Bootstrap && reference.matches(g.Name)
+		})
+		own = lo.Union(own, found)
 		switch {
 		case reference.ID != "" && b.AWS.VPC.Existing:
 			extra = append(extra, reference.ID)
 		case reference.ID != "":
 			m.errorf(document.Index("securityGroups", i), "the group %s cannot be in a VPC that is yet to be made", reference.ID)
-		case found, reference.matches(b.name(m.role, "sg")): // the second is early 4.16's fallback
+		case len(found) > 0, reference.matches(b.name(m.role, "sg")): // the second is early 4.16's fallback
 		default:
 			m.notBuilt(document.Index("securityGroups", i), fmt.Sprintf("the group %q", reference.names()), b.AWS.VPC.Existing)
 		}
 	}
-	missing := slices.DeleteFunc(b.awsGroupsOf(m.role), func(name string) bool { return slices.Contains(own, name) })
+	missing := lo.Without(b.awsGroupsOf(m.role), own...)
+	tagged := lo.CountBy(b.AWS.SecurityGroups, func(g SecurityGroup) bool { return g.ClusterTagged && slices.Contains(own, g.Name) })
 	switch {
 	case len(missing) > 0 && (m.role == master || tagged == 0):
 		m.errorf("securityGroups", "it lacks %q, without which the machine cannot take part in the cluster", missing)

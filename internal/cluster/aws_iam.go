@@ -3,17 +3,16 @@ package cluster
 import (
 	"cmp"
 	"slices"
+
+	"github.com/samber/lo"
 )
 
 // describeProfiles lists the profiles that machines use, and the workers' even
 // if there are none yet.
 func (b *builder) describeProfiles() {
-	for _, instance := range b.AWS.ControlPlane {
-		b.addProfile(instance.Profile)
-	}
-	b.addProfile(b.poolProfile(worker))
-	for _, set := range b.AWS.Workers {
-		b.addProfile(set.Profile)
+	names := lo.Map(b.AWS.instances(), func(i *Instance, _ int) string { return i.Profile })
+	for _, name := range lo.Uniq(lo.Compact(slices.Insert(names, len(b.AWS.ControlPlane), b.poolProfile(worker)))) {
+		b.AWS.Profiles = append(b.AWS.Profiles, b.profile(name))
 	}
 }
 
@@ -21,24 +20,18 @@ func (b *builder) poolProfile(role string) string {
 	return cmp.Or(b.pool(role).Platform.AWS.IAMProfile, b.name(role, "profile"))
 }
 
-func (b *builder) addProfile(name string) {
-	if name == "" || slices.ContainsFunc(b.AWS.Profiles, func(p Profile) bool { return p.Name == name }) {
-		return
+func (b *builder) profile(name string) Profile {
+	role, ours := lo.Find([]string{master, worker}, func(role string) bool { return name == b.name(role, "profile") })
+	if !ours {
+		return Profile{Name: name, Existing: true}
 	}
-	profile := Profile{Name: name, Existing: true}
-	for _, role := range []string{master, worker} {
-		switch existingRole := b.pool(role).Platform.AWS.IAMRole; {
-		case name != b.name(role, "profile"):
-		case existingRole != "":
-			profile = Profile{Name: name, Role: existingRole, ExistingRole: true}
-		default:
-			profile = Profile{
-				Name: name, Role: b.name(role, "role"), Policy: b.name(role, "policy"),
-				TrustedService: partitionOf(b.Region).ec2Service, Actions: nodeActions(role),
-			}
-		}
+	if existing := b.pool(role).Platform.AWS.IAMRole; existing != "" {
+		return Profile{Name: name, Role: existing, ExistingRole: true}
 	}
-	b.AWS.Profiles = append(b.AWS.Profiles, profile)
+	return Profile{
+		Name: name, Role: b.name(role, "role"), Policy: b.name(role, "policy"),
+		TrustedService: partitionOf(b.Region).ec2Service, Actions: nodeActions(role),
+	}
 }
 
 // nodeActions is what the kubelet and the cloud controller do with a machine's role.
@@ -64,8 +57,5 @@ func nodeActions(role string) []string {
 }
 
 func actions(service string, names ...string) []string {
-	for i, name := range names {
-		names[i] = service + ":" + name
-	}
-	return names
+	return lo.Map(names, func(name string, _ int) string { return service + ":" + name })
 }

@@ -1,12 +1,14 @@
 package cluster
 
 import (
+	"cmp"
 	"encoding/binary"
-	"fmt"
 	"math/bits"
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/samber/lo"
 
 	"provisioner/internal/document"
 	"provisioner/internal/model"
@@ -25,8 +27,8 @@ func (b *builder) describeVPC() {
 		b.AWS.VPC = VPC{Existing: true, CIDR: network}
 		for _, stated := range existing {
 			subnet := Subnet{ID: stated.ID}
-			for _, role := range stated.RoleNames() {
-				subnet.Roles = append(subnet.Roles, SubnetRole(role))
+			for _, role := range stated.Roles {
+				subnet.Roles = append(subnet.Roles, SubnetRole(role.Type))
 			}
 			b.AWS.Subnets = append(b.AWS.Subnets, subnet)
 		}
@@ -48,18 +50,14 @@ func (b *builder) describeSubnets() {
 	if b.AWS.VPC.Existing || b.preview && unplaced {
 		return
 	}
-	var zones []string
-	for _, instance := range b.AWS.instances() {
-		zones = append(zones, instance.Zone)
-	}
+	zones := lo.Map(b.AWS.instances(), func(i *Instance, _ int) string { return i.Zone })
 	if len(b.masters) == 0 {
 		zones = append(zones, b.pool(master).Platform.AWS.Zones...)
 	}
 	if len(b.workers) == 0 {
 		zones = append(zones, b.pool(worker).Platform.AWS.Zones...)
 	}
-	zones = append(zones, b.failureDomainZones()...)
-	if zones = slices.DeleteFunc(zones, func(zone string) bool { return zone == "" }); len(zones) == 0 {
+	if zones = lo.Compact(append(zones, b.failureDomainZones()...)); len(zones) == 0 {
 		return
 	}
 	for _, zone := range zones {
@@ -101,8 +99,8 @@ func (d *Description) UseZones(zones []string) error {
 	// One half is private and one public, each cut into a power of two of subnets.
 	zoneBits := bits.Len(uint(len(zones) - 1))
 	if length := network.Bits() + 1 + zoneBits; !network.Addr().Is4() || length > smallestSubnet {
-		return &model.ConfigError{Err: fmt.Errorf("%s is too small for a private and a public subnet in each of %d zones; use a /%d or larger, or fewer zones",
-			network, len(zones), smallestSubnet-1-zoneBits)}
+		return model.Refuse("%s is too small for a private and a public subnet in each of %d zones; use a /%d or larger, or fewer zones",
+			network, len(zones), smallestSubnet-1-zoneBits)
 	}
 	private, public := []SubnetRole{SubnetNode, SubnetInternalLB}, []SubnetRole{SubnetBootstrap, SubnetIngressLB, SubnetExternalLB}
 	if !d.External {
@@ -112,40 +110,36 @@ func (d *Description) UseZones(zones []string) error {
 	d.AWS.Subnets = nil
 	for i, zone := range zones {
 		d.AWS.Subnets = append(d.AWS.Subnets,
-			Subnet{Name: d.subnetName(zone, false), Zone: zone, CIDR: block(network, 1+zoneBits, i), Roles: private},
-			Subnet{Name: d.subnetName(zone, true), Zone: zone, CIDR: block(network, 1+zoneBits, 1<<zoneBits+i), Roles: public, Public: true})
+			Subnet{Name: d.SubnetName(zone, false), Zone: zone, CIDR: block(network, 1+zoneBits, i), Roles: private},
+			Subnet{Name: d.SubnetName(zone, true), Zone: zone, CIDR: block(network, 1+zoneBits, 1<<zoneBits+i), Roles: public, Public: true})
 	}
 	for i, instance := range d.AWS.instances() {
-		if instance.Zone == "" {
-			instance.Zone = inTurn(zones, i)
-		}
-		if instance.Subnet == "" {
-			instance.Subnet = d.subnetName(instance.Zone, false)
-		}
+		instance.Zone = cmp.Or(instance.Zone, inTurn(zones, i))
+		instance.Subnet = cmp.Or(instance.Subnet, d.SubnetName(instance.Zone, false))
 	}
 	d.AWS.Bootstrap.Zone = d.AWS.ControlPlane[0].Zone
-	d.AWS.Bootstrap.Subnet = d.subnetName(d.AWS.Bootstrap.Zone, d.External)
+	d.AWS.Bootstrap.Subnet = d.SubnetName(d.AWS.Bootstrap.Zone, d.External)
 	return nil
 }
 
 // instances returns the control-plane machines, then the worker sets.
 func (a *AWS) instances() []*Instance {
-	var all []*Instance
-	for i := range a.ControlPlane {
-		all = append(all, &a.ControlPlane[i])
-	}
+	all := lo.ToSlicePtr(a.ControlPlane)
 	for i := range a.Workers {
 		all = append(all, &a.Workers[i].Instance)
 	}
 	return all
 }
 
-func (d *Description) subnetName(zone string, public bool) string {
-	visibility := "private"
-	if public {
-		visibility = "public"
-	}
+// SubnetName names one of a zone's two subnets in a new VPC.
+func (d *Description) SubnetName(zone string, public bool) string {
+	visibility := lo.Ternary(public, "public", "private")
 	return d.byGeneration(d.name(visibility, zone), d.name("subnet", visibility, zone))
+}
+
+// RouteTable names the table of a new VPC's subnet. The public ones share theirs.
+func (d *Description) RouteTable(s Subnet) string {
+	return lo.Ternary(s.Public, d.name("rt-public"), d.name("rt-private", s.Zone))
 }
 
 // block returns the ith of the 2^extraBits equal parts of an IPv4 network.
@@ -165,9 +159,8 @@ func offset(address netip.Addr, by int) netip.Addr {
 func (b *builder) lookUpSubnet(m awsMachine) string {
 	reference, zone := m.spec.Subnet, m.spec.Placement.AvailabilityZone
 	if b.AWS.VPC.Existing {
-		i := slices.IndexFunc(b.AWS.Subnets, func(s Subnet) bool { return s.ID == reference.ID })
 		switch {
-		case i >= 0:
+		case slices.ContainsFunc(b.AWS.Subnets, func(s Subnet) bool { return s.ID == reference.ID }):
 			return reference.ID
 		case m.role == master:
 			m.errorf("subnet", "it must give the id of one of the install-config's subnets")
@@ -179,15 +172,15 @@ func (b *builder) lookUpSubnet(m awsMachine) string {
 	switch {
 	case zone == "":
 		m.errorf("placement.availabilityZone", "it is required")
-	case reference.matches(b.subnetName(zone, false)):
-		return b.subnetName(zone, false)
-	case reference.matches(b.subnetName(zone, true)):
+	case reference.matches(b.SubnetName(zone, false)):
+		return b.SubnetName(zone, false)
+	case reference.matches(b.SubnetName(zone, true)):
 		m.refuse("subnet", "a control-plane machine in a public subnet")
-		return b.subnetName(zone, true)
+		return b.SubnetName(zone, true)
 	case reference.ID != "":
 		m.errorf("subnet", "the subnet %s cannot be in a VPC that is yet to be made; list existing subnets in the install-config", reference.ID)
 	default:
-		m.errorf("subnet", "it looks up the subnet %q, but the one that is built in %s is %s", reference.names(), zone, b.subnetName(zone, false))
+		m.errorf("subnet", "it looks up the subnet %q, but the one that is built in %s is %s", reference.names(), zone, b.SubnetName(zone, false))
 	}
 	return ""
 }

@@ -14,6 +14,7 @@ import (
 
 	"provisioner/internal/assets"
 	"provisioner/internal/cluster"
+	"provisioner/internal/installconfig"
 	"provisioner/internal/sandbox/sample"
 )
 
@@ -130,7 +131,7 @@ platform: {aws: {serviceEndpoints: [{name: ec2, url: ec2.example.test}], userTag
 	assertEqual(t, cluster.Instance{
 		Name: id + "-bootstrap", Type: "m6g.xlarge", Architecture: "arm64", AMI: sample.ARM64AMI, Profile: id + "-master-profile",
 		SecurityGroups: []string{id + "-node", id + "-lb", id + "-controlplane", id + "-bootstrap-sg"}, ExtraGroupIDs: []string{"sg-1"},
-		RequireIMDSv2: true, Disk: cluster.Disk{SizeGiB: 200, Type: "gp3", IOPS: 4000, Throughput: 250, KMSKeyARN: key},
+		RequireIMDSv2: true, Disk: installconfig.EBSVolume{SizeGiB: 200, Type: "gp3", IOPS: 4000, Throughput: 250, KMSKeyARN: key},
 	}, aws.Bootstrap)
 	assertEqual(t, []cluster.Profile{{Name: id + "-master-profile", Role: "masters", ExistingRole: true}, {Name: "workers", Existing: true}}, aws.Profiles)
 	assertEqual(t, cluster.DNS{PrivateZoneID: "ZPRIVATE", Records: []cluster.Record{
@@ -156,7 +157,7 @@ func TestACopiedAMINeedsTheStateFile(t *testing.T) {
 	aws := describe(t, a).AWS
 	assertEqual(t, &cluster.ImageCopy{Name: id + "-ami-us-east-1", SourceID: "ami-far", SourceRegion: "us-west-2"}, aws.ImageCopy)
 	assertEqual(t, "", aws.Bootstrap.AMI)
-	a.State = nil
+	a.State = assets.State{}
 	wantProblem(t, a, assets.StateFile+": it is missing or names no image")
 }
 

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"provisioner/internal/assets"
 	"provisioner/internal/document"
 	"provisioner/internal/installconfig"
@@ -32,7 +34,7 @@ type builder struct {
 }
 
 // Describe computes the description of the cluster that the assets are for. Its
-// error is a backends.ConfigError with every problem: see document.ProblemsOf.
+// error is a model.ConfigError with every problem: see document.ProblemsOf.
 func Describe(a *assets.Assets) (*Description, error) {
 	identity, err := identify(a.Dir, a.Metadata)
 	if err != nil {
@@ -40,10 +42,10 @@ func Describe(a *assets.Assets) (*Description, error) {
 	}
 	b := &builder{Description: &Description{Identity: identity}, assets: a, config: a.Config}
 	b.readMachines()
-	if !b.oneCluster() {
-		return b.finish()
+	if b.oneCluster() {
+		b.describe()
 	}
-	return b.describe()
+	return b.finish()
 }
 
 // Preview describes the cluster of a bare install-config as a current
@@ -57,7 +59,8 @@ func Preview(config *installconfig.Config) (*Description, error) {
 		identity.Platform, identity.Cloud = PlatformOpenStack, cloudName(config.Platform.OpenStack.Cloud)
 	}
 	b := &builder{Description: &Description{Identity: identity}, assets: &assets.Assets{}, config: config, preview: true}
-	return b.describe()
+	b.describe()
+	return b.finish()
 }
 
 // previewInfraID has x where openshift-install draws a character at random.
@@ -67,15 +70,12 @@ func previewInfraID(name string) string {
 	return strings.TrimRight(stem[:min(len(stem), maxAWSInfraID-len(suffix))], "-") + suffix
 }
 
-func (b *builder) describe() (*Description, error) {
+func (b *builder) describe() {
 	config := b.config
 	b.Name, b.BaseDomain, b.Domain = config.Metadata.Name, config.BaseDomain, config.Domain()
 	b.External = config.Publish != installconfig.PublishInternal
 	b.MachineNetworks = config.MachineNetworks()
-	b.TrustBundle = config.AdditionalTrustBundle
-	if proxy := config.Proxy; proxy != nil {
-		b.Proxy = &Proxy{HTTP: proxy.HTTP, HTTPS: proxy.HTTPS, NoProxy: proxy.Exemptions()}
-	}
+	b.TrustBundle, b.Proxy = config.AdditionalTrustBundle, config.Proxy
 	switch {
 	case b.Platform == PlatformAWS && config.Platform.AWS != nil:
 		b.describeAWS()
@@ -83,11 +83,10 @@ func (b *builder) describe() (*Description, error) {
 		b.describeOpenStack()
 	}
 	b.compareReplicas()
-	return b.finish()
 }
 
 func (b *builder) finish() (*Description, error) {
-	problems := slices.Concat(b.problems, b.config.Source.Problems())
+	problems := slices.Concat(lo.Uniq(b.problems), b.config.Source.Problems())
 	for _, manifest := range b.manifests {
 		problems = append(problems, manifest.Problems()...)
 	}
@@ -100,13 +99,8 @@ func (b *builder) finish() (*Description, error) {
 
 // report records a problem with a file of the asset directory as a whole.
 func (b *builder) report(severity document.Severity, file, format string, args ...any) {
-	b.addProblem(document.Problem{File: filepath.Join(b.assets.Dir, file), Severity: severity, Message: fmt.Sprintf(format, args...)})
-}
-
-func (b *builder) addProblem(problem document.Problem) {
-	if !slices.Contains(b.problems, problem) {
-		b.problems = append(b.problems, problem)
-	}
+	problem := document.Problem{File: filepath.Join(b.assets.Dir, file), Severity: severity, Message: fmt.Sprintf(format, args...)}
+	b.problems = append(b.problems, problem)
 }
 
 // name returns the name of one of the cluster's resources.
@@ -153,18 +147,7 @@ func (b *builder) compareReplicas() {
 }
 
 func (b *builder) pool(role string) installconfig.Pool {
-	if role == master {
-		return b.config.ControlPlane
-	}
-	return b.config.Workers()
-}
-
-// releaseImage returns the release's own image, which only the state file has.
-func (b *builder) releaseImage() assets.ReleaseImage {
-	if b.assets.State == nil {
-		return assets.ReleaseImage{}
-	}
-	return b.assets.State.Image
+	return lo.Ternary(role == master, b.config.ControlPlane, b.config.Workers())
 }
 
 // share returns how many of a pool's replicas go to the ith of n places.

@@ -1,11 +1,23 @@
 // Package cluster computes the one description of a cluster that both backends
 // render. Fields marked "resolved" are empty until the cloud has been asked.
+// Those with a tf tag are among the Terraform modules' variables, by that name.
 package cluster
 
 import (
+	"cmp"
+	"fmt"
 	"net/netip"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
 
+	"github.com/samber/lo"
+
+	"provisioner/internal/assets"
 	"provisioner/internal/document"
+	"provisioner/internal/installconfig"
+	"provisioner/internal/model"
 )
 
 // Platform names a cloud.
@@ -55,7 +67,8 @@ type Description struct {
 	// External is false for publish: Internal.
 	External        bool           `json:"external"`
 	MachineNetworks []netip.Prefix `json:"machineNetworks"`
-	Proxy           *Proxy         `json:"-"`
+
+	Proxy *installconfig.Proxy `json:"-"`
 	// TrustBundle is additionalTrustBundle, as PEM.
 	TrustBundle string `json:"-"`
 	// Problems holds the warnings and unknown fields, which preflight reports.
@@ -65,32 +78,71 @@ type Description struct {
 	OpenStack *OpenStack `json:"openstack,omitempty"`
 }
 
-// Proxy is the user's own proxy setting. Its URLs may hold passwords.
-type Proxy struct {
-	HTTP, HTTPS string
-	NoProxy     []string
+var infraIDPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9-]{0,61}[A-Za-z0-9]$`)
+
+// ValidateInfraID refuses an ID that is blank or could act as a pattern, since
+// destroy deletes whatever the ID matches.
+func ValidateInfraID(id string) error {
+	if !infraIDPattern.MatchString(id) {
+		return model.Refuse("%q is not an infrastructure ID: one has 2 to 63 letters, digits and inner hyphens, as in demo-x7k2p", id)
+	}
+	return nil
 }
 
-// SecurityGroup is a named set of ingress rules. Egress is open.
-type SecurityGroup struct {
-	Name string `json:"name"`
-	// ClusterTagged marks the one AWS group of a machine that carries
-	// kubernetes.io/cluster/ID; a second would break service load balancers.
-	ClusterTagged bool `json:"clusterTagged,omitempty"`
-	// Bootstrap marks the group that goes with the bootstrap machine.
-	Bootstrap bool   `json:"bootstrap,omitempty"`
-	Rules     []Rule `json:"rules"`
+// ReadIdentity reads a cluster's identity from metadata.json alone. Its Domain
+// is empty on OpenStack and for the oldest AWS assets.
+func ReadIdentity(dir string) (Identity, error) {
+	metadata, err := assets.ReadMetadata(dir)
+	if err != nil {
+		return Identity{}, err
+	}
+	return identify(dir, metadata)
 }
 
-// Rule admits traffic from each of its networks and groups.
-type Rule struct {
-	Description string `json:"description"`
-	// Protocol is tcp, udp, icmp or an IP protocol number.
-	Protocol string `json:"protocol"`
-	// FromPort and ToPort are zero unless the protocol is tcp or udp.
-	FromPort int            `json:"fromPort,omitempty"`
-	ToPort   int            `json:"toPort,omitempty"`
-	CIDRs    []netip.Prefix `json:"cidrs,omitempty"`
-	// Groups are names of the description's own groups.
-	Groups []string `json:"groups,omitempty"`
+func identify(dir string, m *assets.Metadata) (Identity, error) {
+	if err := cmp.Or(ValidateInfraID(m.InfraID), validateIdentifier(m)); err != nil {
+		return Identity{}, model.Refuse("%s: %w", filepath.Join(dir, assets.MetadataFile), err)
+	}
+	identity := Identity{InfraID: m.InfraID, Name: m.ClusterName, ClusterID: m.ClusterID}
+	if m.OpenStack != nil {
+		identity.Platform, identity.Cloud = PlatformOpenStack, cloudName(m.OpenStack.Cloud)
+		return identity, nil
+	}
+	identity.Platform, identity.Region = PlatformAWS, m.AWS.Region
+	identity.Domain, identity.HostedZoneRole = strings.TrimSuffix(m.AWS.ClusterDomain, "."), m.AWS.HostedZoneRole
+	identity.addEndpoints(m.AWS.ServiceEndpoints)
+	return identity, nil
+}
+
+func cloudName(stated string) string { return cmp.Or(stated, os.Getenv("OS_CLOUD"), "openstack") }
+
+func (i *Identity) addEndpoints(endpoints []installconfig.ServiceEndpoint) {
+	for _, endpoint := range endpoints {
+		i.Endpoints = lo.Assign(i.Endpoints, map[string]string{endpoint.Name: endpoint.Address()})
+	}
+}
+
+// validateIdentifier refuses a file whose tag filters name another cluster than
+// its IDs do, or none: it was edited, and either could be the one that is meant.
+func validateIdentifier(m *assets.Metadata) error {
+	if m.OpenStack != nil {
+		if id, stated := m.OpenStack.Identifier["openshiftClusterID"]; stated && id != m.InfraID {
+			return fmt.Errorf("openstack.identifier names %q, but infraID is %q", id, m.InfraID)
+		}
+		return nil
+	}
+	for i, filter := range m.AWS.Identifier {
+		if len(filter) == 0 {
+			return fmt.Errorf("aws.identifier[%d] is empty, and would match every resource", i)
+		}
+		for key, value := range filter {
+			if _, id, found := strings.Cut(key, "/cluster/"); found && id != m.InfraID {
+				return fmt.Errorf("aws.identifier[%d] names %q, but infraID is %q", i, id, m.InfraID)
+			}
+			if key == "openshiftClusterID" && m.ClusterID != "" && value != m.ClusterID {
+				return fmt.Errorf("aws.identifier[%d] names %q, but clusterID is %q", i, value, m.ClusterID)
+			}
+		}
+	}
+	return nil
 }

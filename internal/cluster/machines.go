@@ -36,9 +36,7 @@ type machine struct {
 // objects returns bootstrap.ign's objects of a kind, and keeps them for their problems.
 func (b *builder) objects(kind string) []*document.Document {
 	objects, problems := b.assets.Objects(kind)
-	for _, problem := range problems {
-		b.addProblem(problem)
-	}
+	b.problems = append(b.problems, problems...)
 	objects = slices.DeleteFunc(objects, func(d *document.Document) bool {
 		group, _, _ := strings.Cut(d.Text("apiVersion"), "/")
 		return group+"/" != machineGroup && group != "config.openshift.io"
@@ -49,14 +47,16 @@ func (b *builder) objects(kind string) []*document.Document {
 
 func (b *builder) readMachines() {
 	for _, source := range b.objects("Machine") {
-		if isControlPlane(source) {
-			b.addMaster(newMachine(source, master, "spec", "providerSpec", "value"))
+		m := newMachine(source, "spec", "providerSpec", "value")
+		// Without the label, the file's name tells.
+		if role := source.Text("metadata", "labels", roleLabel); role == master || role == "" && strings.Contains(source.File, masterFiles) {
+			b.addMaster(m)
 		} else {
-			b.workers = append(b.workers, newMachine(source, worker, "spec", "providerSpec", "value"))
+			b.workers = append(b.workers, m)
 		}
 	}
 	for _, source := range b.objects("MachineSet") {
-		m := newMachine(source, worker, "spec", "template", "spec", "providerSpec", "value")
+		m := newMachine(source, "spec", "template", "spec", "providerSpec", "value")
 		source.Decode(&m.replicas, "spec", "replicas")
 		if m.replicas < 0 {
 			source.Errorf("spec.replicas", "it cannot be negative")
@@ -66,19 +66,12 @@ func (b *builder) readMachines() {
 	b.findDamagedMachines()
 }
 
-func newMachine(source *document.Document, role string, specKeys ...string) machine {
-	return machine{source: source, name: source.Text("metadata", "name"), role: role, replicas: 1, specKeys: specKeys}
-}
-
-// isControlPlane goes by a Machine's label, or without one by its file's name.
-func isControlPlane(source *document.Document) bool {
-	if role := source.Text("metadata", "labels", roleLabel); role != "" {
-		return role == master
-	}
-	return strings.Contains(source.File, masterFiles)
+func newMachine(source *document.Document, specKeys ...string) machine {
+	return machine{source: source, name: source.Text("metadata", "name"), role: worker, replicas: 1, specKeys: specKeys}
 }
 
 func (b *builder) addMaster(m machine) {
+	m.role = master
 	switch {
 	case len(validation.IsDNS1123Subdomain(m.name)) > 0:
 		m.source.Errorf("metadata.name", "%.60q is not a machine's name", m.name)
@@ -104,21 +97,31 @@ func (b *builder) findDamagedMachines() {
 	}
 }
 
-// decode reads the providerSpec. The cluster makes its workers itself, so only
-// a control-plane machine is held to what is built here.
-func (m machine) decode(spec any) {
-	m.source.Decode(spec, m.specKeys...)
-	if m.role != master {
-		return
+// decoded is a machine with its providerSpec.
+type decoded[Spec any] struct {
+	machine
+	spec Spec
+}
+
+// decodeMachines reads every providerSpec. The cluster makes its workers itself,
+// so only a control-plane machine is held to what is built here.
+func decodeMachines[Spec any](b *builder) (all []decoded[Spec]) {
+	for _, m := range slices.Concat(b.masters, b.workers) {
+		var spec Spec
+		m.source.Decode(&spec, m.specKeys...)
+		all = append(all, decoded[Spec]{m, spec})
 	}
-	for _, field := range m.source.Refused {
-		m.source.Errorf(field.Path, "%s", installconfig.Refusal(field.Reason))
-	}
-	for _, field := range m.source.Unknown {
-		if !field.Empty {
-			m.source.Report(document.Unknown, field.Path, installconfig.UnknownField)
+	for _, m := range b.masters {
+		for _, field := range m.source.Refused {
+			m.source.Errorf(field.Path, "%s", installconfig.Refusal(field.Reason))
+		}
+		for _, field := range m.source.Unknown {
+			if !field.Empty {
+				m.source.Report(document.Unknown, field.Path, installconfig.UnknownField)
+			}
 		}
 	}
+	return all
 }
 
 func (m machine) path(field string) string { return strings.Join(m.specKeys, ".") + "." + field }

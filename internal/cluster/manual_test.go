@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -16,7 +17,7 @@ func TestTheManualListsEveryRefusedMachineField(t *testing.T) {
 	}
 	_, section, _ := strings.Cut(string(manual), "## Edited Machines")
 	for _, field := range slices.Concat(document.Schema[awsSpec](), document.Schema[openStackSpec]()) {
-		if field.Use == document.UseRefused && !strings.Contains(section, "`"+field.Key+"`") {
+		if field.Type == reflect.TypeFor[refused]() && !strings.Contains(section, "`"+field.Key+"`") {
 			t.Errorf("%s is refused, and the manual does not say so", field.Path)
 		}
 	}

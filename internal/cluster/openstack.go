@@ -1,11 +1,15 @@
 package cluster
 
-import "net/netip"
+import (
+	"encoding/binary"
+	"net/netip"
+	"slices"
+)
 
 // OpenStack is the part of a description that only OpenStack has.
 type OpenStack struct {
 	// Tag is on everything of ours that can carry one.
-	Tag     string  `json:"tag"`
+	Tag     string  `json:"tag" tf:"tag"`
 	Network Network `json:"network"`
 	// ExternalNetwork is a name, or empty; its ID is resolved.
 	ExternalNetwork   string `json:"externalNetwork,omitempty"`
@@ -24,7 +28,7 @@ type OpenStack struct {
 	IgnitionImage string `json:"ignitionImage"`
 	// BootstrapFloatingIP is the description of the address that the bootstrap
 	// machine gets, or empty without an external network.
-	BootstrapFloatingIP string `json:"bootstrapFloatingIP,omitempty"`
+	BootstrapFloatingIP string `json:"bootstrapFloatingIP,omitempty" tf:"bootstrap_floating_ip,omitempty"`
 
 	Bootstrap    Server   `json:"bootstrap"`
 	ControlPlane []Server `json:"controlPlane"`
@@ -37,16 +41,16 @@ type OpenStack struct {
 type Network struct {
 	Existing   bool         `json:"existing"`
 	ID         string       `json:"id,omitempty"`
-	Name       string       `json:"name,omitempty"`
+	Name       string       `json:"name,omitempty" tf:"name"`
 	SubnetID   string       `json:"subnetID,omitempty"`
-	SubnetName string       `json:"subnetName,omitempty"`
+	SubnetName string       `json:"subnetName,omitempty" tf:"subnet"`
 	CIDR       netip.Prefix `json:"cidr"`
 	// PoolStart and PoolEnd keep DHCP away from the VIPs.
 	PoolStart   netip.Addr   `json:"poolStart,omitzero"`
 	PoolEnd     netip.Addr   `json:"poolEnd,omitzero"`
 	Nameservers []netip.Addr `json:"nameservers,omitempty"`
 	// Router is the name of the router to make, or empty.
-	Router string `json:"router,omitempty"`
+	Router string `json:"router,omitempty" tf:"router,omitempty"`
 }
 
 // VIPPort reserves an address that the nodes pass among themselves.
@@ -73,35 +77,120 @@ type BaseImage struct {
 	Properties map[string]string `json:"properties,omitempty"`
 }
 
-// Server is one Nova machine.
-type Server struct {
-	Name     string `json:"name"`
-	PortName string `json:"portName,omitempty"`
-	Flavor   string `json:"flavor"`
-	Zone     string `json:"zone,omitempty"`
-	// Image is a name. ImageID is resolved, or set by the base image's upload.
-	Image       string `json:"image"`
-	ImageID     string `json:"imageID,omitempty"`
-	ServerGroup string `json:"serverGroup,omitempty"`
-	// SecurityGroups names the description's own; ExtraGroupIDs are the user's.
-	SecurityGroups  []string          `json:"securityGroups"`
-	ExtraGroupIDs   []string          `json:"extraGroupIDs,omitempty"`
-	ExtraNetworkIDs []string          `json:"extraNetworkIDs,omitempty"`
-	Metadata        map[string]string `json:"metadata"`
-	ConfigDrive     bool              `json:"configDrive,omitempty"`
-	// RootVolume is nil for the flavor's own disk.
-	RootVolume *RootVolume `json:"rootVolume,omitempty"`
+// The addresses below this host number are left for the gateway and the VIPs.
+const firstPoolHost = 10
+
+func (b *builder) describeOpenStack() {
+	platform := b.config.Platform.OpenStack
+	b.OpenStack = &OpenStack{
+		Tag:                 "openshiftClusterID=" + b.InfraID,
+		ExternalNetwork:     platform.ExternalNetwork,
+		IgnitionImage:       b.name("ignition"),
+		BootstrapFloatingIP: when(platform.ExternalNetwork != "", b.name("bootstrap", "fip")),
+		VIPPorts:            []VIPPort{},
+		Workers:             []ServerSet{},
+	}
+	if !platform.UserManagedLoadBalancer() {
+		b.OpenStack.VIPPorts = []VIPPort{
+			{Name: b.name("api", "port"), Address: platform.APIVIPs[0], SecurityGroup: b.name(master), FloatingIP: platform.APIFloatingIP},
+			{Name: b.name("ingress", "port"), Address: platform.IngressVIPs[0], SecurityGroup: b.name(worker), FloatingIP: platform.IngressFloatingIP},
+		}
+	}
+
+	machines := decodeMachines[openStackSpec](b)
+	b.Generation = b.openStackGeneration(machines)
+	b.describeNetwork()
+	b.OpenStack.SecurityGroups = b.openStackGroups(b.mastersSchedulable())
+	b.describeServers(machines)
 }
 
-// RootVolume is a Cinder volume that is named as its server and goes with it.
-type RootVolume struct {
-	SizeGiB int    `json:"sizeGiB"`
-	Type    string `json:"type,omitempty"`
-	Zone    string `json:"zone,omitempty"`
+// openStackGeneration changes no name: a subnet with both the old name and the
+// tag is found by either generation.
+func (b *builder) openStackGeneration(machines []openStackMachine) Generation {
+	for _, m := range machines {
+		for _, network := range m.spec.Networks {
+			for _, subnet := range network.Subnets {
+				if subnet.Filter.Name == b.name("nodes") {
+					return UpTo415
+				}
+			}
+		}
+	}
+	return From416
 }
 
-// ServerSet is the servers that one MachineSet will ask for.
-type ServerSet struct {
-	Server
-	Replicas int `json:"replicas"`
+func (b *builder) describeNetwork() {
+	platform, cidr := b.config.Platform.OpenStack, b.MachineNetworks[0]
+	if port := platform.ControlPlanePort; len(port.FixedIPs) > 0 {
+		subnet := port.FixedIPs[0].Subnet
+		b.OpenStack.Network = Network{
+			Existing: true, ID: port.Network.ID, Name: port.Network.Name, SubnetID: subnet.ID, SubnetName: subnet.Name, CIDR: cidr,
+		}
+		return
+	}
+	network := Network{Name: b.name("openshift"), SubnetName: b.name("nodes"), CIDR: cidr, Nameservers: platform.ExternalDNS}
+	network.Router = when(platform.ExternalNetwork != "", b.name("external-router"))
+	if cidr.Addr().Is4() {
+		var size int
+		network.PoolStart, network.PoolEnd, size = allocationPool(cidr, slices.Concat(platform.APIVIPs, platform.IngressVIPs))
+		// The bootstrap machine and Neutron's DHCP or metadata port take one each.
+		if needed := *b.pool(master).Replicas + *b.pool(worker).Replicas + 2; size < needed {
+			b.config.Source.Errorf(b.config.MachineNetworkPath(), "%s leaves %d addresses for machines, and the cluster needs %d", cidr, size, needed)
+		}
+	}
+	b.OpenStack.Network = network
+}
+
+// allocationPool returns the longest run of host addresses that holds no VIP.
+func allocationPool(network netip.Prefix, vips []netip.Addr) (start, end netip.Addr, size int) {
+	base, broadcast := network.Masked().Addr(), 1<<(32-network.Bits())-1
+	bounds := []int{broadcast}
+	for _, vip := range vips {
+		if network.Contains(vip) {
+			bounds = append(bounds, int(binary.BigEndian.Uint32(vip.AsSlice()))&broadcast)
+		}
+	}
+	slices.Sort(bounds)
+	from := firstPoolHost
+	for _, bound := range bounds {
+		if bound-from > size {
+			start, end, size = offset(base, from), offset(base, bound-1), bound-from
+		}
+		from = max(from, bound+1)
+	}
+	return start, end, size
+}
+
+// mastersSchedulable reports whether the router may run on the control plane.
+func (b *builder) mastersSchedulable() bool {
+	if schedulers := b.objects("Scheduler"); len(schedulers) > 0 {
+		var schedulable bool
+		schedulers[0].Decode(&schedulable, "spec", "mastersSchedulable")
+		return schedulable
+	}
+	return *b.pool(worker).Replicas == 0
+}
+
+func (d *Description) openStackGroups(mastersSchedulable bool) []SecurityGroup {
+	common := slices.Concat(
+		icmp().from(anywhere()),
+		ssh().and(kubelet(), betweenNodes(), nodePorts(), protocol("VRRP", "112")).from(d.MachineNetworks),
+	)
+	router := slices.Concat(
+		tcp("Ingress HTTP", 80, 80).and(tcp("Ingress HTTPS", 443, 443)).from(anywhere()),
+		tcp("Router health", 1936, 1936).from(d.MachineNetworks),
+	)
+	masters := slices.Concat(
+		common,
+		api().and(udp("Kubernetes API", apiPort, apiPort)).from(anywhere()),
+		machineConfig().and(etcd(), controlPlaneServices(), tcp("DNS", 53, 53), udp("DNS", 53, 53)).from(d.MachineNetworks),
+	)
+	if mastersSchedulable {
+		masters = append(masters, router...)
+	}
+	return []SecurityGroup{
+		{Name: d.name(master), Rules: masters},
+		{Name: d.name(worker), Rules: slices.Concat(common, router)},
+		d.bootstrapGroup(d.name("bootstrap"), d.OpenStack.BootstrapFloatingIP != ""),
+	}
 }

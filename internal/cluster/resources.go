@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"provisioner/internal/model"
 )
 
@@ -48,44 +50,21 @@ func ofMachine(name string, bootstrap bool, resources ...Resource) []Resource {
 }
 
 // ControlPlaneNames lists the control-plane machines that are built.
-func (d *Description) ControlPlaneNames() (names []string) {
+func (d *Description) ControlPlaneNames() []string {
 	if d.OpenStack != nil {
-		for _, server := range d.OpenStack.ControlPlane {
-			names = append(names, server.Name)
-		}
-		return names
+		return lo.Map(d.OpenStack.ControlPlane, func(s Server, _ int) string { return s.Name })
 	}
-	for _, instance := range d.AWS.ControlPlane {
-		names = append(names, instance.Name)
-	}
-	return names
+	return lo.Map(d.AWS.ControlPlane, func(i Instance, _ int) string { return i.Name })
 }
 
 // details joins the parts that are not empty.
-func details(parts ...string) string {
-	var kept []string
-	for _, part := range parts {
-		if part != "" {
-			kept = append(kept, part)
-		}
-	}
-	return strings.Join(kept, ", ")
-}
+func details(parts ...string) string { return strings.Join(lo.Compact(parts), ", ") }
 
-func when(condition bool, text string) string {
-	if condition {
-		return text
-	}
-	return ""
-}
+func when(condition bool, text string) string { return lo.Ternary(condition, text, "") }
 
-func groupResources(groups []SecurityGroup) []Resource {
-	var resources []Resource
-	for _, group := range groups {
-		rules := fmt.Sprintf("%d rule%s", len(group.Rules), when(len(group.Rules) != 1, "s"))
-		resources = append(resources, Resource{Kind: "security-group", Name: group.Name, Detail: rules, Bootstrap: group.Bootstrap})
-	}
-	return resources
+func groupResource(group SecurityGroup, _ int) Resource {
+	rules := fmt.Sprintf("%d rule%s", len(group.Rules), when(len(group.Rules) != 1, "s"))
+	return Resource{Kind: "security-group", Name: group.Name, Detail: rules, Bootstrap: group.Bootstrap}
 }
 
 func (d *Description) awsNetworkResources(backend string) []Resource {
@@ -104,9 +83,12 @@ func (d *Description) awsNetworkResources(backend string) []Resource {
 				}
 			}
 		}
-		resources = append(resources, d.routeTables(backend)...)
+		tables := lo.UniqMap(a.Subnets, func(s Subnet, _ int) Resource {
+			return Resource{Kind: "route-table", Name: d.RouteTable(s) + when(s.Public && backend == clusterAPI, "-"+s.Zone)}
+		})
+		resources = append(resources, tables...)
 	}
-	resources = append(resources, groupResources(a.SecurityGroups)...)
+	resources = append(resources, lo.Map(a.SecurityGroups, groupResource)...)
 	if backend == clusterAPI && d.Generation == UpTo415 {
 		for _, group := range d.awsGroupsFrom416() {
 			resources = append(resources, Resource{Kind: "security-group", Name: group.Name, Detail: "the provider's own"})
@@ -115,26 +97,11 @@ func (d *Description) awsNetworkResources(backend string) []Resource {
 	return resources
 }
 
-func (d *Description) routeTables(backend string) (tables []Resource) {
-	for _, subnet := range d.AWS.Subnets {
-		table := Resource{Kind: "route-table", Name: d.name("rt-private", subnet.Zone)}
-		if subnet.Public && backend == clusterAPI {
-			table.Name = d.name("rt-public", subnet.Zone)
-		} else if subnet.Public {
-			table.Name = d.name("rt-public")
-		}
-		if !slices.Contains(tables, table) {
-			tables = append(tables, table)
-		}
-	}
-	return tables
-}
-
 func (d *Description) awsServiceResources(backend string) []Resource {
 	a := d.AWS
 	var resources []Resource
 	for _, balancer := range a.LoadBalancers {
-		scheme := cmp.Or(when(balancer.Internal, "internal"), "internet-facing")
+		scheme := lo.Ternary(balancer.Internal, "internal", "internet-facing")
 		resources = append(resources, Resource{Kind: "load-balancer", Name: balancer.Name, Detail: scheme})
 		for _, listener := range balancer.Listeners {
 			group := Resource{Kind: "target-group", Name: listener.TargetGroup, Detail: fmt.Sprintf("port %d of %s", listener.Port, balancer.Name)}
@@ -151,7 +118,7 @@ func (d *Description) awsServiceResources(backend string) []Resource {
 		resources = append(resources, Resource{Kind: "hosted-zone", Name: cmp.Or(a.DNS.PublicZoneID, d.BaseDomain), Detail: "public", Existing: true})
 	}
 	for _, record := range a.DNS.Records {
-		zone := cmp.Or(when(record.Public, "public"), "private")
+		zone := lo.Ternary(record.Public, "public", "private")
 		resources = append(resources, Resource{Kind: "dns-record", Name: record.Name, Detail: zone, For: zone})
 	}
 	for _, profile := range a.Profiles {
@@ -202,7 +169,7 @@ func (d *Description) openStackResources() []Resource {
 			Resource{Kind: "router", Name: network.Router, Detail: "to " + o.ExternalNetwork},
 			Resource{Kind: "router-interface", Detail: "on " + network.SubnetName})
 	}
-	resources = append(resources, groupResources(o.SecurityGroups)...)
+	resources = append(resources, lo.Map(o.SecurityGroups, groupResource)...)
 	for _, port := range o.VIPPorts {
 		resources = append(resources, Resource{Kind: "port", Name: port.Name, Detail: port.Address.String()})
 		if port.FloatingIP.IsValid() {
@@ -229,7 +196,7 @@ func (s Server) resources(bootstrap bool) []Resource {
 		{Kind: "port", Name: s.PortName},
 	}
 	for i, network := range s.ExtraNetworkIDs {
-		resources = append(resources, Resource{Kind: "port", Name: fmt.Sprintf("%s-%d", s.Name, i+1), Detail: "on " + network})
+		resources = append(resources, Resource{Kind: "port", Name: s.ExtraPortName(i), Detail: "on " + network})
 	}
 	if volume := s.RootVolume; volume != nil {
 		detail := details(fmt.Sprintf("%d GiB", volume.SizeGiB), volume.Type, volume.Zone)

@@ -1,14 +1,73 @@
 package cluster
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
+
+	"github.com/samber/lo"
 )
 
 const (
 	apiPort           = 6443
 	machineConfigPort = 22623
 )
+
+// SecurityGroup is a named set of ingress rules. Egress is open.
+type SecurityGroup struct {
+	Name string `json:"name"`
+	// ClusterTagged marks the one AWS group of a machine that carries
+	// kubernetes.io/cluster/ID; a second would break service load balancers.
+	ClusterTagged bool `json:"clusterTagged,omitempty"`
+	// Bootstrap marks the group that goes with the bootstrap machine.
+	Bootstrap bool   `json:"bootstrap,omitempty"`
+	Rules     []Rule `json:"rules"`
+}
+
+// Rule lets in traffic from each of its networks and groups.
+type Rule struct {
+	Description string `json:"description"`
+	// Protocol is tcp, udp, icmp or an IP protocol number.
+	Protocol string `json:"protocol"`
+	// FromPort and ToPort are zero unless the protocol is tcp or udp.
+	FromPort int            `json:"fromPort,omitempty"`
+	ToPort   int            `json:"toPort,omitempty"`
+	CIDRs    []netip.Prefix `json:"cidrs,omitempty"`
+	// Groups are names of the description's own groups.
+	Groups []string `json:"groups,omitempty"`
+}
+
+// Permission is a rule with one source, which is how clouds tell rules apart.
+// Terraform's modules take its JSON form.
+type Permission struct {
+	Description string `json:"description"`
+	Protocol    string `json:"protocol"`
+	FromPort    int    `json:"from_port,omitempty"`
+	ToPort      int    `json:"to_port,omitempty"`
+	// One of these is set.
+	CIDR        string `json:"cidr,omitempty"`
+	SourceGroup string `json:"source_group,omitempty"`
+}
+
+// Key is the same for permissions that a cloud takes for the same. It is part of addresses in Terraform's state.
+func (p Permission) Key() string {
+	ports := when(p.Protocol == "tcp" || p.Protocol == "udp", fmt.Sprintf(" %d-%d", p.FromPort, p.ToPort))
+	return p.Protocol + ports + " from " + p.CIDR + p.SourceGroup
+}
+
+// Permissions returns the group's rules, once for each source.
+func (g SecurityGroup) Permissions() []Permission {
+	var all []Permission
+	for _, r := range g.Rules {
+		for _, cidr := range r.CIDRs {
+			all = append(all, Permission{r.Description, r.Protocol, r.FromPort, r.ToPort, cidr.String(), ""})
+		}
+		for _, group := range r.Groups {
+			all = append(all, Permission{r.Description, r.Protocol, r.FromPort, r.ToPort, "", group})
+		}
+	}
+	return lo.UniqBy(all, Permission.Key)
+}
 
 // traffic is a set of rules that still lack their source.
 type traffic []Rule
@@ -77,9 +136,6 @@ func controlPlaneServices() traffic {
 // bootstrapGroup keeps SSH in a group that goes with the bootstrap machine, so
 // that no rule need be taken from a group that the cluster uses.
 func (d *Description) bootstrapGroup(name string, public bool) SecurityGroup {
-	source := d.MachineNetworks
-	if public {
-		source = anywhere()
-	}
+	source := lo.Ternary(public, anywhere(), d.MachineNetworks)
 	return SecurityGroup{Name: name, Bootstrap: true, Rules: tcp("Bootstrap SSH", 22, 22).from(source)}
 }

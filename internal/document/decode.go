@@ -1,6 +1,7 @@
 package document
 
 import (
+	"cmp"
 	"math"
 	"net/netip"
 	"reflect"
@@ -19,8 +20,8 @@ type Passed struct{}
 // tag empty:"counts" makes any value but null count.
 type Refused bool
 
-// Decode fills a value from what is below a chain of keys; a struct's json tags
-// name its fields. It reports each value of the wrong form, leaves its target
+// Decode fills a value from what is below a chain of keys; a struct's fields
+// are named by Key. It reports each value of the wrong form, leaves its target
 // as it was, and goes on.
 func (d *Document) Decode(target any, keys ...string) {
 	if node := d.find(keys...); node != nil {
@@ -40,7 +41,7 @@ func (d *Document) reject(path, format string, args ...any) {
 
 func (d *Document) expect(node *yaml.Node, kind yaml.Kind, path string) bool {
 	if node.Kind != kind {
-		d.reject(path, "expected %s, found %s", kindName(&yaml.Node{Kind: kind}), kindName(node))
+		d.reject(path, "expected %s, found %s", kindName(kind), kindName(node.Kind))
 	}
 	return node.Kind == kind
 }
@@ -90,7 +91,7 @@ func (d *Document) decodeMap(node *yaml.Node, target reflect.Value, path string)
 	}
 	target.Set(reflect.MakeMap(target.Type()))
 	for _, e := range entries(node) {
-		if inner := join(path, e.key.Value); d.claim(e, inner) {
+		if inner := join(path, e.key.Value); d.record(e, inner) {
 			value := reflect.New(target.Type().Elem()).Elem()
 			d.decode(e.value, value, inner)
 			target.SetMapIndex(reflect.ValueOf(e.key.Value), value)
@@ -103,13 +104,13 @@ func (d *Document) decodeStruct(node *yaml.Node, target reflect.Value, path stri
 		return
 	}
 	for _, e := range entries(node) {
-		field, known := fieldNamed(target.Type(), e.key.Value)
+		field, known := Keyd(target.Type(), e.key.Value)
 		inner := join(path, e.key.Value)
 		if known {
-			inner = join(path, fieldName(field))
+			inner = join(path, Key(field))
 		}
 		switch {
-		case !d.claim(e, inner):
+		case !d.record(e, inner):
 		case !known:
 			d.Unknown = append(d.Unknown, Field{Path: inner, Key: e.key.Value, Empty: isEmpty(e.value)})
 		case field.Type == reflect.TypeFor[Refused]():
@@ -123,8 +124,8 @@ func (d *Document) decodeStruct(node *yaml.Node, target reflect.Value, path stri
 	}
 }
 
-// claim records an entry's line, and reports whether it is the first for its path.
-func (d *Document) claim(e entry, path string) bool {
+// record notes an entry's line, and reports whether it is the first for its path.
+func (d *Document) record(e entry, path string) bool {
 	first, taken := d.lines[path]
 	switch {
 	case !taken:
@@ -180,4 +181,51 @@ func join(path, key string) string {
 		return key
 	}
 	return path + "." + key
+}
+
+// SchemaField is a field that a struct decodes. In its path, [] stands for any
+// entry of a list.
+type SchemaField struct {
+	Path, Key string
+	// Type is that of the value, or of a list's entries.
+	Type reflect.Type
+}
+
+// Schema lists all the fields of T, outer before inner.
+func Schema[T any]() []SchemaField { return schema(reflect.TypeFor[T](), "") }
+
+func schema(t reflect.Type, path string) []SchemaField {
+	var fields []SchemaField
+	for field := range t.Fields() {
+		name := Key(field)
+		if name == "" {
+			continue
+		}
+		inner, innerPath := field.Type, join(path, name)
+		for ; inner.Kind() == reflect.Pointer || inner.Kind() == reflect.Slice; inner = inner.Elem() {
+			if inner.Kind() == reflect.Slice {
+				innerPath += "[]"
+			}
+		}
+		fields = append(fields, SchemaField{join(path, name), name, inner})
+		if isSection(inner) {
+			fields = append(fields, schema(inner, innerPath)...)
+		}
+	}
+	return fields
+}
+
+// Key returns a field's name in a document: its yaml tag, or else its json tag.
+func Key(field reflect.StructField) string {
+	name, _, _ := strings.Cut(cmp.Or(field.Tag.Get("yaml"), field.Tag.Get("json")), ",")
+	return name
+}
+
+func Keyd(t reflect.Type, key string) (reflect.StructField, bool) {
+	for field := range t.Fields() {
+		if name := Key(field); name != "" && strings.EqualFold(name, key) {
+			return field, true
+		}
+	}
+	return reflect.StructField{}, false
 }

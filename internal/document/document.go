@@ -5,12 +5,14 @@ package document
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
 	"go.yaml.in/yaml/v3"
 )
 
@@ -66,10 +68,9 @@ func Parse(file string, data []byte) (*Document, error) {
 	case err != nil:
 		return nil, err
 	case len(documents) == 0:
-		return nil, Errorf(file, "it is empty")
+		return nil, errorAt(file, 0, "it is empty")
 	case len(documents) > 1:
-		return nil, Problems{{File: file, Line: documents[1].root.Line, Severity: Error,
-			Message: "a second YAML document begins here, and only one is allowed"}}.Err()
+		return nil, errorAt(file, documents[1].root.Line, "a second YAML document begins here, and only one is allowed")
 	}
 	return documents[0], nil
 }
@@ -77,7 +78,7 @@ func Parse(file string, data []byte) (*Document, error) {
 // ParseAll reads a file of any number of mappings.
 func ParseAll(file string, data []byte) ([]*Document, error) {
 	if len(data) > MaxSize {
-		return nil, Errorf(file, "it is larger than the limit of %d MiB", MaxSize>>20)
+		return nil, errorAt(file, 0, fmt.Sprintf("it is larger than the limit of %d MiB", MaxSize>>20))
 	}
 	var documents []*Document
 	var used budget
@@ -89,28 +90,25 @@ func ParseAll(file string, data []byte) ([]*Document, error) {
 			return nil, syntaxError(file, data, err)
 		}
 		if err := used.spend(&node, 0); err != nil {
-			return nil, Errorf(file, "%v", err)
+			return nil, errorAt(file, 0, err.Error())
 		}
 		if len(node.Content) == 0 || isNull(node.Content[0]) {
 			continue
 		}
 		root := resolve(node.Content[0])
 		if root.Kind != yaml.MappingNode {
-			return nil, Problems{{File: file, Line: root.Line, Severity: Error,
-				Message: "expected fields in the form name: value, found " + kindName(root)}}.Err()
+			return nil, errorAt(file, root.Line, "expected fields in the form name: value, found "+kindName(root.Kind))
 		}
 		documents = append(documents, newDocument(file, root))
 	}
 }
 
 func syntaxError(file string, data []byte, err error) error {
-	problem := Problem{File: file, Severity: Error}
-	cause := strings.TrimPrefix(err.Error(), "yaml: ")
+	line, cause := 0, strings.TrimPrefix(err.Error(), "yaml: ")
 	if place, rest, found := strings.Cut(cause, ": "); found && strings.HasPrefix(place, "line ") {
-		problem.Line, _ = strconv.Atoi(strings.TrimPrefix(place, "line ")) // zero, like no line, if it is not a number
+		line, _ = strconv.Atoi(strings.TrimPrefix(place, "line ")) // zero, like no line, if it is not a number
 		cause = rest
 	}
-	problem.Message = "it is not valid YAML: " + cause
 	// The parser does not name what cannot be seen, or came along in a paste.
 	for _, suspect := range []struct{ text, hint string }{
 		{"\n\t", "is indented with a tab, and YAML takes only spaces"},
@@ -118,10 +116,10 @@ func syntaxError(file string, data []byte, err error) error {
 		{"\n```", "is a Markdown fence"},
 	} {
 		if before, _, found := strings.Cut("\n"+string(data), suspect.text); found {
-			problem.Message += fmt.Sprintf("; line %d %s", strings.Count(before+suspect.text, "\n"), suspect.hint)
+			cause += fmt.Sprintf("; line %d %s", strings.Count(before+suspect.text, "\n"), suspect.hint)
 		}
 	}
-	return Problems{problem}.Err()
+	return errorAt(file, line, "it is not valid YAML: "+cause)
 }
 
 // budget bounds a file as it is with its aliases expanded, so that no later
@@ -155,11 +153,7 @@ func (d *Document) Items() []*Document {
 	if !strings.HasSuffix(d.Text("kind"), "List") || items == nil || items.Kind != yaml.SequenceNode {
 		return []*Document{d}
 	}
-	var documents []*Document
-	for _, item := range items.Content {
-		documents = append(documents, newDocument(d.File, resolve(item)))
-	}
-	return documents
+	return lo.Map(items.Content, func(item *yaml.Node, _ int) *Document { return newDocument(d.File, resolve(item)) })
 }
 
 // Text returns the scalar below a chain of keys, or "".
@@ -173,16 +167,11 @@ func (d *Document) Text(keys ...string) string {
 func (d *Document) find(keys ...string) *yaml.Node {
 	node := d.root
 	for _, key := range keys {
-		var next *yaml.Node
-		for _, e := range entries(node) {
-			if strings.EqualFold(e.key.Value, key) {
-				next = e.value
-				break
-			}
-		}
-		if node = next; node == nil {
+		e, found := lo.Find(entries(node), func(e entry) bool { return strings.EqualFold(e.key.Value, key) })
+		if !found {
 			return nil
 		}
+		node = e.value
 	}
 	return node
 }
@@ -205,11 +194,7 @@ func entries(node *yaml.Node) []entry {
 			own = append(own, entry{key: key, value: value})
 			continue
 		}
-		sources := []*yaml.Node{value}
-		if value.Kind == yaml.SequenceNode {
-			sources = value.Content
-		}
-		for _, source := range sources {
+		for _, source := range lo.Ternary(value.Kind == yaml.SequenceNode, value.Content, []*yaml.Node{value}) {
 			for _, e := range entries(resolve(source)) {
 				e.merged = true
 				merged = append(merged, e)
@@ -241,13 +226,6 @@ func isEmpty(node *yaml.Node) bool {
 	return true
 }
 
-func kindName(node *yaml.Node) string {
-	switch node.Kind {
-	case yaml.MappingNode:
-		return "fields"
-	case yaml.SequenceNode:
-		return "a list"
-	default:
-		return "a single value"
-	}
+func kindName(kind yaml.Kind) string {
+	return cmp.Or(map[yaml.Kind]string{yaml.MappingNode: "fields", yaml.SequenceNode: "a list"}[kind], "a single value")
 }

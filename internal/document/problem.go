@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"provisioner/internal/model"
 )
 
@@ -70,24 +72,19 @@ func ProblemsOf(err error) Problems {
 	return nil
 }
 
-// Errorf returns the error for a file that cannot be read any further.
-func Errorf(file, format string, args ...any) error {
-	return Problems{{File: file, Severity: Error, Message: fmt.Sprintf(format, args...)}}.Err()
+// errorAt returns the error for a file that cannot be read any further.
+func errorAt(file string, line int, message string) error {
+	return Problems{{File: file, Line: line, Severity: Error, Message: message}}.Err()
 }
 
 type problemsError struct{ problems Problems }
 
 func (e *problemsError) Error() string {
-	failures := e.problems.Of(Error)
+	failures := lo.Map(e.problems.Of(Error), func(p Problem, _ int) string { return p.String() })
 	if len(failures) == 1 {
-		return failures[0].String()
+		return failures[0]
 	}
-	var text strings.Builder
-	fmt.Fprintf(&text, "%d problems:", len(failures))
-	for _, p := range failures {
-		text.WriteString("\n  " + p.String())
-	}
-	return text.String()
+	return fmt.Sprintf("%d problems:\n  %s", len(failures), strings.Join(failures, "\n  "))
 }
 
 // Problems returns what has been reported about the document, by line.

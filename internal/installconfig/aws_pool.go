@@ -3,10 +3,12 @@ package installconfig
 import (
 	"cmp"
 	"fmt"
-	"iter"
 	"regexp"
 	"slices"
 	"strings"
+
+	"dario.cat/mergo"
+	"github.com/samber/lo"
 
 	"provisioner/internal/document"
 )
@@ -33,13 +35,13 @@ type AWSPool struct {
 	} `json:"hostPlacement"`
 }
 
-// EBSVolume is a machine's root volume.
+// EBSVolume is a machine's root volume, here and in the description. It is always encrypted.
 type EBSVolume struct {
-	Size       int    `json:"size"`
-	Type       string `json:"type"`
-	IOPS       int    `json:"iops"`
-	Throughput int    `json:"throughput"`
-	KMSKeyARN  string `json:"kmsKeyARN"`
+	SizeGiB    int    `yaml:"size" json:"sizeGiB" tf:"size"`
+	Type       string `json:"type" tf:"type"`
+	IOPS       int    `json:"iops,omitempty" tf:"iops,omitempty"`
+	Throughput int    `json:"throughput,omitempty" tf:"throughput,omitempty"`
+	KMSKeyARN  string `json:"kmsKeyARN,omitempty" tf:"kms_key_arn,omitempty"`
 }
 
 const maxExtraGroups = 10
@@ -59,6 +61,7 @@ func (c *Config) settleAWSPools() {
 	c.checkAWSPool(defaultsPath, aws.DefaultMachinePlatform)
 	defaults := aws.DefaultMachinePlatform
 	defaults.AMIID = cmp.Or(defaults.AMIID, aws.OldAMIID)
+	defaults.MetadataService.Authentication = cmp.Or(defaults.MetadataService.Authentication, "Optional")
 	aws.OldAMIID, aws.DefaultMachinePlatform = "", AWSPool{}
 
 	c.eachPool(func(path string, pool *Pool) {
@@ -67,14 +70,15 @@ func (c *Config) settleAWSPools() {
 		path += ".platform.aws"
 		own := &pool.Platform.AWS
 		c.checkAWSPool(path, *own)
-		own.inherit(defaults)
-		for field, message := range own.RootVolume.Faults() {
+		lo.Must0(mergo.Merge(own, defaults)) // it fails only for unlike types
+		own.RootVolume = own.RootVolume.WithDefaults()
+		own.RootVolume.Check(func(field, fault string) {
 			at := path + ".rootVolume."
 			if !c.Source.Has(at+field) && !c.Source.Has(at+"type") {
 				at = defaultsPath + ".rootVolume."
 			}
-			c.Source.Errorf(at+field, "%s", message)
-		}
+			c.Source.Errorf(at+field, "%s", fault)
+		})
 		restricted := strings.HasPrefix(aws.Region, "cn-") || strings.Contains(aws.Region, "-iso")
 		if restricted && own.AMIID == "" && *pool.Replicas > 0 && !c.Source.Generated {
 			c.Source.Errorf(defaultsPath+".amiID", "it is required in %s, where the release has no AMI and none can be copied", aws.Region)
@@ -100,10 +104,7 @@ func (c *Config) checkAWSPool(path string, pool AWSPool) {
 		}
 	}
 	groups, groupsPath := pool.AdditionalSecurityGroupIDs, path+".additionalSecurityGroupIDs"
-	c.distinct(groupsPath, groups)
-	for i, id := range groups {
-		c.matches(document.Index(groupsPath, i), id, groupIDPattern, "a security group's ID")
-	}
+	c.ids(groupsPath, groups, groupIDPattern, "a security group's ID")
 	if len(groups) > maxExtraGroups {
 		c.Source.Errorf(groupsPath, "at most %d are allowed", maxExtraGroups)
 	}
@@ -112,38 +113,21 @@ func (c *Config) checkAWSPool(path string, pool AWSPool) {
 	}
 }
 
-func (p *AWSPool) inherit(defaults AWSPool) {
-	p.Type = cmp.Or(p.Type, defaults.Type)
-	p.Zones = firstList(p.Zones, defaults.Zones)
-	p.AMIID = cmp.Or(p.AMIID, defaults.AMIID)
-	p.MetadataService.Authentication = cmp.Or(p.MetadataService.Authentication, defaults.MetadataService.Authentication, "Optional")
-	p.IAMRole = cmp.Or(p.IAMRole, defaults.IAMRole)
-	p.IAMProfile = cmp.Or(p.IAMProfile, defaults.IAMProfile)
-	p.AdditionalSecurityGroupIDs = firstList(p.AdditionalSecurityGroupIDs, defaults.AdditionalSecurityGroupIDs)
-	p.RootVolume = EBSVolume{
-		Size:       cmp.Or(p.RootVolume.Size, defaults.RootVolume.Size),
-		Type:       cmp.Or(p.RootVolume.Type, defaults.RootVolume.Type),
-		IOPS:       cmp.Or(p.RootVolume.IOPS, defaults.RootVolume.IOPS),
-		Throughput: cmp.Or(p.RootVolume.Throughput, defaults.RootVolume.Throughput),
-		KMSKeyARN:  cmp.Or(p.RootVolume.KMSKeyARN, defaults.RootVolume.KMSKeyARN),
-	}.WithDefaults()
-}
-
 // WithDefaults fills in openshift-install's size and type.
 func (v EBSVolume) WithDefaults() EBSVolume {
-	v.Size, v.Type = cmp.Or(v.Size, 120), cmp.Or(v.Type, "gp3")
+	v.SizeGiB, v.Type = cmp.Or(v.SizeGiB, 120), cmp.Or(v.Type, "gp3")
 	return v
 }
 
-// Faults yields each field that EC2 would refuse, with the reason.
-func (v EBSVolume) Faults() iter.Seq2[string, string] {
+// Check reports each field that EC2 would refuse, with the reason.
+func (v EBSVolume) Check(report func(field, fault string)) {
 	types := []string{"gp3", "gp2", "io1", "io2", "standard"}
 	provisioned := v.Type == "io1" || v.Type == "io2"
 	rules := []struct {
 		broken         bool
 		field, message string
 	}{
-		{v.Size < 0, "size", "it cannot be negative"},
+		{v.SizeGiB < 0, "size", "it cannot be negative"},
 		{!slices.Contains(types, v.Type), "type", fmt.Sprintf("it must be %s, not %.60q", alternatives(types), v.Type)},
 		{v.IOPS < 0, "iops", "it cannot be negative"},
 		{provisioned && v.IOPS == 0, "iops", "it is required for a volume of type " + v.Type},
@@ -151,11 +135,9 @@ func (v EBSVolume) Faults() iter.Seq2[string, string] {
 		{v.Type != "gp3" && v.Throughput != 0, "throughput", "it applies only to gp3 volumes"},
 		{v.Throughput != 0 && (v.Throughput < 125 || v.Throughput > 2000), "throughput", "it must be from 125 to 2000 MiB/s"},
 	}
-	return func(yield func(field, message string) bool) {
-		for _, rule := range rules {
-			if rule.broken && !yield(rule.field, rule.message) {
-				return
-			}
+	for _, rule := range rules {
+		if rule.broken {
+			report(rule.field, rule.message)
 		}
 	}
 }

@@ -5,45 +5,32 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
+
+	"github.com/samber/lo"
 
 	"provisioner/internal/document"
 )
 
-// Difference is a field in which two configs differ.
-type Difference struct {
-	Path string
-	// First and Second are the values, unless the field is Secret or too long to show.
-	First, Second string
-	Secret        bool
-}
-
-// Differences compares the fields that shape the infrastructure, after defaults
-// and deprecated spellings are settled.
-func Differences(first, second *Config) []Difference {
-	x, y := first.infrastructure(), second.infrastructure()
+// Differences names the fields that shape the infrastructure and in which a file differs from the
+// assets, once defaults and deprecated spellings are settled. It shows no value that is secret or long.
+func Differences(file, assets *Config) (differences []string) {
+	x, y := file.infrastructure(), assets.infrastructure()
 	hidden := []string{"proxy.httpProxy", "proxy.httpsProxy", "additionalTrustBundle", openStackPath + ".clusterOSImage"}
 	// openshift-install takes an absent one from the environment.
 	const cloud = openStackPath + ".cloud"
 	if x[cloud] == "" || y[cloud] == "" {
 		x[cloud], y[cloud] = "", ""
 	}
-	paths := slices.AppendSeq(slices.Collect(maps.Keys(x)), maps.Keys(y))
-	slices.Sort(paths)
-	show := func(value string) string {
-		if value == "" {
-			return "not set"
-		}
-		return fmt.Sprintf("%q", value)
-	}
-	var differences []Difference
-	for _, path := range slices.Compact(paths) {
+	show := func(value string) string { return lo.Ternary(value == "", "not set", strconv.Quote(value)) }
+	for _, path := range slices.Sorted(maps.Keys(lo.Assign(x, y))) {
 		switch {
 		case x[path] == y[path]:
 		case slices.Contains(hidden, path):
-			differences = append(differences, Difference{Path: path, Secret: true})
+			differences = append(differences, path)
 		default:
-			differences = append(differences, Difference{Path: path, First: show(x[path]), Second: show(y[path])})
+			differences = append(differences, fmt.Sprintf("%s: %s there, %s in the assets", path, show(x[path]), show(y[path])))
 		}
 	}
 	return differences
@@ -78,7 +65,7 @@ func flatten(value reflect.Value, path string, values map[string]string) {
 		}
 	case value.Kind() == reflect.Struct && !printable:
 		for field, inner := range value.Fields() {
-			if name := field.Tag.Get("json"); name != "" {
+			if name := document.Key(field); name != "" {
 				flatten(inner, strings.TrimPrefix(path+"."+name, "."), values)
 			}
 		}

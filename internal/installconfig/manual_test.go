@@ -2,6 +2,7 @@ package installconfig_test
 
 import (
 	"os"
+	"reflect"
 	"regexp"
 	"strings"
 	"testing"
@@ -12,7 +13,7 @@ import (
 
 // documentedFields returns the use that the manual gives each path, and a
 // section's for all that is below it.
-func documentedFields(t *testing.T) map[string]document.Use {
+func documentedFields(t *testing.T) map[string]string {
 	manual, err := os.ReadFile("../../docs/configuration.md")
 	if err != nil {
 		t.Fatal(err)
@@ -25,12 +26,12 @@ func documentedFields(t *testing.T) map[string]document.Use {
 		"platform.aws": {"platform.aws."}, "AWS machines": machines("platform.aws"),
 		"platform.openstack": {"platform.openstack."}, "OpenStack machines": machines("platform.openstack"),
 	}
-	uses := map[string]document.Use{
-		"built": document.UseRead, "checked": document.UseRead, "deprecated": document.UseRead,
-		"refused": document.UseRefused, "passed": document.UsePassed,
+	uses := map[string]string{
+		"built": "read", "checked": "read", "deprecated": "read",
+		"refused": "refused", "passed": "passed",
 	}
 	quoted := regexp.MustCompile("`([^`]+)`")
-	documented := map[string]document.Use{}
+	documented := map[string]string{}
 	var prefixes []string
 	for line := range strings.Lines(string(manual)) {
 		if strings.HasPrefix(line, "#") {
@@ -49,15 +50,24 @@ func documentedFields(t *testing.T) map[string]document.Use {
 
 func TestTheManualListsEveryFieldWithItsUse(t *testing.T) {
 	documented, exists := documentedFields(t), map[string]bool{}
-	for _, field := range document.Schema[installconfig.Config]() {
+	schema := document.Schema[installconfig.Config]()
+	for i, field := range schema {
 		path := strings.ReplaceAll(field.Path, "[]", "")
 		exists[path] = true
 		listed := path
 		for documented[listed] == "" && strings.Contains(listed, ".") {
 			listed = listed[:strings.LastIndex(listed, ".")]
 		}
-		if !field.Section && documented[listed] != field.Use {
-			t.Errorf("%s is %s, and the manual says %q", path, field.Use, documented[listed])
+		use := "read"
+		switch field.Type {
+		case reflect.TypeFor[document.Passed]():
+			use = "passed"
+		case reflect.TypeFor[document.Refused]():
+			use = "refused"
+		}
+		section := i+1 < len(schema) && strings.HasPrefix(strings.ReplaceAll(schema[i+1].Path, "[]", ""), path+".")
+		if !section && documented[listed] != use {
+			t.Errorf("%s is %s, and the manual says %q", path, use, documented[listed])
 		}
 	}
 	for path := range documented {

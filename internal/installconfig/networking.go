@@ -3,7 +3,12 @@ package installconfig
 import (
 	"cmp"
 	"net/netip"
+	"net/url"
+	"slices"
 	"strings"
+
+	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"provisioner/internal/document"
 )
@@ -16,17 +21,13 @@ type network struct {
 
 func (c *Config) settleNetworking() {
 	n := &c.Networking
-	typePath := "networking.networkType"
-	if n.NetworkType == "" && n.OldType != "" {
-		typePath = "networking.type"
-	}
+	typePath := lo.Ternary(n.NetworkType == "", "networking.type", "networking.networkType")
 	n.NetworkType = cmp.Or(n.NetworkType, n.OldType, "OVNKubernetes")
 	if strings.EqualFold(n.NetworkType, "Kuryr") {
 		c.refuse(typePath, "Kuryr's trunks and service networks")
 	}
 
-	networks := append(n.settleMachineNetwork(), n.settleClusterNetwork()...)
-	networks = append(networks, n.settleServiceNetwork()...)
+	networks := n.settleRanges()
 	n.OldType, n.OldMachineCIDR, n.OldServiceCIDR, n.OldClusterNetworks = "", netip.Prefix{}, netip.Prefix{}, nil
 	for i, current := range networks {
 		c.checkNetwork(current)
@@ -46,45 +47,30 @@ func (c *Config) settleNetworking() {
 	}
 }
 
-func (n *Networking) settleMachineNetwork() []network {
-	const name = "machine network"
-	if len(n.MachineNetwork) == 0 {
-		prefix := cmp.Or(n.OldMachineCIDR, netip.MustParsePrefix("10.0.0.0/16"))
-		n.MachineNetwork = []MachineNetwork{{CIDR: prefix}}
-		return []network{{"networking.machineCIDR", name, prefix}}
-	}
-	var networks []network
+// settleRanges fills in the ranges from their deprecated spellings or their defaults, and lists them.
+func (n *Networking) settleRanges() (all []network) {
 	for i, entry := range n.MachineNetwork {
-		networks = append(networks, network{document.Index("networking.machineNetwork", i) + ".cidr", name, entry.CIDR})
+		all = append(all, network{document.Index("networking.machineNetwork", i) + ".cidr", "machine network", entry.CIDR})
 	}
-	return networks
-}
+	if len(n.MachineNetwork) == 0 {
+		n.MachineNetwork = []MachineNetwork{{CIDR: cmp.Or(n.OldMachineCIDR, netip.MustParsePrefix("10.0.0.0/16"))}}
+		all = append(all, network{"networking.machineCIDR", "machine network", n.MachineNetwork[0].CIDR})
+	}
 
-func (n *Networking) settleClusterNetwork() []network {
-	path := "networking.clusterNetwork"
-	if len(n.ClusterNetwork) == 0 {
-		path = "networking.clusterNetworks"
-		n.ClusterNetwork = firstList(n.OldClusterNetworks, []ClusterNetwork{{CIDR: netip.MustParsePrefix("10.128.0.0/14")}})
-	}
-	var networks []network
+	path := lo.Ternary(len(n.ClusterNetwork) > 0, "networking.clusterNetwork", "networking.clusterNetworks")
+	n.ClusterNetwork = firstList(n.ClusterNetwork, n.OldClusterNetworks, []ClusterNetwork{{CIDR: netip.MustParsePrefix("10.128.0.0/14")}})
 	for i, entry := range n.ClusterNetwork {
-		networks = append(networks, network{document.Index(path, i) + ".cidr", "cluster network", entry.CIDR})
+		all = append(all, network{document.Index(path, i) + ".cidr", "cluster network", entry.CIDR})
 	}
-	return networks
-}
 
-func (n *Networking) settleServiceNetwork() []network {
-	const name = "service network"
-	if len(n.ServiceNetwork) == 0 {
-		prefix := cmp.Or(n.OldServiceCIDR, netip.MustParsePrefix("172.30.0.0/16"))
-		n.ServiceNetwork = []netip.Prefix{prefix}
-		return []network{{"networking.serviceCIDR", name, prefix}}
-	}
-	var networks []network
 	for i, prefix := range n.ServiceNetwork {
-		networks = append(networks, network{document.Index("networking.serviceNetwork", i), name, prefix})
+		all = append(all, network{document.Index("networking.serviceNetwork", i), "service network", prefix})
 	}
-	return networks
+	if len(n.ServiceNetwork) == 0 {
+		n.ServiceNetwork = []netip.Prefix{cmp.Or(n.OldServiceCIDR, netip.MustParsePrefix("172.30.0.0/16"))}
+		all = append(all, network{"networking.serviceCIDR", "service network", n.ServiceNetwork[0]})
+	}
+	return all
 }
 
 func (c *Config) checkNetwork(n network) {
@@ -106,4 +92,59 @@ func (c *Config) MachineNetworkPath() string {
 		return "networking.machineCIDR"
 	}
 	return "networking.machineNetwork[0].cidr"
+}
+
+func (c *Config) checkProxy() {
+	if c.Proxy == nil {
+		return
+	}
+	if c.Proxy.HTTP == "" && c.Proxy.HTTPS == "" {
+		c.Source.Errorf("proxy", "it needs httpProxy or httpsProxy")
+	}
+	c.checkProxyURL("proxy.httpProxy", c.Proxy.HTTP, "http")
+	c.checkProxyURL("proxy.httpsProxy", c.Proxy.HTTPS, "http", "https")
+	if c.Proxy.NoProxy == "*" {
+		return
+	}
+	if bad := slices.DeleteFunc(c.Proxy.Exemptions(), validExemption); len(bad) > 0 {
+		c.Source.Errorf("proxy.noProxy", "it must be * alone, or addresses, networks and domains between commas, with .example.com for all of a domain; not %.60q", bad)
+	}
+	if strings.ContainsAny(c.Proxy.NoProxy, " \t\n") && !c.Source.Generated {
+		c.Source.Errorf("proxy.noProxy", "openshift-install allows no spaces in it")
+	}
+}
+
+func validExemption(entry string) bool {
+	_, prefixErr := netip.ParsePrefix(entry)
+	_, addressErr := netip.ParseAddr(entry)
+	domain := strings.ToLower(strings.Trim(entry, "."))
+	return prefixErr == nil || addressErr == nil || len(validation.IsDNS1123Subdomain(domain)) == 0
+}
+
+// Exemptions returns the entries of noProxy.
+func (p *Proxy) Exemptions() []string {
+	return lo.Compact(lo.Map(strings.Split(p.NoProxy, ","), func(entry string, _ int) string { return strings.TrimSpace(entry) }))
+}
+
+// checkProxyURL never quotes the URL, which may hold a password.
+func (c *Config) checkProxyURL(path, address string, schemes ...string) {
+	if address == "" {
+		return
+	}
+	parsed, err := url.Parse(address)
+	if err != nil || parsed.Hostname() == "" || parsed.User == nil && strings.Contains(address, "@") {
+		c.Source.Errorf(path, "it is not a URL such as http://proxy.example.com:3128; in a password, characters such as # / ? must be percent-encoded")
+		return
+	}
+	c.oneOf(path, parsed.Scheme, schemes...)
+	host, err := netip.ParseAddr(parsed.Hostname())
+	if err != nil {
+		return
+	}
+	pods := lo.Map(c.Networking.ClusterNetwork, func(entry ClusterNetwork, _ int) netip.Prefix { return entry.CIDR })
+	for _, prefix := range slices.Concat(c.Networking.ServiceNetwork, pods) {
+		if prefix.Contains(host) {
+			c.Source.Errorf(path, "the proxy's address %s lies in the cluster's own network %s", host, prefix)
+		}
+	}
 }

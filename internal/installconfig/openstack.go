@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"provisioner/internal/document"
 )
 
@@ -98,8 +100,8 @@ func (c *Config) settleOpenStack() {
 	c.settleOpenStackPools()
 }
 
-// adopt moves a deprecated field's value to the field that replaced it.
-func adopt[T comparable](c *Config, oldPath, newName string, old, current *T) {
+// moveDeprecated moves a field's value to the field that replaced it.
+func moveDeprecated[T comparable](c *Config, oldPath, newName string, old, current *T) {
 	var zero T
 	if *old != zero && *current != zero && *old != *current {
 		c.Source.Errorf(oldPath, "it is the deprecated spelling of %s, which says otherwise; keep one", newName)
@@ -125,7 +127,7 @@ func (c *Config) settleExistingSubnet() {
 	if o.OldMachinesSubnet != "" {
 		c.matches(openStackPath+".machinesSubnet", o.OldMachinesSubnet, uuidPattern, "a UUID")
 		port.FixedIPs = firstList(port.FixedIPs, make([]FixedIP, 1))
-		adopt(c, openStackPath+".machinesSubnet", "controlPlanePort.fixedIPs[0].subnet.id", &o.OldMachinesSubnet, &port.FixedIPs[0].Subnet.ID)
+		moveDeprecated(c, openStackPath+".machinesSubnet", "controlPlanePort.fixedIPs[0].subnet.id", &o.OldMachinesSubnet, &port.FixedIPs[0].Subnet.ID)
 	}
 	if len(port.FixedIPs) == 0 && port.Network != (Reference{}) {
 		c.Source.Errorf(path+".fixedIPs", "it is required, to say which subnet of the network to use")
@@ -182,11 +184,8 @@ func nthAddress(network netip.Prefix, number int) netip.Addr {
 
 func (c *Config) settleFloatingIPs() {
 	o := c.Platform.OpenStack
-	apiName := "apiFloatingIP"
-	if !o.APIFloatingIP.IsValid() {
-		apiName = "lbFloatingIP"
-	}
-	adopt(c, openStackPath+".lbFloatingIP", "apiFloatingIP", &o.OldLBFloatingIP, &o.APIFloatingIP)
+	apiName := lo.Ternary(o.APIFloatingIP.IsValid(), "apiFloatingIP", "lbFloatingIP")
+	moveDeprecated(c, openStackPath+".lbFloatingIP", "apiFloatingIP", &o.OldLBFloatingIP, &o.APIFloatingIP)
 	check := func(name string, address netip.Addr) {
 		switch path := openStackPath + "." + name; {
 		case !address.IsValid():
@@ -207,11 +206,8 @@ func (c *Config) settleFloatingIPs() {
 
 func (c *Config) checkImage() {
 	o := c.Platform.OpenStack
-	if o.ClusterOSImage == "" {
-		return
-	}
 	if !IsImageURL(o.ClusterOSImage) {
-		if len(o.ClusterOSImageProperties) > 0 {
+		if o.ClusterOSImage != "" && len(o.ClusterOSImageProperties) > 0 {
 			c.Source.Warnf(openStackPath+".clusterOSImageProperties", "it has no effect, because clusterOSImage names an existing image")
 		}
 		return
@@ -219,5 +215,97 @@ func (c *Config) checkImage() {
 	parsed, err := url.Parse(o.ClusterOSImage)
 	if err != nil || !slices.Contains([]string{"http", "https", "file"}, parsed.Scheme) {
 		c.Source.Errorf(openStackPath+".clusterOSImage", "it must be the name of an image, or an http, https or file URL")
+	}
+}
+
+// OpenStackPool is a pool's platform.openstack, or defaultMachinePlatform.
+type OpenStackPool struct {
+	Type                       string        `json:"type"`
+	Zones                      []string      `json:"zones"`
+	RootVolume                 *CinderVolume `json:"rootVolume"`
+	ServerGroupPolicy          string        `json:"serverGroupPolicy"`
+	AdditionalNetworkIDs       []string      `json:"additionalNetworkIDs"`
+	AdditionalSecurityGroupIDs []string      `json:"additionalSecurityGroupIDs"`
+}
+
+// CinderVolume is a machine's root volume. Its lists, like the pool's zones,
+// have one entry for all machines or one for each failure domain.
+type CinderVolume struct {
+	Size    int      `json:"size"`
+	Types   []string `json:"types"`
+	Zones   []string `json:"zones"`
+	OldType string   `json:"type"`
+}
+
+const minRootVolumeGiB = 25
+
+// FailureDomains returns how many placements the pool's machines take in turn.
+func (p OpenStackPool) FailureDomains() int {
+	volume := lo.FromPtr(p.RootVolume)
+	return max(len(p.Zones), len(volume.Types), len(volume.Zones), 1)
+}
+
+func (c *Config) settleOpenStackPools() {
+	o := c.Platform.OpenStack
+	moveDeprecated(c, openStackPath+".computeFlavor", "defaultMachinePlatform.type", &o.OldComputeFlavor, &o.DefaultMachinePlatform.Type)
+	c.settleOpenStackPool(openStackPath+".defaultMachinePlatform", &o.DefaultMachinePlatform)
+	defaults := o.DefaultMachinePlatform
+	o.DefaultMachinePlatform = OpenStackPool{}
+
+	c.eachPool(func(path string, pool *Pool) {
+		c.otherPlatform(path + ".platform.aws")
+		path += ".platform.openstack"
+		own := &pool.Platform.OpenStack
+		c.settleOpenStackPool(path, own)
+		own.inherit(defaults)
+		if own.Type == "" && *pool.Replicas > 0 {
+			c.Source.Errorf(path+".type", "a flavor is required, here or in platform.openstack.defaultMachinePlatform.type")
+		}
+		volume := lo.FromPtr(own.RootVolume)
+		lengths := []int{len(own.Zones), len(volume.Types), len(volume.Zones)}
+		if len(lo.Without(lengths, 0, 1, own.FailureDomains())) > 0 {
+			c.Source.Errorf(path+".rootVolume", "zones, rootVolume.types and rootVolume.zones have %d, %d and %d entries; "+
+				"those with more than one must have the same number", lengths[0], lengths[1], lengths[2])
+		}
+	})
+}
+
+func (c *Config) settleOpenStackPool(path string, pool *OpenStackPool) {
+	c.oneOf(path+".serverGroupPolicy", pool.ServerGroupPolicy, "soft-anti-affinity", "anti-affinity", "soft-affinity", "affinity")
+	c.ids(path+".additionalNetworkIDs", pool.AdditionalNetworkIDs, uuidPattern, "a UUID")
+	c.ids(path+".additionalSecurityGroupIDs", pool.AdditionalSecurityGroupIDs, uuidPattern, "a UUID")
+	// Older releases write one blank zone for the default one.
+	if strings.Join(pool.Zones, "") == "" {
+		pool.Zones = nil
+	}
+	volume := pool.RootVolume
+	if volume == nil {
+		return
+	}
+	path += ".rootVolume"
+	if volume.OldType != "" && len(volume.Types) > 0 && !c.Source.Generated {
+		c.Source.Errorf(path+".type", "it is the deprecated spelling of types; keep one")
+	}
+	if volume.OldType != "" {
+		volume.Types, volume.OldType = firstList(volume.Types, []string{volume.OldType}), ""
+	}
+	if len(volume.Types) == 0 && !c.Source.Generated {
+		c.Source.Errorf(path+".types", "it is required")
+	}
+	if volume.Size < minRootVolumeGiB && !c.Source.Generated {
+		c.Source.Errorf(path+".size", "it must be at least %d GiB", minRootVolumeGiB)
+	}
+}
+
+func (p *OpenStackPool) inherit(defaults OpenStackPool) {
+	p.Type = cmp.Or(p.Type, defaults.Type)
+	p.Zones = firstList(p.Zones, defaults.Zones)
+	p.ServerGroupPolicy = cmp.Or(p.ServerGroupPolicy, defaults.ServerGroupPolicy, "soft-anti-affinity")
+	p.AdditionalNetworkIDs = firstList(p.AdditionalNetworkIDs, defaults.AdditionalNetworkIDs)
+	p.AdditionalSecurityGroupIDs = firstList(p.AdditionalSecurityGroupIDs, defaults.AdditionalSecurityGroupIDs)
+	if p.RootVolume == nil {
+		p.RootVolume = defaults.RootVolume
+	} else if defaults.RootVolume != nil {
+		p.RootVolume.Zones = firstList(p.RootVolume.Zones, defaults.RootVolume.Zones)
 	}
 }

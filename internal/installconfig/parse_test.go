@@ -74,7 +74,7 @@ func assertSame(t *testing.T, name, text, cleanText string) {
 func TestDefaultsAndInheritance(t *testing.T) {
 	config := parse(t, fixture(t, "aws"))
 	masters, workers := config.ControlPlane.Platform.AWS, config.Workers().Platform.AWS
-	if want := (installconfig.EBSVolume{Size: 200, Type: "gp3"}); masters.RootVolume != want || workers.RootVolume != want ||
+	if want := (installconfig.EBSVolume{SizeGiB: 200, Type: "gp3"}); masters.RootVolume != want || workers.RootVolume != want ||
 		masters.Type != "m6i.2xlarge" || workers.Type != "" || config.Publish != "External" {
 		t.Errorf("masters %+v, workers %+v, publish %s", masters, workers, config.Publish)
 	}
@@ -174,10 +174,10 @@ func TestGeneratedCopyPassesFieldsOfLaterReleases(t *testing.T) {
 func TestDifferencesNameInfrastructureAndHideSecrets(t *testing.T) {
 	edited := with(t, "aws", `compute: [{replicas: 0, platform: {aws: {zones: [us-east-2a, us-east-2b]}}}], fips: true, pullSecret: other,
 		proxy: {httpProxy: "http://user:hunter2@proxy.test"}, platform: {aws: {userTags: {release: null}}}`)
-	want := []installconfig.Difference{
-		{Path: "compute[0].replicas", First: `"0"`, Second: `"2"`},
-		{Path: "platform.aws.userTags.release", First: "not set", Second: `"4.10"`},
-		{Path: "proxy.httpProxy", Secret: true},
+	want := []string{
+		`compute[0].replicas: "0" there, "2" in the assets`,
+		`platform.aws.userTags.release: not set there, "4.10" in the assets`,
+		"proxy.httpProxy",
 	}
 	if diff := cmp.Diff(want, installconfig.Differences(parse(t, edited), parse(t, fixture(t, "aws")))); diff != "" {
 		t.Error(diff)

@@ -8,6 +8,7 @@ import (
 
 	"provisioner/internal/assets"
 	"provisioner/internal/cluster"
+	"provisioner/internal/installconfig"
 	"provisioner/internal/preflight"
 )
 
@@ -147,7 +148,7 @@ func TestEachCheckTripsWithOnlyReads(t *testing.T) {
 		"quota warning: not every quota could be read: network: HTTP 403": func(s *site) { s.quotas["readable"] = 0 },
 
 		"shim failure: ": func(s *site) {
-			s.d.Proxy = &cluster.Proxy{HTTP: "http://proxy.example.com", NoProxy: []string{strings.Repeat("a", 50000)}}
+			s.d.Proxy = &installconfig.Proxy{HTTP: "http://proxy.example.com", NoProxy: strings.Repeat("a", 50000)}
 		},
 	} {
 		t.Run(want, func(t *testing.T) {

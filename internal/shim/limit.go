@@ -8,6 +8,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/samber/lo"
+
 	"provisioner/internal/preflight"
 )
 
@@ -24,19 +26,11 @@ const (
 
 // Size returns the size of user data as the cloud counts it.
 func (l Limit) Size(data []byte) int {
-	if l == Nova {
-		return base64.StdEncoding.EncodedLen(len(data))
-	}
-	return len(data)
+	return lo.Ternary(l == Nova, base64.StdEncoding.EncodedLen(len(data)), len(data))
 }
 
 // Unit names what Size counts.
-func (l Limit) Unit() string {
-	if l == Nova {
-		return "bytes in base64"
-	}
-	return "bytes"
-}
+func (l Limit) Unit() string { return lo.Ternary(l == Nova, "bytes in base64", "bytes") }
 
 // TooLargeError is a shim that the cloud would refuse.
 type TooLargeError struct {

@@ -3,11 +3,13 @@
 package shim
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/sha512"
 	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -17,8 +19,12 @@ import (
 
 	"github.com/coreos/ignition/v2/config/v3_2"
 	"github.com/coreos/ignition/v2/config/v3_2/types"
+	"github.com/samber/lo"
+	"golang.org/x/net/http/httpproxy"
 
+	"provisioner/internal/certificates"
 	"provisioner/internal/cluster"
+	"provisioner/internal/installconfig"
 	"provisioner/internal/model"
 )
 
@@ -32,7 +38,7 @@ type Spec struct {
 	Headers map[string]string
 	// Content is bootstrap.ign. The machine refuses anything with another hash.
 	Content []byte
-	Proxy   *cluster.Proxy
+	Proxy   *installconfig.Proxy
 	// Trust holds the CAs that the fetch needs: the source's and the proxy's.
 	Trust []Bundle
 	Files []File
@@ -156,4 +162,68 @@ func validate(data []byte) error {
 		}
 	}
 	return fmt.Errorf("the bootstrap machine's user data would be refused by Ignition: %w", err)
+}
+
+// Bundle is any number of PEM certificates.
+type Bundle struct {
+	// Origin is the file or field that the user knows it as.
+	Origin string
+	PEM    []byte
+}
+
+// certificateAuthorities encodes each certificate anew as an entry of its own.
+// Ignition fails the boot on text after the last certificate of an entry, and
+// on two equal entries.
+func certificateAuthorities(bundles []Bundle, shares map[string]int) ([]types.Resource, error) {
+	var entries []types.Resource
+	seen := map[string]bool{}
+	for _, bundle := range bundles {
+		if len(bytes.TrimSpace(bundle.PEM)) == 0 {
+			continue
+		}
+		parsed, err := certificates.Parse(bundle.PEM)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", bundle.Origin, err)
+		}
+		for _, certificate := range parsed {
+			if seen[string(certificate.Raw)] {
+				continue
+			}
+			seen[string(certificate.Raw)] = true
+			entry := inline(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Raw}))
+			shares[bundle.Origin] += len(*entry.Source)
+			entries = append(entries, entry)
+		}
+	}
+	return entries, nil
+}
+
+func proxyFor(source *url.URL, proxy *installconfig.Proxy, log *slog.Logger) types.Proxy {
+	var result types.Proxy
+	if proxy == nil || proxy.HTTP == "" && proxy.HTTPS == "" {
+		return result
+	}
+	// Ignition refuses a repeated noProxy entry and an empty URL.
+	result.NoProxy = lo.UniqMap(proxy.Exemptions(), func(entry string, _ int) types.NoProxyItem { return types.NoProxyItem(entry) })
+	result.HTTPProxy, result.HTTPSProxy = lo.EmptyableToPtr(proxy.HTTP), lo.EmptyableToPtr(proxy.HTTPS)
+	if proxy.HTTPS == "" && source.Scheme == "https" && !exempt(source, proxy) {
+		// Ignition would go direct, which a site that needs a proxy does not allow.
+		result.HTTPSProxy = new(proxy.HTTP)
+		if log != nil {
+			log.Info("httpsProxy is not set, so the bootstrap machine uses httpProxy to fetch its config from " + source.Host)
+		}
+	}
+	return result
+}
+
+// exempt applies noProxy with the library that Ignition applies it with.
+func exempt(source *url.URL, proxy *installconfig.Proxy) bool {
+	config := httpproxy.Config{HTTPSProxy: proxy.HTTP, NoProxy: proxy.NoProxy}
+	through, err := config.ProxyFunc()(source)
+	return err == nil && through == nil
+}
+
+func proxySize(proxy types.Proxy) int {
+	exemptions := lo.SumBy(proxy.NoProxy, func(item types.NoProxyItem) int { return len(item) + len(`"",`) })
+	return len(lo.FromPtr(proxy.HTTPProxy)) + len(lo.FromPtr(proxy.HTTPSProxy)) + exemptions
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/vincent-petithory/dataurl"
 
 	"provisioner/internal/cluster"
+	"provisioner/internal/installconfig"
 	"provisioner/internal/model"
 	"provisioner/internal/preflight"
 	"provisioner/internal/sandbox/sample"
@@ -79,20 +80,20 @@ func TestProxy(t *testing.T) {
 	const plain, secure = "http://user:p%40ss@proxy.test:3128", "https://user:p%40ss@proxy.test:3130"
 	for name, tc := range map[string]struct {
 		source   string
-		proxy    *cluster.Proxy
+		proxy    *installconfig.Proxy
 		want     string
 		fallback bool
 	}{
 		"none":                  {source, nil, "  []", false},
-		"both":                  {source, &cluster.Proxy{HTTP: plain, HTTPS: secure}, plain + " " + secure + " []", false},
-		"https alone":           {source, &cluster.Proxy{HTTPS: secure}, " " + secure + " []", false},
-		"http alone":            {source, &cluster.Proxy{HTTP: plain}, plain + " " + plain + " []", true},
-		"http alone, no TLS":    {"http://glance.example.test/x", &cluster.Proxy{HTTP: plain}, plain + "  []", false},
-		"host exempt by domain": {source, &cluster.Proxy{HTTP: plain, NoProxy: []string{".example.test"}}, plain + "  [.example.test]", false},
-		"host exempt by CIDR":   {"https://192.0.2.7/x", &cluster.Proxy{HTTP: plain, NoProxy: []string{"192.0.2.0/24"}}, plain + "  [192.0.2.0/24]", false},
-		"all exempt":            {source, &cluster.Proxy{HTTP: plain, NoProxy: []string{"*"}}, plain + "  [*]", false},
-		"look-alike exempt":     {source, &cluster.Proxy{HTTP: plain, NoProxy: []string{"ample.test"}}, plain + " " + plain + " [ample.test]", true},
-		"untidy noProxy":        {source, &cluster.Proxy{HTTPS: plain, NoProxy: []string{"a.test, b.test,", "a.test"}}, " " + plain + " [a.test b.test]", false},
+		"both":                  {source, &installconfig.Proxy{HTTP: plain, HTTPS: secure}, plain + " " + secure + " []", false},
+		"https alone":           {source, &installconfig.Proxy{HTTPS: secure}, " " + secure + " []", false},
+		"http alone":            {source, &installconfig.Proxy{HTTP: plain}, plain + " " + plain + " []", true},
+		"http alone, no TLS":    {"http://glance.example.test/x", &installconfig.Proxy{HTTP: plain}, plain + "  []", false},
+		"host exempt by domain": {source, &installconfig.Proxy{HTTP: plain, NoProxy: ".example.test"}, plain + "  [.example.test]", false},
+		"host exempt by CIDR":   {"https://192.0.2.7/x", &installconfig.Proxy{HTTP: plain, NoProxy: "192.0.2.0/24"}, plain + "  [192.0.2.0/24]", false},
+		"all exempt":            {source, &installconfig.Proxy{HTTP: plain, NoProxy: "*"}, plain + "  [*]", false},
+		"look-alike exempt":     {source, &installconfig.Proxy{HTTP: plain, NoProxy: "ample.test"}, plain + " " + plain + " [ample.test]", true},
+		"untidy noProxy":        {source, &installconfig.Proxy{HTTPS: plain, NoProxy: "a.test, b.test,,a.test"}, " " + plain + " [a.test b.test]", false},
 	} {
 		var logged bytes.Buffer
 		proxy := build(t, shim.Spec{Source: tc.source, Proxy: tc.proxy, Limit: shim.EC2, Log: slog.New(slog.NewTextHandler(&logged, nil))}).Ignition.Proxy
@@ -133,7 +134,7 @@ func TestBadInputIsNamedAndSecretsAreNot(t *testing.T) {
 		"ca.pem: it holds no PEM":  {Source: source, Trust: []shim.Bundle{{Origin: "ca.pem", PEM: []byte("text")}}},
 		"1 of its 2 certificates":  {Source: source, Trust: []shim.Bundle{{Origin: "ca.pem", PEM: append(bytes.Clone(ca), ca[:200]...)}}},
 		"not an http or https URL": {Source: "s3://bucket/key?sig=hunter2"},
-		"httpProxy":                {Source: source, Proxy: &cluster.Proxy{HTTP: "socks5://user:hunter2@proxy.test"}},
+		"httpProxy":                {Source: source, Proxy: &installconfig.Proxy{HTTP: "socks5://user:hunter2@proxy.test"}},
 	} {
 		spec.Limit = shim.EC2
 		_, err := shim.Build(spec)

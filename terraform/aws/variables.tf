@@ -116,25 +116,8 @@ variable "dns" {
 }
 
 variable "machines" {
-  description = "The control-plane machines and the bootstrap machine."
-  type = map(object({
-    bootstrap       = bool
-    subnet          = string
-    type            = string
-    ami             = string
-    profile         = string
-    security_groups = list(string)
-    extra_group_ids = list(string)
-    public_ip       = bool
-    require_imdsv2  = bool
-    disk = object({
-      size        = number
-      type        = string
-      iops        = optional(number)
-      throughput  = optional(number)
-      kms_key_arn = optional(string)
-    })
-  }))
+  description = "The control-plane machines and the bootstrap machine. machine/main.tf declares their fields."
+  type        = any
 
   validation {
     condition     = alltrue([for machine in var.machines : machine.ami != ""])

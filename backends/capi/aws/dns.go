@@ -12,6 +12,7 @@ import (
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 	"github.com/aws/aws-sdk-go-v2/service/route53"
 	"github.com/aws/aws-sdk-go-v2/service/route53/types"
+	"github.com/samber/lo"
 
 	account "provisioner/internal/aws"
 	"provisioner/internal/cluster"
@@ -40,18 +41,14 @@ func (p *Platform) ensureDNS(ctx context.Context, vpc string) error {
 			return err
 		}
 	}
-	for _, public := range []bool{false, true} {
-		for _, record := range dns.Records {
-			if record.Public != public {
-				continue
-			}
-			client, zone := p.cloud().PrivateRoute53, privateZone
-			if public {
-				client, zone = p.cloud().Route53, dns.PublicZoneID
-			}
-			if err := settle(ctx, "make the record "+record.Name, func() error { return p.ensureRecord(ctx, client, zone, record) }); err != nil {
-				return err
-			}
+	public, private := lo.FilterReject(dns.Records, func(record cluster.Record, _ int) bool { return record.Public })
+	for _, record := range append(private, public...) {
+		client, zone := p.cloud().PrivateRoute53, privateZone
+		if record.Public {
+			client, zone = p.cloud().Route53, dns.PublicZoneID
+		}
+		if err := settle(ctx, "make the record "+record.Name, func() error { return p.ensureRecord(ctx, client, zone, record) }); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -176,10 +173,7 @@ func targetOf(record types.ResourceRecordSet) string {
 	if record.AliasTarget != nil {
 		return sdk.ToString(record.AliasTarget.DNSName)
 	}
-	if len(record.ResourceRecords) > 0 {
-		return sdk.ToString(record.ResourceRecords[0].Value)
-	}
-	return ""
+	return sdk.ToString(lo.FirstOrEmpty(record.ResourceRecords).Value)
 }
 
 func sameName(a *string, b string) bool {

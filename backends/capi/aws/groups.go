@@ -4,61 +4,142 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/netip"
 	"slices"
+	"strings"
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"github.com/samber/lo"
 
 	account "provisioner/internal/aws"
 	"provisioner/internal/cluster"
+	"provisioner/internal/kube"
 	"provisioner/internal/parallel"
 	"provisioner/internal/progress"
 )
 
+// The provider makes one group, named ID-ROLE, for each of these roles.
+const (
+	roleControlPlane = "controlplane"
+	roleNode         = "node"
+	roleBalancer     = "apiserver-lb"
+	roleServices     = "lb"
+)
+
+// permissions returns a group's rules as EC2 has them: -1 where there are no ports.
+func permissions(group cluster.SecurityGroup) []cluster.Permission {
+	return lo.Map(group.Permissions(), func(one cluster.Permission, _ int) cluster.Permission {
+		if one.Protocol != "tcp" && one.Protocol != "udp" {
+			one.FromPort, one.ToPort = -1, -1
+		}
+		return one
+	})
+}
+
+// roleOf returns the role of a group that the provider makes, or "".
+func (p *Platform) roleOf(group string) string {
+	role := strings.TrimPrefix(group, p.infraID()+"-")
+	return lo.Ternary(slices.Contains([]string{roleControlPlane, roleNode, roleBalancer, roleServices}, role), role, "")
+}
+
+// ownGroups returns the groups that the provider does not make.
+func (p *Platform) ownGroups() []cluster.SecurityGroup {
+	return slices.DeleteFunc(slices.Clone(p.spec().SecurityGroups), func(g cluster.SecurityGroup) bool { return p.roleOf(g.Name) != "" })
+}
+
+// renderRules returns the rules that the provider must add to one of its groups.
+func (p *Platform) renderRules(role string) []kube.Fields {
+	var rendered []kube.Fields
+	for _, wanted := range permissions(p.groupFor(role)) {
+		// EC2 refuses a whole request in which one permission is repeated.
+		if p.builtIn(role, wanted) {
+			continue
+		}
+		rule := kube.Fields{"description": wanted.Description, "protocol": wanted.Protocol, "fromPort": wanted.FromPort, "toPort": wanted.ToPort}
+		if wanted.SourceGroup != "" {
+			rule["sourceSecurityGroupRoles"] = []string{p.roleOf(wanted.SourceGroup)}
+		} else {
+			rule["cidrBlocks"] = []string{wanted.CIDR}
+		}
+		rendered = append(rendered, rule)
+	}
+	return rendered
+}
+
+func (p *Platform) groupFor(role string) cluster.SecurityGroup {
+	group, found := lo.Find(p.spec().SecurityGroups, func(g cluster.SecurityGroup) bool { return p.roleOf(g.Name) == role })
+	if found || role != roleBalancer {
+		return group
+	}
+	// Old assets know load balancers without a group, but the provider always
+	// gives them one. It must let in whoever could reach each listener then.
+	anywhere := []netip.Prefix{netip.PrefixFrom(netip.IPv4Unspecified(), 0)}
+	for _, balancer := range p.spec().LoadBalancers {
+		for _, listener := range balancer.Listeners {
+			group.Rules = append(group.Rules, cluster.Rule{
+				Description: "Load balancer listener", Protocol: "tcp", FromPort: listener.Port, ToPort: listener.Port,
+				CIDRs: lo.Ternary(listener.Port == apiPort, anywhere, p.job.Description.MachineNetworks),
+			})
+		}
+	}
+	return group
+}
+
+// builtIn reports whether the provider gives a group this permission unasked.
+func (p *Platform) builtIn(role string, one cluster.Permission) bool {
+	cidr, _ := netip.ParsePrefix(one.CIDR) // not valid if the source is a group
+	source := p.roleOf(one.SourceGroup)
+	tcp := func(from, to int) bool { return one.Protocol == "tcp" && one.FromPort == from && one.ToPort == to }
+	switch role {
+	case roleControlPlane:
+		return tcp(apiPort, apiPort) && source != "" && source != roleServices ||
+			(tcp(2379, 2379) || tcp(2380, 2380)) && source == roleControlPlane
+	case roleNode:
+		return tcp(30000, 32767) && slices.Contains(p.job.Description.MachineNetworks, cidr) ||
+			tcp(10250, 10250) && (source == roleControlPlane || source == roleNode)
+	default:
+		return tcp(apiPort, apiPort) && cidr.IsValid() && cidr == p.spec().VPC.CIDR
+	}
+}
+
 // ensureGroups makes the bootstrap machine's group and those of old assets. All
 // must exist before any gets rules, since they name each other.
 func (p *Platform) ensureGroups(ctx context.Context, vpc string) error {
-	for _, ensure := range []func(context.Context, string, cluster.SecurityGroup) error{p.ensureGroup, p.ensureRules} {
-		var steps []parallel.Step
-		for _, group := range p.ownGroups() {
-			steps = append(steps, func(ctx context.Context) error {
-				return settle(ctx, "make the security group "+group.Name, func() error { return ensure(ctx, vpc, group) })
-			})
-		}
-		if err := parallel.Run(ctx, steps...); err != nil {
-			return err
-		}
+	groups := p.ownGroups()
+	each := func(ensure func(context.Context, string, cluster.SecurityGroup) error) error {
+		return parallel.Each(ctx, len(groups), groups, func(ctx context.Context, group cluster.SecurityGroup) error {
+			return settle(ctx, "make the security group "+group.Name, func() error { return ensure(ctx, vpc, group) })
+		})
 	}
-	return nil
+	if err := each(p.ensureGroup); err != nil {
+		return err
+	}
+	return each(p.ensureRules)
 }
 
 func (p *Platform) ensureGroup(ctx context.Context, vpc string, group cluster.SecurityGroup) error {
-	tags, ownerTag := account.OwnedTags(p.job.Description, group.Name), account.ClusterTag(p.infraID())
-	if !group.ClusterTagged {
-		delete(tags, ownerTag)
-		ownerTag = account.ProviderTag(p.infraID())
-		tags[ownerTag] = account.Owned
-	}
 	found, err := p.findGroup(ctx, vpc, group.Name)
 	if err != nil {
 		return err
 	}
 	if found != nil {
-		if ec2Tag(found.Tags, ownerTag) != account.Owned {
+		ownerTag := lo.Ternary(group.ClusterTagged, account.ClusterTag(p.infraID()), account.ProviderTag(p.infraID()))
+		if ec2Tags(found.Tags)[ownerTag] != account.Owned {
 			return fmt.Errorf("%s has that name and is not this cluster's; if nothing uses it, delete it and run again", sdk.ToString(found.GroupId))
 		}
-		p.setGroupID(group.Name, found.GroupId)
+		p.groupIDs.Store(group.Name, sdk.ToString(found.GroupId))
 		return nil
 	}
 	made, err := p.cloud().EC2.CreateSecurityGroup(ctx, &ec2.CreateSecurityGroupInput{
 		VpcId: &vpc, GroupName: &group.Name, Description: new("OpenShift cluster " + p.infraID()),
-		TagSpecifications: account.TagSpecs(tags, types.ResourceTypeSecurityGroup),
+		TagSpecifications: account.TagSpecs(account.GroupTags(p.job.Description, group, group.Name), types.ResourceTypeSecurityGroup),
 	})
 	if err != nil {
 		return err
 	}
-	p.setGroupID(group.Name, made.GroupId)
+	p.groupIDs.Store(group.Name, sdk.ToString(made.GroupId))
 	progress.Resource(p.job.Log, "security-group", group.Name, progress.Created)
 	return nil
 }
@@ -70,18 +151,18 @@ func (p *Platform) ensureRules(ctx context.Context, vpc string, group cluster.Se
 		return cmp.Or(err, errNotYet)
 	}
 	var missing []types.IpPermission
-	for _, wanted := range expand(group.Rules) {
-		if slices.ContainsFunc(found.IpPermissions, func(has types.IpPermission) bool { return p.grants(has, wanted.permission) }) {
+	for _, wanted := range permissions(group) {
+		if slices.ContainsFunc(found.IpPermissions, func(has types.IpPermission) bool { return p.grants(has, wanted) }) {
 			continue
 		}
-		rule := types.IpPermission{IpProtocol: &wanted.protocol}
-		if hasPorts(wanted.protocol) {
-			rule.FromPort, rule.ToPort = new(int32(wanted.from)), new(int32(wanted.to))
+		rule := types.IpPermission{IpProtocol: &wanted.Protocol}
+		if hasPorts(wanted.Protocol) {
+			rule.FromPort, rule.ToPort = new(int32(wanted.FromPort)), new(int32(wanted.ToPort))
 		}
-		if wanted.group != "" {
-			rule.UserIdGroupPairs = []types.UserIdGroupPair{{GroupId: new(p.groupID(wanted.group)), Description: &wanted.description}}
+		if wanted.SourceGroup != "" {
+			rule.UserIdGroupPairs = []types.UserIdGroupPair{{GroupId: new(p.groupID(wanted.SourceGroup)), Description: &wanted.Description}}
 		} else {
-			rule.IpRanges = []types.IpRange{{CidrIp: new(wanted.cidr.String()), Description: &wanted.description}}
+			rule.IpRanges = []types.IpRange{{CidrIp: &wanted.CIDR, Description: &wanted.Description}}
 		}
 		missing = append(missing, rule)
 	}
@@ -92,17 +173,17 @@ func (p *Platform) ensureRules(ctx context.Context, vpc string, group cluster.Se
 	return err
 }
 
-func (p *Platform) grants(has types.IpPermission, wanted permission) bool {
-	if sdk.ToString(has.IpProtocol) != wanted.protocol ||
-		hasPorts(wanted.protocol) && (int(sdk.ToInt32(has.FromPort)) != wanted.from || int(sdk.ToInt32(has.ToPort)) != wanted.to) {
+func (p *Platform) grants(has types.IpPermission, wanted cluster.Permission) bool {
+	if sdk.ToString(has.IpProtocol) != wanted.Protocol ||
+		hasPorts(wanted.Protocol) && (int(sdk.ToInt32(has.FromPort)) != wanted.FromPort || int(sdk.ToInt32(has.ToPort)) != wanted.ToPort) {
 		return false
 	}
-	if wanted.group != "" {
+	if wanted.SourceGroup != "" {
 		return slices.ContainsFunc(has.UserIdGroupPairs, func(pair types.UserIdGroupPair) bool {
-			return sdk.ToString(pair.GroupId) == p.groupID(wanted.group)
+			return sdk.ToString(pair.GroupId) == p.groupID(wanted.SourceGroup)
 		})
 	}
-	return slices.ContainsFunc(has.IpRanges, func(r types.IpRange) bool { return sdk.ToString(r.CidrIp) == wanted.cidr.String() })
+	return slices.ContainsFunc(has.IpRanges, func(r types.IpRange) bool { return sdk.ToString(r.CidrIp) == wanted.CIDR })
 }
 
 func hasPorts(protocol string) bool { return slices.Contains([]string{"tcp", "udp", "icmp"}, protocol) }
@@ -111,29 +192,15 @@ func (p *Platform) findGroup(ctx context.Context, vpc, name string) (*types.Secu
 	input := &ec2.DescribeSecurityGroupsInput{Filters: []types.Filter{account.Filter("vpc-id", vpc), account.Filter("group-name", name)}}
 	groups, err := account.Collect(ctx, ec2.NewDescribeSecurityGroupsPaginator(p.cloud().EC2, input),
 		func(page *ec2.DescribeSecurityGroupsOutput) []types.SecurityGroup { return page.SecurityGroups })
-	if len(groups) == 0 {
-		return nil, err
-	}
-	return &groups[0], err
+	return lo.FirstOrEmpty(lo.ToSlicePtr(groups)), err
 }
 
 func (p *Platform) groupID(name string) string {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.groupIDs[name]
+	stored, _ := p.groupIDs.Load(name)
+	id, _ := stored.(string)
+	return id
 }
 
-func (p *Platform) setGroupID(name string, id *string) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.groupIDs[name] = sdk.ToString(id)
-}
-
-func ec2Tag(tags []types.Tag, key string) string {
-	for _, tag := range tags {
-		if sdk.ToString(tag.Key) == key {
-			return sdk.ToString(tag.Value)
-		}
-	}
-	return ""
+func ec2Tags(tags []types.Tag) map[string]string {
+	return lo.SliceToMap(tags, func(tag types.Tag) (string, string) { return sdk.ToString(tag.Key), sdk.ToString(tag.Value) })
 }

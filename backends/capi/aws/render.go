@@ -9,11 +9,41 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/samber/lo"
+
 	"provisioner/backends/capi"
 	account "provisioner/internal/aws"
 	"provisioner/internal/cluster"
 	"provisioner/internal/kube"
 )
+
+const (
+	controllerIdentityKind = "AWSClusterControllerIdentity"
+	controllerIdentityName = "default"
+)
+
+// Identity is the object by which the provider logs in.
+type Identity struct {
+	Kind string `json:"kind"`
+	Name string `json:"name"`
+}
+
+// ParseIdentity reads KIND/NAME, where the kind may be short. "" is the zero
+// Identity.
+func ParseIdentity(text string) (Identity, error) {
+	if text == "" {
+		return Identity{}, nil
+	}
+	given, name, _ := strings.Cut(text, "/")
+	for short, kind := range map[string]string{
+		"controller": controllerIdentityKind, "role": "AWSClusterRoleIdentity", "static": "AWSClusterStaticIdentity",
+	} {
+		if name != "" && (strings.EqualFold(given, short) || strings.EqualFold(given, kind)) {
+			return Identity{Kind: kind, Name: name}, nil
+		}
+	}
+	return Identity{}, fmt.Errorf("the identity %q is not role/NAME, static/NAME or controller/default", text)
+}
 
 const (
 	apiPort = 6443
@@ -54,10 +84,7 @@ func (p *Platform) Render() (*capi.Manifests, error) {
 		spec["partition"] = partition
 	}
 	for _, balancer := range p.spec().LoadBalancers {
-		field := "secondaryControlPlaneLoadBalancer"
-		if balancer.Internal {
-			field = "controlPlaneLoadBalancer"
-		}
+		field := lo.Ternary(balancer.Internal, "controlPlaneLoadBalancer", "secondaryControlPlaneLoadBalancer")
 		rendered, err := p.renderBalancer(balancer)
 		if err != nil {
 			return nil, err
@@ -72,10 +99,7 @@ func (p *Platform) Render() (*capi.Manifests, error) {
 }
 
 func (p *Platform) renderNetwork() kube.Fields {
-	vpc := kube.Fields{"cidrBlock": p.spec().VPC.CIDR}
-	if p.spec().VPC.Existing {
-		vpc = kube.Fields{"id": p.spec().VPC.ID}
-	}
+	vpc := lo.Ternary(p.spec().VPC.Existing, kube.Fields{"id": p.spec().VPC.ID}, kube.Fields{"cidrBlock": p.spec().VPC.CIDR})
 	var subnets []kube.Fields
 	for _, s := range p.providerSubnets() {
 		subnet := kube.Fields{"id": s.Key(), "availabilityZone": s.Zone, "cidrBlock": s.CIDR, "isPublic": s.Public}
@@ -117,10 +141,7 @@ func (p *Platform) providerSubnets() []cluster.Subnet {
 			public = append(public, s)
 		}
 	}
-	if len(public) > 0 {
-		return public
-	}
-	return private
+	return lo.Ternary(len(public) > 0, public, private)
 }
 
 func (p *Platform) renderBalancer(balancer cluster.LoadBalancer) (kube.Fields, error) {
@@ -135,11 +156,7 @@ func (p *Platform) renderBalancer(balancer cluster.LoadBalancer) (kube.Fields, e
 		rendered["dnsResolutionCheck"] = "None"
 	}
 	if p.spec().VPC.Existing {
-		var subnets []string
-		for _, subnet := range p.spec().SubnetsFor(balancer.SubnetRole) {
-			subnets = append(subnets, subnet.ID)
-		}
-		rendered["subnets"] = subnets
+		rendered["subnets"] = p.spec().SubnetKeys(balancer.SubnetRole)
 	}
 	var additional []kube.Fields
 	for _, listener := range balancer.Listeners {
@@ -164,18 +181,20 @@ func (p *Platform) renderBalancer(balancer cluster.LoadBalancer) (kube.Fields, e
 }
 
 func (p *Platform) renderMachine(instance cluster.Instance) capi.MachineManifest {
-	tokens := "optional"
-	if instance.RequireIMDSv2 {
-		tokens = "required"
-	}
+	disk := instance.Disk
+	volume := lo.OmitByValues(kube.Fields{
+		"size": disk.SizeGiB, "type": disk.Type, "encrypted": true,
+		"iops": disk.IOPS, "throughput": disk.Throughput, "encryptionKey": disk.KMSKeyARN,
+	}, []any{0, ""})
+	tokens := lo.Ternary(instance.RequireIMDSv2, "required", "optional")
 	spec := kube.Fields{
 		"instanceType":            instance.Type,
 		"ami":                     kube.Fields{"id": cmp.Or(instance.AMI, "${COPIED_AMI_ID}")},
 		"iamInstanceProfile":      instance.Profile,
 		"sshKeyName":              "",
-		"subnet":                  p.subnetReference(instance.Subnet),
+		"subnet":                  lo.Ternary(p.spec().VPC.Existing, kube.Fields{"id": instance.Subnet}, p.byName(instance.Subnet)),
 		"publicIP":                instance.PublicIP,
-		"rootVolume":              renderDisk(instance.Disk),
+		"rootVolume":              volume,
 		"instanceMetadataOptions": kube.Fields{"httpEndpoint": "enabled", "httpTokens": tokens},
 		// The user data is final: the bootstrap machine's is our shim, not the provider's.
 		"uncompressedUserData": true,
@@ -202,27 +221,6 @@ func (p *Platform) renderMachine(instance cluster.Instance) capi.MachineManifest
 		spec["additionalSecurityGroups"] = additional
 	}
 	return capi.MachineManifest{Object: kube.New(p.Kinds().Machine, "", instance.Name, kube.Fields{"spec": spec}), FailureDomain: instance.Zone}
-}
-
-func renderDisk(disk cluster.Disk) kube.Fields {
-	volume := kube.Fields{"size": disk.SizeGiB, "type": disk.Type, "encrypted": true}
-	if disk.IOPS != 0 {
-		volume["iops"] = disk.IOPS
-	}
-	if disk.Throughput != 0 {
-		volume["throughput"] = disk.Throughput
-	}
-	if disk.KMSKeyARN != "" {
-		volume["encryptionKey"] = disk.KMSKeyARN
-	}
-	return volume
-}
-
-func (p *Platform) subnetReference(key string) kube.Fields {
-	if p.spec().VPC.Existing {
-		return kube.Fields{"id": key}
-	}
-	return p.byName(key)
 }
 
 func (p *Platform) byName(name string) kube.Fields {

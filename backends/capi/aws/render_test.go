@@ -14,6 +14,7 @@ import (
 	"provisioner/internal/assets"
 	"provisioner/internal/cloud"
 	"provisioner/internal/cluster"
+	"provisioner/internal/installconfig"
 	"provisioner/internal/sandbox/sample"
 )
 
@@ -49,7 +50,7 @@ func privateJob(t *testing.T) cloud.Job {
 	a.LoadBalancers = slices.DeleteFunc(a.LoadBalancers, func(b cluster.LoadBalancer) bool { return !b.Internal })
 	for _, instance := range []*cluster.Instance{&a.Bootstrap, &a.ControlPlane[0]} {
 		instance.Subnet, instance.PublicIP, instance.RequireIMDSv2, instance.ExtraGroupIDs = "subnet-1", false, true, []string{"sg-1"}
-		instance.Disk = cluster.Disk{SizeGiB: 200, Type: "gp3", IOPS: 4000, Throughput: 250, KMSKeyARN: "arn:aws:kms:us-east-1:123456789012:key/k"}
+		instance.Disk = installconfig.EBSVolume{SizeGiB: 200, Type: "gp3", IOPS: 4000, Throughput: 250, KMSKeyARN: "arn:aws:kms:us-east-1:123456789012:key/k"}
 	}
 	return job
 }

@@ -1,6 +1,7 @@
 package aws
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -21,7 +22,9 @@ func (p *Platform) ensureTargets(ctx context.Context, name string, machines []*c
 		if err != nil {
 			return err
 		}
-		groups, err := p.targetGroups(ctx, balancer.LoadBalancerArn)
+		input := &elb.DescribeTargetGroupsInput{LoadBalancerArn: balancer.LoadBalancerArn}
+		groups, err := account.Collect(ctx, elb.NewDescribeTargetGroupsPaginator(p.cloud().ELB, input),
+			func(page *elb.DescribeTargetGroupsOutput) []types.TargetGroup { return page.TargetGroups })
 		if err != nil {
 			return err
 		}
@@ -70,16 +73,8 @@ func (p *Platform) register(ctx context.Context, group types.TargetGroup, machin
 
 func (p *Platform) findBalancer(ctx context.Context, name string) (types.LoadBalancer, error) {
 	found, err := p.cloud().ELB.DescribeLoadBalancers(ctx, &elb.DescribeLoadBalancersInput{Names: []string{name}})
-	if err != nil {
-		return types.LoadBalancer{}, err
-	}
-	if len(found.LoadBalancers) == 0 {
-		return types.LoadBalancer{}, errNotYet
+	if err != nil || len(found.LoadBalancers) == 0 {
+		return types.LoadBalancer{}, cmp.Or(err, errNotYet)
 	}
 	return found.LoadBalancers[0], nil
-}
-
-func (p *Platform) targetGroups(ctx context.Context, balancer *string) ([]types.TargetGroup, error) {
-	return account.Collect(ctx, elb.NewDescribeTargetGroupsPaginator(p.cloud().ELB, &elb.DescribeTargetGroupsInput{LoadBalancerArn: balancer}),
-		func(page *elb.DescribeTargetGroupsOutput) []types.TargetGroup { return page.TargetGroups })
 }

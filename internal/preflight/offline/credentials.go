@@ -7,8 +7,8 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
-	"strings"
 
+	"github.com/samber/lo"
 	"golang.org/x/crypto/ssh"
 
 	"provisioner/internal/assets"
@@ -27,10 +27,7 @@ var profileSetting = regexp.MustCompile(`(?m)^\s*(\w+)[ \t]*=[ \t]*\S`)
 
 // settingsOf returns the names of the AWS settings that a Secret holds.
 func settingsOf(secret assets.Secret) map[string]bool {
-	settings := map[string]bool{}
-	for key, value := range secret.Values {
-		settings[key] = value != ""
-	}
+	settings := lo.MapValues(secret.Values, func(value, _ string) bool { return value != "" })
 	for _, match := range profileSetting.FindAllStringSubmatch(secret.Values["credentials"], -1) {
 		settings[match[1]] = true
 	}
@@ -44,6 +41,8 @@ type part struct {
 	name, state string
 	works       bool
 }
+
+func (p part) String() string { return p.name + " is " + p.state }
 
 // checkManualCredentials answers from what bootstrap.ign really holds, whatever
 // openshift-install said about discarding manifests.
@@ -62,7 +61,7 @@ func checkManualCredentials(a *assets.Assets) []preflight.Finding {
 	}
 
 	credentials, issuer, key := machineAPICredentials(secrets), issuerOf(a), signingKey(a)
-	summary := fmt.Sprintf("credentialsMode is Manual; in %s %s", assets.BootstrapFile, describeParts(credentials, issuer, key))
+	summary := fmt.Sprintf("credentialsMode is Manual; in %s %s, %s, %s", assets.BootstrapFile, credentials, issuer, key)
 	switch {
 	case sts && (!issuer.works || !key.works):
 		return []preflight.Finding{finding(preflight.Failure, copyCCOCTL, "%s. AWS would refuse the tokens of every operator that uses STS", summary)}
@@ -71,23 +70,11 @@ func checkManualCredentials(a *assets.Assets) []preflight.Finding {
 	case !credentials.works:
 		return []preflight.Finding{finding(preflight.Warning, "", "%s. There is no Machine or MachineSet to need the credentials yet", summary)}
 	}
-	if sts {
-		summary += ". All is in for STS"
-	} else {
-		summary += ". All is in for static keys, which need no issuer or signing key"
-	}
+	summary += ". All is in for " + lo.Ternary(sts, "STS", "static keys, which need no issuer or signing key")
 	if log, err := assets.ReadFile(a.Dir, ".openshift_install.log"); err == nil && bytes.Contains(log, []byte("dependencies are dirty")) {
 		summary += ", although openshift-install's log speaks of discarding manifests"
 	}
 	return []preflight.Finding{finding(preflight.Note, "", "%s", summary)}
-}
-
-func describeParts(parts ...part) string {
-	var clauses []string
-	for _, p := range parts {
-		clauses = append(clauses, p.name+" is "+p.state)
-	}
-	return strings.Join(clauses, ", ")
 }
 
 func machineAPICredentials(secrets []assets.Secret) part {
@@ -128,10 +115,9 @@ func signingKey(a *assets.Assets) part {
 	found := part{name: "the signing key " + assets.SigningKeyFile, state: "missing"}
 	if content, present := a.Files[assets.SigningKeyFile]; present {
 		found.state = "there but not an RSA private key"
-		if key, err := ssh.ParseRawPrivateKey(content); err == nil {
-			if _, found.works = key.(*rsa.PrivateKey); found.works {
-				found.state = "there"
-			}
+		key, _ := ssh.ParseRawPrivateKey(content) // what cannot be read is no RSA key either
+		if rsaKey, _ := key.(*rsa.PrivateKey); rsaKey != nil {
+			found.state, found.works = "there", true
 		}
 	}
 	return found

@@ -6,7 +6,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+
+	"github.com/samber/lo"
 
 	"provisioner/internal/assets"
 	"provisioner/internal/installconfig"
@@ -65,12 +68,7 @@ func holds(a *assets.Assets, text []byte) bool {
 		return bytes.TrimSpace(bytes.ReplaceAll(bytes.TrimPrefix(text, []byte("\ufeff")), []byte("\r\n"), []byte("\n")))
 	}
 	text = plain(text)
-	for _, baked := range a.Files {
-		if bytes.Equal(plain(baked), text) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(lo.Values(a.Files), func(baked []byte) bool { return bytes.Equal(plain(baked), text) })
 }
 
 // checkInstallConfig compares an install-config.yaml that was put back, and
@@ -92,14 +90,8 @@ func checkInstallConfig(a *assets.Assets) ([]preflight.Finding, error) {
 		return []preflight.Finding{finding(preflight.Note, hazard,
 			"%s agrees with the assets in every field that shapes the infrastructure", assets.InstallConfigFile)}, nil
 	}
-	var text strings.Builder
-	for _, difference := range differences {
-		text.WriteString("\n      " + difference.Path)
-		if !difference.Secret {
-			text.WriteString(": " + difference.First + " there, " + difference.Second + " in the assets")
-		}
-	}
 	return []preflight.Finding{finding(preflight.Failure,
 		"To build what the file says, generate the assets from it in an empty directory. To build the assets as they are, move the file away.",
-		"%s is not what would be built; it differs from the assets in:%s", assets.InstallConfigFile, text.String())}, nil
+		"%s is not what would be built; it differs from the assets in:\n      %s",
+		assets.InstallConfigFile, strings.Join(differences, "\n      "))}, nil
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/samber/lo"
+
 	"provisioner/internal/assets"
 	"provisioner/internal/cluster"
 	"provisioner/internal/document"
@@ -17,18 +19,14 @@ const regenerate = "Generate the assets again in an empty directory. If any of t
 
 // ProblemChecks reports the problems that did not stop the description.
 func ProblemChecks(problems document.Problems) []preflight.Check {
-	report := func(from document.Severity, as preflight.Severity, remedy string) func() []preflight.Finding {
-		return func() (findings []preflight.Finding) {
-			for _, problem := range problems.Of(from) {
-				findings = append(findings, preflight.Finding{Severity: as, Message: problem.String(), Remedy: remedy})
-			}
-			return findings
-		}
+	report := func(name string, from document.Severity, as preflight.Severity, remedy string) preflight.Check {
+		findings := lo.Map(problems.Of(from), func(p document.Problem, _ int) preflight.Finding { return finding(as, remedy, "%s", p) })
+		return check(name, func() []preflight.Finding { return findings })
 	}
 	return []preflight.Check{
-		check("configuration", report(document.Warning, preflight.Warning, "")),
-		check("unknown-fields", report(document.Unknown, preflight.Failure,
-			"Correct or remove the field. If the cluster can do without it, pass --skip-preflight unknown-fields.")),
+		report("configuration", document.Warning, preflight.Warning, ""),
+		report("unknown-fields", document.Unknown, preflight.Failure,
+			"Correct or remove the field. If the cluster can do without it, pass --skip-preflight unknown-fields."),
 	}
 }
 
@@ -66,10 +64,7 @@ func finding(severity preflight.Severity, remedy, format string, args ...any) pr
 }
 
 func checkUserData(a *assets.Assets) []preflight.Finding {
-	limit := shim.EC2
-	if a.Metadata.OpenStack != nil {
-		limit = shim.Nova
-	}
+	limit := lo.Ternary(a.Metadata.OpenStack != nil, shim.Nova, shim.EC2)
 	if size := limit.Size(a.MasterIgnition); size > int(limit) {
 		return []preflight.Finding{finding(preflight.Failure,
 			"Move what was added to it into a MachineConfig manifest, and generate the assets again.",

@@ -7,7 +7,24 @@ variable "name" {
 
 variable "machine" {
   description = "An entry of the root module's machines."
-  type        = any
+  type = object({
+    bootstrap       = bool
+    subnet          = string
+    type            = string
+    ami             = string
+    profile         = string
+    security_groups = list(string)
+    extra_group_ids = list(string)
+    public_ip       = bool
+    require_imdsv2  = bool
+    disk = object({
+      size        = number
+      type        = string
+      iops        = optional(number)
+      throughput  = optional(number)
+      kms_key_arn = optional(string)
+    })
+  })
 }
 
 variable "subnet_ids" {

@@ -2,6 +2,8 @@
 package awsmodule
 
 import (
+	"github.com/samber/lo"
+
 	"provisioner/backends/terraform/internal/module"
 	"provisioner/backends/terraform/internal/state"
 	"provisioner/internal/aws"
@@ -32,9 +34,6 @@ func (Module) ProviderVariables(id cluster.Identity) any {
 		HostedZoneRole string            `json:"hosted_zone_role,omitempty"`
 	}{id.Region, id.Endpoints, id.HostedZoneRole}
 }
-
-// Variables implements module.Module.
-func (Module) Variables(d *cluster.Description) any { return render(d) }
 
 var kinds = map[string]module.Kind{
 	"aws_eip":                             {Name: "elastic-ip"},
@@ -69,4 +68,117 @@ func (Module) Owns(infraID string, instance state.Instance) bool {
 	tags, _ := instance.Attributes["tags"].(map[string]any)
 	return tags[aws.ClusterTag(infraID)] == aws.Owned || tags[aws.ProviderTag(infraID)] == aws.Owned ||
 		instance.Text("comment") == aws.ZoneComment(infraID)
+}
+
+type values = module.Values
+
+// What follows the infrastructure ID in the names that the description leaves to the backend.
+const (
+	gatewaySuffix  = "-igw"
+	endpointSuffix = "-vpce-s3"
+)
+
+// Variables implements module.Module.
+func (Module) Variables(d *cluster.Description) any {
+	a := d.AWS
+	machines := values{a.Bootstrap.Name: machine(a.Bootstrap, true)}
+	for _, instance := range a.ControlPlane {
+		machines[instance.Name] = machine(instance, false)
+	}
+	groups := values{}
+	for _, group := range a.SecurityGroups {
+		groups[group.Name] = values{"bootstrap": group.Bootstrap, "tags": aws.GroupTags(d, group, ""), "rules": rules(group)}
+	}
+	common := values{"tags": aws.OwnedTags(d, ""), "machines": machines, "security_groups": groups, "dns": dns(d)}
+	return lo.Assign(common, network(d), profiles(a), loadBalancers(a))
+}
+
+func machine(instance cluster.Instance, bootstrap bool) values {
+	return module.Tagged(instance, values{"bootstrap": bootstrap, "extra_group_ids": module.List(instance.ExtraGroupIDs)})
+}
+
+func rules(group cluster.SecurityGroup) map[string]cluster.Permission {
+	byKey := map[string]cluster.Permission{}
+	for _, rule := range group.Permissions() {
+		if rule.Protocol == "icmp" {
+			rule.FromPort, rule.ToPort = -1, -1 // every type and code
+		}
+		byKey[rule.Key()] = rule
+	}
+	return byKey
+}
+
+func network(d *cluster.Description) values {
+	vpc, subnets, tables := d.AWS.VPC, values{}, values{}
+	if vpc.Existing {
+		return values{"existing_vpc_id": vpc.ID, "subnets": subnets, "route_tables": tables, "nat_gateways": values{}}
+	}
+	for _, s := range d.AWS.Subnets {
+		table, role := d.RouteTable(s), lo.Ternary(s.Public, "kubernetes.io/role/elb", "kubernetes.io/role/internal-elb")
+		tables[table] = values{"public": s.Public}
+		subnets[s.Name] = values{"zone": s.Zone, "cidr": s.CIDR, "route_table": table, "tags": values{role: "1"}}
+	}
+	made := values{
+		"name": vpc.Name, "cidr": vpc.CIDR, "internet_gateway": d.InfraID + gatewaySuffix, "s3_endpoint": d.InfraID + endpointSuffix,
+	}
+	return values{"vpc": made, "subnets": subnets, "route_tables": tables, "nat_gateways": natGateways(d)}
+}
+
+type natGateway struct {
+	Subnet          string `json:"subnet"`
+	Address         string `json:"address"`
+	RouteTable      string `json:"route_table"`
+	ServesBootstrap bool   `json:"serves_bootstrap"`
+}
+
+// natGateways gives each private subnet of a new VPC one, in its zone's public subnet.
+func natGateways(d *cluster.Description) map[string]natGateway {
+	gateways := map[string]natGateway{}
+	for _, s := range d.AWS.Subnets {
+		if !s.Public {
+			gateways[d.InfraID+"-nat-"+s.Zone] = natGateway{
+				Subnet: d.SubnetName(s.Zone, true), Address: d.InfraID + "-eip-" + s.Zone,
+				RouteTable: d.RouteTable(s), ServesBootstrap: d.AWS.Bootstrap.Subnet == s.Name,
+			}
+		}
+	}
+	return gateways
+}
+
+func profiles(a *cluster.AWS) values {
+	roles, made := values{}, values{}
+	for _, p := range a.Profiles {
+		if p.Existing {
+			continue
+		}
+		made[p.Name] = values{"role": p.Role}
+		if !p.ExistingRole {
+			roles[p.Role] = module.Tagged(p, nil)
+		}
+	}
+	return values{"roles": roles, "instance_profiles": made}
+}
+
+func loadBalancers(a *cluster.AWS) values {
+	balancers, groups := values{}, values{}
+	for _, lb := range a.LoadBalancers {
+		subnets := a.SubnetKeys(lb.SubnetRole)
+		balancers[lb.Name] = values{"internal": lb.Internal, "subnets": subnets, "security_groups": module.List(lb.SecurityGroups)}
+		for _, listener := range lb.Listeners {
+			groups[listener.TargetGroup] = module.Tagged(listener, values{"load_balancer": lb.Name})
+		}
+	}
+	return values{"load_balancers": balancers, "target_groups": groups}
+}
+
+func dns(d *cluster.Description) values {
+	records := map[bool]values{false: {}, true: {}}
+	for _, record := range d.AWS.DNS.Records {
+		records[record.Public][record.Name] = record.LoadBalancer
+	}
+	v := module.Tagged(d.AWS.DNS, values{"private_records": records[false], "public_records": records[true]})
+	if d.AWS.DNS.PrivateZoneID == "" {
+		v["private_zone"] = values{"domain": d.Domain, "name": d.AWS.DNS.PrivateZoneTag, "comment": aws.ZoneComment(d.InfraID)}
+	}
+	return v
 }

@@ -4,8 +4,10 @@ package module
 import (
 	"context"
 
+	"github.com/go-viper/mapstructure/v2"
+	"github.com/samber/lo"
+
 	"provisioner/backends/terraform/internal/state"
-	"provisioner/backends/terraform/internal/survey"
 	"provisioner/internal/cloud"
 	"provisioner/internal/cluster"
 )
@@ -22,8 +24,8 @@ type Module interface {
 	ProviderVariables(id cluster.Identity) any
 	// Variables returns the values of the others, but for the user data.
 	Variables(d *cluster.Description) any
-	// Survey claims whatever of those the cloud holds already. It only reads.
-	Survey(ctx context.Context, c cloud.Cloud, d *cluster.Description, s *survey.Survey) error
+	// Match adds to found whatever of those the cloud holds already. It only reads.
+	Match(ctx context.Context, c cloud.Cloud, d *cluster.Description, found *Matches) error
 
 	// Kind describes a type of resource.
 	Kind(resourceType string) Kind
@@ -49,4 +51,27 @@ type Kind struct {
 	Disk bool
 	// Minor is set if there are too many to announce one by one.
 	Minor bool
+}
+
+// Values is an object among a module's variables. The module describes its fields.
+type Values = map[string]any
+
+// Tagged returns the fields of a part of the description that have a tf tag, under
+// those names, and the further values.
+func Tagged(part any, further Values) Values {
+	values := Values{}
+	decoder := lo.Must(mapstructure.NewDecoder(&mapstructure.DecoderConfig{Result: &values, TagName: "tf", IgnoreUntaggedFields: true}))
+	lo.Must0(decoder.Decode(part)) // any struct fits a map
+	return lo.Assign(values, further)
+}
+
+// List returns items, or an empty list where JSON would say null.
+func List[T any](items []T) []T { return append([]T{}, items...) }
+
+// GroupModule returns the child module that makes a security group, on any cloud.
+func GroupModule(group cluster.SecurityGroup, bootstrapMachine string) state.Address {
+	if group.Bootstrap {
+		return state.Address("module.bootstrap").Key(bootstrapMachine) + ".module.security_groups"
+	}
+	return "module.security_groups"
 }

@@ -3,7 +3,10 @@ package openstackmodule
 
 import (
 	"fmt"
+	"slices"
 	"strings"
+
+	"github.com/samber/lo"
 
 	"provisioner/backends/terraform/internal/module"
 	"provisioner/backends/terraform/internal/state"
@@ -40,8 +43,54 @@ func (Module) Check(d *cluster.Description) error {
 // ProviderVariables implements module.Module. The environment says it all.
 func (Module) ProviderVariables(cluster.Identity) any { return struct{}{} }
 
+type values = module.Values
+
 // Variables implements module.Module.
-func (Module) Variables(d *cluster.Description) any { return render(d) }
+func (Module) Variables(d *cluster.Description) any {
+	o := d.OpenStack
+	groups, ports, serverGroups, servers := values{}, values{}, values{}, values{o.Bootstrap.Name: server(d, o.Bootstrap, true)}
+	for _, group := range o.SecurityGroups {
+		groups[group.Name] = values{"bootstrap": group.Bootstrap, "rules": lo.KeyBy(group.Permissions(), cluster.Permission.Key)}
+	}
+	for _, vip := range o.VIPPorts {
+		port := values{"address": vip.Address, "security_group": vip.SecurityGroup}
+		if vip.FloatingIP.IsValid() {
+			port["floating_ip"] = vip.FloatingIP
+		}
+		ports[vip.Name] = port
+	}
+	for _, group := range o.ServerGroups {
+		serverGroups[group.Name] = values{"policy": group.Policy}
+	}
+	for _, s := range o.ControlPlane {
+		servers[s.Name] = server(d, s, false)
+	}
+	v := module.Tagged(*o, values{
+		"domain": d.Domain, "security_groups": groups, "vip_ports": ports, "server_groups": serverGroups, "servers": servers,
+	})
+	if o.ExternalNetwork != "" {
+		v["external_network"] = values{"id": o.ExternalNetworkID, "name": o.ExternalNetwork}
+	}
+	if n := o.Network; n.Existing {
+		v["existing_network"] = values{"id": n.ID, "subnet_id": n.SubnetID}
+	} else {
+		pool := values{"start": n.PoolStart, "end": n.PoolEnd}
+		v["network"] = module.Tagged(n, values{"cidr": n.CIDR, "pool": pool, "nameservers": module.List(n.Nameservers)})
+	}
+	return v
+}
+
+func server(d *cluster.Description, s cluster.Server, bootstrap bool) values {
+	ports := lo.Map(s.ExtraNetworkIDs, func(id string, i int) values {
+		secured := !slices.Contains(d.OpenStack.NetworksWithoutPortSecurity, id)
+		return values{"name": s.ExtraPortName(i), "network_id": id, "port_security": secured}
+	})
+	v := module.Tagged(s, values{"bootstrap": bootstrap, "extra_ports": ports, "extra_group_ids": module.List(s.ExtraGroupIDs)})
+	if s.RootVolume != nil {
+		v["root_volume"] = module.Tagged(*s.RootVolume, values{"metadata": values{ownerKey: d.InfraID}})
+	}
+	return v
+}
 
 var kinds = map[string]module.Kind{
 	"openstack_blockstorage_volume_v3":             {Name: openstack.KindVolume, Vital: true, Disk: true},

@@ -1,9 +1,9 @@
+// Package preflight runs the checks that precede the first change to a cloud.
 package preflight
 
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -11,9 +11,39 @@ import (
 	"sync"
 	"time"
 
+	"github.com/samber/lo"
+
 	"provisioner/internal/model"
 	"provisioner/internal/panics"
 )
+
+// Check is one named question. It only reads, and does not count what an
+// earlier run of the same cluster made as a problem.
+type Check struct {
+	// Name is what --skip-preflight takes.
+	Name string
+	// Run returns an error when it could not find out, which is only a warning.
+	Run func(ctx context.Context) ([]Finding, error)
+}
+
+// Severity says whether a finding stops the run.
+type Severity string
+
+// The severities. Only Failure stops a run.
+const (
+	Note    Severity = "note"
+	Warning Severity = "warning"
+	Failure Severity = "failure"
+)
+
+// Finding is one result of a check.
+type Finding struct {
+	// Check is filled in by Run.
+	Check    string   `json:"check"`
+	Severity Severity `json:"severity"`
+	Message  string   `json:"message"`
+	Remedy   string   `json:"remedy,omitempty"`
+}
 
 // DefaultTimeout leaves room for a throttled cloud's retries.
 const DefaultTimeout = time.Minute
@@ -35,8 +65,10 @@ type Report struct {
 // Run runs the checks concurrently. Its error is for an unknown name in Skip or
 // a cancelled context; whether the checks passed is the report's Err.
 func Run(ctx context.Context, checks []Check, options Options) (*Report, error) {
-	if err := refuseUnknown(checks, options.Skip); err != nil {
-		return nil, err
+	names := lo.UniqMap(checks, func(check Check, _ int) string { return check.Name })
+	if unknown := lo.Without(options.Skip, names...); len(unknown) > 0 {
+		slices.Sort(names)
+		return nil, model.Refuse("--skip-preflight: no check is named %q; the checks are %s", unknown[0], strings.Join(names, ", "))
 	}
 	report := &Report{Ran: []string{}, Findings: []Finding{}}
 	results := make([][]Finding, len(checks))
@@ -60,21 +92,6 @@ func Run(ctx context.Context, checks []Check, options Options) (*Report, error) 
 		}
 	}
 	return report, nil
-}
-
-func refuseUnknown(checks []Check, skip []string) error {
-	var names []string
-	for _, check := range checks {
-		names = append(names, check.Name)
-	}
-	slices.Sort(names)
-	for _, name := range skip {
-		if !slices.Contains(names, name) {
-			return &model.ConfigError{Err: fmt.Errorf("--skip-preflight: no check is named %q; the checks are %s",
-				name, strings.Join(slices.Compact(names), ", "))}
-		}
-	}
-	return nil
 }
 
 // runWithin returns by the deadline even if the check does not heed it.
@@ -110,26 +127,20 @@ func unchecked(err error) Finding {
 }
 
 // String returns the finding on one line, with its remedy on a second.
-func (f Finding) String() string {
-	text := f.Check + ": " + f.Message
-	if f.Remedy != "" {
-		text += "\n    " + f.Remedy
-	}
-	return text
+func (f Finding) String() string { return f.join("\n    ") }
+
+func (f Finding) join(separator string) string {
+	return strings.Join(lo.Compact([]string{f.Check + ": " + f.Message, f.Remedy}), separator)
 }
 
 // Log reports the notes and warnings. The failures are in Err.
 func (r *Report) Log(log *slog.Logger) {
 	for _, f := range r.Findings {
-		text := f.Check + ": " + f.Message
-		if f.Remedy != "" {
-			text += ". " + f.Remedy
-		}
 		switch f.Severity {
 		case Note:
-			log.Info(text)
+			log.Info(f.join(". "))
 		case Warning:
-			log.Warn(text)
+			log.Warn(f.join(". "))
 		case Failure:
 		}
 	}
@@ -137,15 +148,10 @@ func (r *Report) Log(log *slog.Logger) {
 
 // Err returns a model.ConfigError that lists every failure, or nil.
 func (r *Report) Err() error {
-	var text strings.Builder
-	for _, f := range r.Findings {
-		if f.Severity == Failure {
-			text.WriteString("\n  " + f.String())
-		}
-	}
-	if text.Len() == 0 {
+	failures := lo.FilterMap(r.Findings, func(f Finding, _ int) (string, bool) { return f.String(), f.Severity == Failure })
+	if len(failures) == 0 {
 		return nil
 	}
-	return &model.ConfigError{Err: errors.New("preflight failed, and this run has changed nothing:" + text.String() +
-		"\nIf a check is wrong about your set-up, leave it out with --skip-preflight NAME")}
+	return model.Refuse("preflight failed, and this run has changed nothing:\n  %s\n"+
+		"If a check is wrong about your set-up, leave it out with --skip-preflight NAME", strings.Join(failures, "\n  "))
 }

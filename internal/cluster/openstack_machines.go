@@ -3,15 +3,119 @@ package cluster
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/samber/lo"
 
 	"provisioner/internal/assets"
 	"provisioner/internal/document"
 	"provisioner/internal/installconfig"
 )
+
+// Server is one Nova machine.
+type Server struct {
+	Name     string `json:"name"`
+	PortName string `json:"portName,omitempty" tf:"port"`
+	Flavor   string `json:"flavor" tf:"flavor"`
+	Zone     string `json:"zone,omitempty" tf:"zone,omitempty"`
+	// Image is a name. ImageID is resolved, or set by the base image's upload.
+	Image       string `json:"image"`
+	ImageID     string `json:"imageID,omitempty" tf:"image_id"`
+	ServerGroup string `json:"serverGroup,omitempty" tf:"server_group,omitempty"`
+	// SecurityGroups names the description's own; ExtraGroupIDs are the user's.
+	SecurityGroups  []string          `json:"securityGroups" tf:"security_groups"`
+	ExtraGroupIDs   []string          `json:"extraGroupIDs,omitempty"`
+	ExtraNetworkIDs []string          `json:"extraNetworkIDs,omitempty"`
+	Metadata        map[string]string `json:"metadata" tf:"metadata"`
+	ConfigDrive     bool              `json:"configDrive,omitempty" tf:"config_drive"`
+	// RootVolume is nil for the flavor's own disk.
+	RootVolume *RootVolume `json:"rootVolume,omitempty"`
+}
+
+// ExtraPortName names the port on the ith of ExtraNetworkIDs.
+func (s Server) ExtraPortName(i int) string { return fmt.Sprintf("%s-%d", s.Name, i+1) }
+
+// RootVolume is a Cinder volume that is named as its server and goes with it.
+type RootVolume struct {
+	SizeGiB int    `json:"sizeGiB" tf:"size"`
+	Type    string `json:"type,omitempty" tf:"type,omitempty"`
+	Zone    string `json:"zone,omitempty" tf:"zone,omitempty"`
+}
+
+// ServerSet is the servers that one MachineSet will ask for.
+type ServerSet struct {
+	Server
+	Replicas int `json:"replicas"`
+}
+
+// openStackSpec is a Machine's OpenstackProviderSpec.
+type openStackSpec struct {
+	Flavor           string             `json:"flavor"`
+	Image            string             `json:"image"`
+	AvailabilityZone string             `json:"availabilityZone"`
+	Networks         []openStackNetwork `json:"networks"`
+	SecurityGroups   []struct {
+		UUID   string          `json:"uuid"`
+		Name   string          `json:"name"`
+		Filter openStackFilter `json:"filter"`
+	} `json:"securityGroups"`
+	ServerGroupName string            `json:"serverGroupName"`
+	ServerMetadata  map[string]string `json:"serverMetadata"`
+	Tags            []string          `json:"tags"`
+	ConfigDrive     bool              `json:"configDrive"`
+	RootVolume      *struct {
+		SourceUUID       string `json:"sourceUUID"`
+		DiskSize         int    `json:"diskSize"`
+		VolumeType       string `json:"volumeType"`
+		AvailabilityZone string `json:"availabilityZone"`
+		SourceType       passed `json:"sourceType"`
+		DeviceType       passed `json:"deviceType"`
+	} `json:"rootVolume"`
+
+	AdditionalBlockDevices refused `json:"additionalBlockDevices" asks:"further disks"`
+	FloatingIP             refused `json:"floatingIP" asks:"a floating IP on a control-plane machine"`
+	KeyName                refused `json:"keyName" asks:"a Nova key pair"`
+	Ports                  refused `json:"ports" asks:"further ports"`
+	ServerGroupID          refused `json:"serverGroupID" asks:"an existing server group"`
+
+	APIVersion     passed `json:"apiVersion"`
+	Kind           passed `json:"kind"`
+	Metadata       passed `json:"metadata"`
+	CloudName      passed `json:"cloudName"`
+	CloudsSecret   passed `json:"cloudsSecret"`
+	UserDataSecret passed `json:"userDataSecret"`
+	PrimarySubnet  passed `json:"primarySubnet"`
+	SSHUserName    passed `json:"sshUserName"`
+	// Older releases set this wherever the cloud has trunks. Only Kuryr uses them.
+	Trunk passed `json:"trunk"`
+}
+
+type openStackNetwork struct {
+	UUID    string          `json:"uuid"`
+	Filter  openStackFilter `json:"filter"`
+	Subnets []struct {
+		UUID     string          `json:"uuid"`
+		Filter   openStackFilter `json:"filter"`
+		PortTags refused         `json:"portTags" asks:"further tags on a port"`
+	} `json:"subnets"`
+	NoAllowedAddressPairs bool  `json:"noAllowedAddressPairs"`
+	PortSecurity          *bool `json:"portSecurity"`
+
+	PortTags refused `json:"portTags" asks:"further tags on a port"`
+	Profile  refused `json:"profile" asks:"a port binding profile"`
+	VNICType refused `json:"vnicType" allow:"normal" asks:"a special kind of port"`
+	FixedIP  passed  `json:"fixedIp"`
+}
+
+type openStackFilter struct {
+	ID   string `json:"id"`
+	Name string `json:"name"`
+	Tags string `json:"tags"`
+}
+
+type openStackMachine = decoded[openStackSpec]
 
 func (b *builder) describeServers(machines []openStackMachine) {
 	o := b.OpenStack
@@ -37,18 +141,14 @@ func (b *builder) describeServers(machines []openStackMachine) {
 	for i := range o.ControlPlane {
 		o.ControlPlane[i].PortName = o.ControlPlane[i].Name
 	}
-	b.describeBootstrapServer()
-	b.describeServerGroups()
-	b.describeBaseImage()
-}
 
-func (b *builder) describeBootstrapServer() {
-	bootstrap := b.OpenStack.ControlPlane[0]
+	bootstrap := o.ControlPlane[0]
 	bootstrap.Name, bootstrap.PortName, bootstrap.ServerGroup = b.name("bootstrap"), b.name("bootstrap", "port"), ""
 	bootstrap.SecurityGroups = append(slices.Clone(bootstrap.SecurityGroups), b.name("bootstrap"))
-	bootstrap.Metadata = maps.Clone(bootstrap.Metadata)
-	bootstrap.Metadata["Name"] = bootstrap.Name
-	b.OpenStack.Bootstrap = bootstrap
+	bootstrap.Metadata = lo.Assign(bootstrap.Metadata, map[string]string{"Name": bootstrap.Name})
+	o.Bootstrap = bootstrap
+	b.describeServerGroups()
+	b.describeBaseImage()
 }
 
 func (b *builder) describeServerGroups() {
@@ -74,7 +174,15 @@ func (b *builder) describeServerGroups() {
 }
 
 func (b *builder) imageSource() string {
-	return cmp.Or(b.config.Platform.OpenStack.ClusterOSImage, b.releaseImage().ControlPlane)
+	return cmp.Or(b.config.Platform.OpenStack.ClusterOSImage, b.assets.State.Image.ControlPlane)
+}
+
+// imageFromPool returns the name of the image that a machine without a manifest boots.
+func (b *builder) imageFromPool() string {
+	if image := b.imageSource(); image != "" && !installconfig.IsImageURL(image) {
+		return image
+	}
+	return b.name("rhcos")
 }
 
 func (b *builder) describeBaseImage() {
@@ -92,10 +200,7 @@ func (b *builder) describeBaseImage() {
 }
 
 func (b *builder) serverMetadata(role string, stated map[string]string) map[string]string {
-	metadata := map[string]string{"Name": b.name(role)}
-	maps.Copy(metadata, stated)
-	metadata["openshiftClusterID"] = b.InfraID
-	return metadata
+	return lo.Assign(map[string]string{"Name": b.name(role)}, stated, map[string]string{"openshiftClusterID": b.InfraID})
 }
 
 func (b *builder) serverFromPool(role string, i int) Server {

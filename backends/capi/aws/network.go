@@ -2,18 +2,55 @@ package aws
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"github.com/samber/lo"
 
+	"provisioner/backends/capi"
 	account "provisioner/internal/aws"
+	"provisioner/internal/kube"
+	"provisioner/internal/progress"
 )
+
+// ensureS3Endpoint keeps a new VPC's traffic to S3 off its NAT gateways. The
+// provider makes one only along with a bucket of its own.
+func (p *Platform) ensureS3Endpoint(ctx context.Context, infraCluster *capi.Object) error {
+	if p.spec().VPC.Existing {
+		return nil
+	}
+	vpc, service, token := vpcOf(infraCluster), "com.amazonaws."+p.job.Identity.Region+".s3", rand.Text()
+	subnets := kube.Items(infraCluster.Object, "spec", "network", "subnets")
+	tables := lo.Compact(lo.UniqMap(subnets, func(subnet kube.Fields, _ int) string { return kube.String(subnet, "routeTableId") }))
+	return settle(ctx, "make the S3 endpoint", func() error {
+		input := &ec2.DescribeVpcEndpointsInput{Filters: []types.Filter{account.Filter("vpc-id", vpc), account.Filter("service-name", service)}}
+		found, err := account.Collect(ctx, ec2.NewDescribeVpcEndpointsPaginator(p.cloud().EC2, input),
+			func(page *ec2.DescribeVpcEndpointsOutput) []types.VpcEndpoint { return page.VpcEndpoints })
+		// The service's states are in lower case, and the SDK's constants are not.
+		live := func(e types.VpcEndpoint) bool {
+			return slices.Contains([]string{"pending", "available"}, strings.ToLower(string(e.State)))
+		}
+		if err != nil || slices.ContainsFunc(found, live) {
+			return err
+		}
+		name := p.infraID() + "-s3"
+		_, err = p.cloud().EC2.CreateVpcEndpoint(ctx, &ec2.CreateVpcEndpointInput{
+			VpcId: &vpc, ServiceName: &service, VpcEndpointType: types.VpcEndpointTypeGateway, RouteTableIds: tables, ClientToken: &token,
+			TagSpecifications: account.TagSpecs(account.OwnedTags(p.job.Description, name), types.ResourceTypeVpcEndpoint),
+		})
+		if err == nil {
+			progress.Resource(p.job.Log, "vpc-endpoint", name, progress.Created)
+		}
+		return err
+	})
+}
 
 // subnetTag is a tag that the provider puts on an existing subnet, unless its
 // TagUnmanagedNetworkResources gate is off.
@@ -37,10 +74,8 @@ func (p *Platform) RecordOriginals(ctx context.Context) (string, error) {
 		if err != nil {
 			return "", fmt.Errorf("read the tags of %s: %w", subnet.ID, err)
 		}
-		added := map[string]string{}
-		maps.Copy(added, p.spec().UserTags)
 		// The provider has its own way to tell which of the two a subnet gets.
-		added["kubernetes.io/role/elb"], added["kubernetes.io/role/internal-elb"] = "1", "1"
+		added := lo.Assign(p.spec().UserTags, map[string]string{"kubernetes.io/role/elb": "1", "kubernetes.io/role/internal-elb": "1"})
 		for _, key := range slices.Sorted(maps.Keys(added)) {
 			if original, tagged := originals[key]; !tagged {
 				changes = append(changes, subnetTag{subnet.ID, key, added[key], nil})
@@ -59,10 +94,7 @@ func (p *Platform) RestoreOriginals(ctx context.Context, record string) error {
 	if err := json.Unmarshal([]byte(record), &changes); err != nil {
 		return fmt.Errorf("read the record of the subnets' tags: %w", err)
 	}
-	bySubnet := map[string][]subnetTag{}
-	for _, change := range changes {
-		bySubnet[change.Subnet] = append(bySubnet[change.Subnet], change)
-	}
+	bySubnet := lo.GroupBy(changes, func(change subnetTag) string { return change.Subnet })
 	var failures []error
 	for _, subnet := range slices.Sorted(maps.Keys(bySubnet)) {
 		if err := p.restoreSubnet(ctx, subnet, bySubnet[subnet]); err != nil {
@@ -101,11 +133,5 @@ func (p *Platform) subnetTags(ctx context.Context, subnet string) (map[string]st
 	input := &ec2.DescribeSubnetsInput{Filters: []types.Filter{account.Filter("subnet-id", subnet)}}
 	found, err := account.Collect(ctx, ec2.NewDescribeSubnetsPaginator(p.cloud().EC2, input),
 		func(page *ec2.DescribeSubnetsOutput) []types.Subnet { return page.Subnets })
-	tags := map[string]string{}
-	for _, s := range found {
-		for _, tag := range s.Tags {
-			tags[aws.ToString(tag.Key)] = aws.ToString(tag.Value)
-		}
-	}
-	return tags, err
+	return ec2Tags(lo.FirstOrEmpty(found).Tags), err
 }
