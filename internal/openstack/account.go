@@ -61,8 +61,8 @@ func (c *Cloud) CheckAccount(ctx context.Context, d *cluster.Description) error 
 
 // checkRegion refuses a listing of one region while the cluster's servers are in
 // another. Regions may share Swift and Glance, and with them its registry and image.
-func (c *Cloud) checkRegion(ctx context.Context, h *holdings) error {
-	if len(h.securityGroups) > 0 || slices.ContainsFunc(h.projectServers, c.ownsServer) {
+func (c *Cloud) checkRegion(ctx context.Context, h *observation) error {
+	if len(h.securityGroups) > 0 || slices.ContainsFunc(h.servers, c.ownsServer) {
 		return nil
 	}
 	limited, cancel := context.WithTimeout(ctx, otherRegionsLimit)
@@ -77,11 +77,12 @@ func (c *Cloud) checkRegion(ctx context.Context, h *holdings) error {
 			if there.compute = there.client(openstack.NewComputeV2, c.availability, "compute"); there.compute == nil {
 				return nil
 			}
-			switch all, err := there.projectServers(ctx, nil); {
-			case slices.ContainsFunc(all, c.ownsServer):
+			elsewhere := &observation{scope: h.scope}
+			switch err := (&Cloud{Session: &there, infraID: c.infraID}).listServers(ctx, elsewhere); {
+			case slices.ContainsFunc(elsewhere.servers, c.ownsServer):
 				found[i] = model.Refuse("cluster %s has its servers in region %s, not in %s; set OS_REGION_NAME=%[2]s", c.infraID, region, c.region)
 			case err != nil && !isDenied(err) && len(h.images)+len(c.containerItems(h)) > 0:
-				failures[i] = failuref("cannot tell whether cluster %s runs in region %s, which may share its images and containers: %v", c.infraID, region, err)
+				failures[i] = failuref("cannot tell whether cluster %s runs in region %s, which may share its images and containers: %w", c.infraID, region, err)
 			}
 			return nil
 		}

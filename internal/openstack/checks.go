@@ -11,7 +11,6 @@ import (
 
 	"provisioner/internal/assets"
 	"provisioner/internal/cluster"
-	"provisioner/internal/parallel"
 	"provisioner/internal/preflight"
 	"provisioner/internal/shim"
 )
@@ -30,16 +29,12 @@ type checker struct {
 	o *cluster.OpenStack
 	// Several checks need these, and each is fetched once.
 	allFlavors func(context.Context) ([]flavor, error)
-	existing   func(context.Context) (*holdings, error)
+	existing   func(context.Context) (*observation, error)
 }
 
 // Checks returns the preflight checks. They only read.
 func (c *Cloud) Checks(a *assets.Assets, d *cluster.Description) []preflight.Check {
-	k := &checker{Cloud: c, o: d.OpenStack, allFlavors: once(c.flavors)}
-	k.existing = once(func(ctx context.Context) (*holdings, error) {
-		h := &holdings{}
-		return h, parallel.Run(ctx, append(c.machineLookups(h), c.foundationLookups(h)...)...)
-	})
+	k := &checker{Cloud: c, o: d.OpenStack, allFlavors: once(c.flavors), existing: once(c.observeBuilt)}
 	return []preflight.Check{
 		{Name: "credentials", Run: k.checkCredentials},
 		{Name: checkImage, Run: k.checkImage},
@@ -148,8 +143,9 @@ func (k *checker) checkFloatingIPs(ctx context.Context) ([]preflight.Finding, er
 		if err != nil {
 			return nil, err
 		}
-		address := first(h.projectFloatingIPs, func(o object) bool { return o.FloatingAddress == vip.FloatingIP.String() })
-		switch {
+		switch address, err := k.findFloatingIP(ctx, vip.FloatingIP); {
+		case err != nil:
+			return nil, err
 		case address == nil:
 			findings = append(findings, failed("allocate it with \"openstack floating ip create\", or name another"+remake,
 				"the project has no floating IP %s", vip.FloatingIP))

@@ -43,7 +43,7 @@ type allowance struct{ used, limit int }
 type demand map[string]int
 
 func (k *checker) checkQuotas(ctx context.Context) ([]preflight.Finding, error) {
-	var h *holdings
+	var h *observation
 	var flavors []flavor
 	if err := parallel.Run(ctx, parallel.Into(&h, k.existing), parallel.Into(&flavors, k.allFlavors)); err != nil {
 		return nil, err
@@ -77,14 +77,14 @@ func (k *checker) checkQuotas(ctx context.Context) ([]preflight.Finding, error) 
 
 // demand leaves out what an earlier run made, since that is counted as used.
 // Workers are made while the bootstrap machine still runs.
-func (k *checker) demand(h *holdings, flavors []flavor) (own, workers demand) {
+func (k *checker) demand(h *observation, flavors []flavor) (own, workers demand) {
 	own, workers = demand{}, demand{}
-	owned := filter(h.projectServers, k.ownsServer)
+	owned := filter(h.servers, k.ownsServer)
 	for _, v := range append([]cluster.Server{k.o.Bootstrap}, k.o.ControlPlane...) {
 		if !slices.ContainsFunc(owned, func(s server) bool { return s.Name == v.Name }) {
 			own.addServers(1, v, flavors)
 		}
-		if !slices.ContainsFunc(h.projectVolumes, func(f volume) bool { return f.Name == v.Name && k.isOwnRoot(f) }) {
+		if !slices.ContainsFunc(h.volumes, func(f volume) bool { return f.Name == v.Name && k.isOwnRoot(f) }) {
 			own.addVolumes(1, v)
 		}
 		made := filter(h.ports, func(p object) bool { return belongsTo(v.Name, p.Name) })
@@ -97,7 +97,7 @@ func (k *checker) demand(h *holdings, flavors []flavor) (own, workers demand) {
 		workers[quotaPorts] += n * (1 + len(set.ExtraNetworkIDs))
 	}
 	for _, g := range k.o.ServerGroups {
-		if !slices.ContainsFunc(h.projectServerGroups, func(f serverGroup) bool { return f.Name == g.Name }) {
+		if !slices.ContainsFunc(h.serverGroups, func(f serverGroup) bool { return f.Name == g.Name }) {
 			own[quotaServerGroups]++
 		}
 	}
@@ -120,7 +120,7 @@ func (d demand) addVolumes(n int, v cluster.Server) {
 	}
 }
 
-func (k *checker) addNetworkDemand(d demand, h *holdings) {
+func (k *checker) addNetworkDemand(d demand, h *observation) {
 	need := func(label string, present []object, quotas ...string) {
 		if label != "" && !slices.Contains(labels(present), label) {
 			for _, quota := range quotas {
@@ -134,7 +134,7 @@ func (k *checker) addNetworkDemand(d demand, h *holdings) {
 		need(n.SubnetName, h.subnets, quotaSubnets, quotaPorts)
 		need(n.Router, h.routers, quotaRouters, quotaPorts)
 	}
-	need(k.o.BootstrapFloatingIP, h.projectFloatingIPs, quotaFloatingIPs)
+	need(k.o.BootstrapFloatingIP, h.floatingIPs, quotaFloatingIPs)
 	for _, vip := range k.o.VIPPorts {
 		need(vip.Name, h.ports, quotaPorts)
 	}

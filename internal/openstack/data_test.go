@@ -127,10 +127,10 @@ func TestRemovingAMachineTakesNoData(t *testing.T) {
 	wantEqual(t, filter(before, func(id string) bool { return id != "goes-never-launched" && id != "goes-etcd" }), f.left())
 }
 
-func TestARestoredVolumeIsNoTwin(t *testing.T) {
+func TestARestoredVolumeIsNoDuplicate(t *testing.T) {
 	f := newFake(t, "volumev3")
 	f.add("volumev3/volumes", `{"id": "copy", "name": "v", "snapshot_id": "s", `+rootVolume+`}`)
-	noError(t, f.open().RemoveTwins(t.Context(), []model.Resource{{Kind: KindVolume, ID: "original", Name: "v"}}))
+	noError(t, f.open().RemoveDuplicates(t.Context(), []model.Resource{{Kind: KindVolume, ID: "original", Name: "v"}}))
 	f.wantOnlyReads()
 }
 

@@ -298,7 +298,8 @@ func (s *swift) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	objects, exists := s.containers[container]
 	names := slices.Sorted(maps.Keys(objects))
 	if container == "" {
-		names, exists = slices.Sorted(maps.Keys(s.containers)), true
+		names = filter(slices.Sorted(maps.Keys(s.containers)), func(name string) bool { return strings.HasPrefix(name, r.URL.Query().Get("prefix")) })
+		exists = true
 	}
 	status := http.StatusNoContent
 	switch {

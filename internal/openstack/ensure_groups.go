@@ -14,8 +14,9 @@ import (
 	"provisioner/internal/parallel"
 )
 
-// groupRule is a rule as Neutron takes and returns it.
-type groupRule struct {
+// GroupRule is a rule as Neutron takes and returns it.
+type GroupRule struct {
+	ID          string `json:"id,omitempty"`
 	GroupID     string `json:"security_group_id"`
 	Description string `json:"description,omitempty"`
 	Direction   string `json:"direction"`
@@ -28,8 +29,8 @@ type groupRule struct {
 }
 
 // effect leaves out what makes no difference to the traffic.
-func (r groupRule) effect() groupRule {
-	r.Description = ""
+func (r GroupRule) effect() GroupRule {
+	r.ID, r.Description = "", ""
 	if r.CIDR == "0.0.0.0/0" || r.CIDR == "::/0" {
 		r.CIDR = ""
 	}
@@ -42,14 +43,14 @@ func (r groupRule) effect() groupRule {
 }
 
 // neutronRules gives each source a rule of its own, and no rule twice.
-func neutronRules(group cluster.SecurityGroup, ids map[string]string) []groupRule {
-	var rules []groupRule
+func neutronRules(group cluster.SecurityGroup, ids map[string]string) []GroupRule {
+	var rules []GroupRule
 	for _, r := range group.Rules {
-		rule := groupRule{
+		rule := GroupRule{
 			GroupID: ids[group.Name], Description: r.Description, Direction: "ingress",
 			Protocol: r.Protocol, FromPort: r.FromPort, ToPort: r.ToPort,
 		}
-		var sources []groupRule
+		var sources []GroupRule
 		for _, cidr := range r.CIDRs {
 			rule.EtherType, rule.CIDR = fmt.Sprintf("IPv%d", ipVersion(cidr.Addr())), cidr.String()
 			sources = append(sources, rule)
@@ -63,9 +64,9 @@ func neutronRules(group cluster.SecurityGroup, ids map[string]string) []groupRul
 	return rules
 }
 
-func missingRules(wanted, present []groupRule) []groupRule {
-	return filter(wanted, func(w groupRule) bool {
-		return !slices.ContainsFunc(present, func(p groupRule) bool { return p.effect() == w.effect() })
+func missingRules(wanted, present []GroupRule) []GroupRule {
+	return filter(wanted, func(w GroupRule) bool {
+		return !slices.ContainsFunc(present, func(p GroupRule) bool { return p.effect() == w.effect() })
 	})
 }
 
@@ -107,8 +108,8 @@ func (c *Cloud) ensureSecurityGroups(ctx context.Context, groups []cluster.Secur
 }
 
 // ensureRules adds all that are missing in one request.
-func (c *Cloud) ensureRules(ctx context.Context, name, id string, wanted []groupRule) error {
-	var missing []groupRule
+func (c *Cloud) ensureRules(ctx context.Context, name, id string, wanted []GroupRule) error {
+	var missing []GroupRule
 	_, err := ensure(ctx, c.Session, creation[struct{}]{
 		kind: "security-group-rules", name: name,
 		find: func(ctx context.Context) (*struct{}, error) {

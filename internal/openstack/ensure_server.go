@@ -166,9 +166,13 @@ func (c *Cloud) ensureRootVolume(ctx context.Context, v cluster.Server, made *[]
 func (c *Cloud) findServer(ctx context.Context, name string) (*server, error) {
 	// The filter is a regular expression, and not anchored.
 	found, err := c.ownedServers(ctx, url.Values{"name": {"^" + regexp.QuoteMeta(name) + "$"}})
-	found = filter(found, func(v server) bool { return v.Name == name })
-	// Of two that a repeated request made, only one gets the port.
-	return cmp.Or(first(found, func(v server) bool { return !v.neverRan() }), first(found, server.neverRan)), err
+	return soundest(filter(found, func(v server) bool { return v.Name == name })), err
+}
+
+// soundest picks among servers of one name. Of two that a repeated request made,
+// only one gets the port.
+func soundest(found []server) *server {
+	return cmp.Or(first(found, func(v server) bool { return !v.neverRan() }), first(found, server.neverRan))
 }
 
 // Server returns the cluster's server of this name, or nil. With it comes

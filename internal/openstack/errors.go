@@ -60,6 +60,9 @@ func failuref(format string, args ...any) error { return failure{fmt.Errorf(form
 // Permanent reports whether trying again unchanged cannot help: the request was
 // denied, invalid or over quota, or the credentials have expired.
 func Permanent(err error) bool {
+	if _, failed := errors.AsType[failure](err); failed {
+		return true
+	}
 	if renewal, ok := errors.AsType[*gophercloud.ErrUnableToReauthenticate](err); ok {
 		return Permanent(renewal.ErrReauth)
 	}
@@ -69,9 +72,8 @@ func Permanent(err error) bool {
 		}
 		return refusal.reply.Actual < http.StatusInternalServerError && !throttled(refusal.reply) && refusal.reply.Actual != http.StatusRequestTimeout
 	}
-	_, failed := errors.AsType[failure](err)
 	_, misconfigured := errors.AsType[*model.ConfigError](err)
-	return failed || misconfigured || isCertificateError(err)
+	return misconfigured || isCertificateError(err)
 }
 
 // throttled includes Swift's 498, and the 413 with which older services limit rates.

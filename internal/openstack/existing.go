@@ -2,18 +2,17 @@ package openstack
 
 import (
 	"context"
-	"fmt"
-	"net/url"
-	"strings"
-	"sync"
-
-	"github.com/gophercloud/gophercloud/v2"
+	"time"
 
 	"provisioner/internal/parallel"
+	"provisioner/internal/sweep"
 )
 
+// removalLimit is how long a backend waits for one of its resources to go.
+const removalLimit = 10 * time.Minute
+
 // Existing is something that a backend may have made, with what it takes to
-// carry on from there. Unlike Inventory, it tells states and twins apart.
+// carry on from there.
 type Existing struct {
 	Kind, ID, Name string
 	// Status is the service's own word, for a server or a volume.
@@ -22,143 +21,74 @@ type Existing struct {
 	Parent string
 	// Used is whether another resource rests on it.
 	Used bool
-	// Rules are a security group's ingress rules.
-	Rules []ExistingRule
-	// Remove deletes it, which the service refuses while it is in use.
+	// Rules are a security group's IPv4 ingress rules.
+	Rules []GroupRule
+	// Remove deletes it as a destroy would. It is nil for what a destroy leaves.
 	Remove func(context.Context) error
 }
 
-// ExistingRule is an IPv4 ingress rule. Without CIDR and SourceID it admits all.
-type ExistingRule struct {
-	ID, Protocol, CIDR, SourceID string
-	FromPort, ToPort             int
-}
-
-// Existing lists the cluster's network, servers and volumes, untagged ones
-// included, and those of the project's server groups that begin with its ID.
+// Existing is a quick listing of what a backend makes, with each item's state.
 func (c *Cloud) Existing(ctx context.Context) ([]Existing, error) {
-	var (
-		mu   sync.Mutex
-		all  []Existing
-		used = map[string]bool{}
-	)
-	add := func(e Existing, restsOn ...string) {
-		mu.Lock()
-		defer mu.Unlock()
-		all = append(all, e)
-		for _, id := range restsOn {
-			used[id] = true
-		}
-	}
-	group, ctx := parallel.WithContext(ctx)
-	for _, in := range []collection{networks(), subnets(), routers(), ports(), securityGroups(), floatingIPs()} {
-		group.Go(func() error { return c.existingInNeutron(ctx, in, add) })
-	}
-	group.Go(func() error { return c.existingInNova(ctx, add) })
-	group.Go(func() error {
-		volumes, err := c.projectVolumes(ctx)
-		for _, v := range volumes {
-			if c.isOwnRoot(v) {
-				add(Existing{Kind: KindVolume, ID: v.ID, Name: v.Name, Status: v.Status, Remove: remover(c.volume, "volumes", v.ID)})
-			}
-		}
-		return err
-	})
-	if err := group.Wait(); err != nil {
+	h, err := c.observeBuilt(ctx)
+	if err != nil {
 		return nil, err
 	}
-	for i := range all {
-		all[i].Used = all[i].Used || used[all[i].ID]
-	}
-	return all, nil
+	return c.existing(h), nil
 }
 
-func remover(client *gophercloud.ServiceClient, path ...string) func(context.Context) error {
-	return func(ctx context.Context) error { return remove(ctx, client, path...) }
-}
-
-func (c *Cloud) existingInNeutron(ctx context.Context, in collection, add func(Existing, ...string)) error {
-	query := url.Values{"description": {c.tag()}}
-	if in == floatingIPs() {
-		query.Set("description", floatingIPDescription(c.bootstrapName()))
-	}
-	found, err := c.inProject(ctx, in, query)
-	if err != nil {
-		return err
-	}
-	for _, o := range filter(found, c.owns) {
-		e := Existing{Kind: in.kind, ID: o.ID, Name: o.label(), Parent: o.NetworkID, Remove: remover(c.network, in.path, o.ID)}
-		e.Used = o.DeviceID != "" || o.PortID != ""
-		restsOn := append([]string{o.NetworkID}, o.SecurityGroups...)
-		for _, ip := range o.FixedIPs {
-			restsOn = append(restsOn, ip.SubnetID)
-		}
-		switch in {
-		case securityGroups():
-			e.Rules, err = c.existingRules(ctx, o.ID)
-			e.Used = len(e.Rules) > 0
-		case routers():
-			err = c.existingInterfaces(ctx, o, add)
-		}
-		if err != nil {
-			return fmt.Errorf("%s %s: %w", in.kind, o.Name, err)
-		}
-		add(e, restsOn...)
-	}
-	return nil
-}
-
-func (c *Cloud) existingRules(ctx context.Context, groupID string) ([]ExistingRule, error) {
-	type stored struct {
-		ID string `json:"id"`
-		groupRule
-	}
-	found, err := list[stored](ctx, c.network, "security-group-rules", "security_group_rules", url.Values{"security_group_id": {groupID}})
-	var rules []ExistingRule
-	for _, r := range found {
-		if r.GroupID == groupID && r.Direction == "ingress" && r.EtherType == "IPv4" {
-			rules = append(rules, ExistingRule{r.ID, r.Protocol, r.CIDR, r.SourceID, r.FromPort, r.ToPort})
+func (c *Cloud) existing(h *observation) []Existing {
+	var all []Existing
+	used := map[string]bool{}
+	for in, found := range map[collection][]object{
+		networks(): h.networks, subnets(): h.subnets, routers(): h.routers, ports(): h.ports, securityGroups(): h.securityGroups, floatingIPs(): h.floatingIPs,
+	} {
+		for _, o := range filter(found, c.owns) {
+			rules := filter(o.Rules, func(r GroupRule) bool { return r.Direction == "ingress" && r.EtherType == "IPv4" })
+			all = append(all, Existing{Kind: in.kind, ID: o.ID, Name: o.label(), Parent: o.NetworkID, Rules: rules, Used: o.DeviceID+o.PortID != "" || len(rules) > 0})
+			for _, id := range append(distinctValues(o.FixedIPs, func(ip fixedIP) string { return ip.SubnetID }), append(o.SecurityGroups, o.NetworkID)...) {
+				used[id] = true
+			}
 		}
 	}
-	return rules, err
-}
-
-func (c *Cloud) existingInterfaces(ctx context.Context, router object, add func(Existing, ...string)) error {
-	found, err := c.visible(ctx, ports(), url.Values{"device_id": {router.ID}})
-	for _, port := range found {
-		if port.DeviceID == router.ID && port.isRouterInterface() {
-			add(Existing{Kind: KindRouterInterface, ID: port.ID, Name: router.Name, Parent: port.NetworkID}, router.ID)
-		}
+	for _, port := range filter(h.networkPorts, object.isRouterInterface) {
+		all = append(all, Existing{Kind: KindRouterInterface, ID: port.ID, Name: c.interfaceItem(h, port).Name, Parent: port.NetworkID, Used: true})
+		used[port.DeviceID] = true
 	}
-	return err
-}
-
-func (c *Cloud) existingInNova(ctx context.Context, add func(Existing, ...string)) error {
-	servers, err := c.ownedServers(ctx, nil)
-	if err != nil {
-		return err
-	}
-	for _, v := range servers {
-		e := Existing{Kind: KindServer, ID: v.ID, Name: v.Name, Status: v.Status, Fault: v.Fault.Message, Remove: remover(c.compute, "servers", v.ID)}
+	for _, v := range filter(h.servers, c.ownsServer) {
+		e := Existing{Kind: KindServer, ID: v.ID, Name: v.Name, Status: v.Status, Fault: v.Fault.Message}
 		if v.TaskState == "deleting" {
 			e.Status = v.TaskState
 		}
-		var volumes []string
+		all = append(all, e)
 		for _, attached := range v.Volumes {
-			volumes = append(volumes, attached.ID)
+			used[attached.ID] = true
 		}
-		add(e, volumes...)
 	}
-	groups, err := c.projectServerGroups(ctx)
-	for _, g := range groups {
-		if !strings.HasPrefix(g.Name, c.infraID+"-") {
-			continue
-		}
-		e := Existing{Kind: KindServerGroup, ID: g.ID, Name: g.Name, Used: len(g.Members) > 0}
-		if !e.Used { // Nova would delete it regardless
-			e.Remove = remover(c.compute, "os-server-groups", g.ID)
-		}
-		add(e)
+	for _, g := range h.serverGroups {
+		all = append(all, Existing{Kind: KindServerGroup, ID: g.ID, Name: g.Name, Used: len(g.Members) > 0})
 	}
-	return err
+	for _, v := range filter(h.volumes, c.isOwnRoot) {
+		all = append(all, Existing{Kind: KindVolume, ID: v.ID, Name: v.Name, Status: v.Status, Used: len(v.Attachments) > 0})
+	}
+
+	removals := map[string]parallel.Step{}
+	for _, item := range c.items(h) {
+		if !item.Foreign && (item.Data == nil || item.Data.Disposable) {
+			removals[item.ID] = func(ctx context.Context) error { return c.removeItem(ctx, item) }
+		}
+	}
+	for i, e := range all {
+		all[i].Used, all[i].Remove = e.Used || used[e.ID], removals[e.ID]
+	}
+	return all
+}
+
+func (s *Session) removeItem(ctx context.Context, item sweep.Item) error {
+	return s.await(ctx, "the deletion of "+item.Kind+" "+item.Name, removalLimit, func(ctx context.Context) (string, error) {
+		err := item.Remove(ctx)
+		if sweep.IsPending(err) {
+			return err.Error(), nil
+		}
+		return "", err
+	})
 }

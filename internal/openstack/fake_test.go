@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -245,9 +246,19 @@ func matches(o fields, query url.Values) bool {
 			if tags, _ := o["tags"].([]any); !slices.Contains(tags, any(values[0])) {
 				return false
 			}
-		case "id", "name", "description", "network_id", "device_id", "floating_ip_address":
-			if text, _ := o[name].(string); !slices.Contains(values, text) && !slices.Contains(values, "^"+text+"$") {
+		case "id", "name", "description", "network_id", "device_id", "device_owner", "floating_ip_address", "port_id", "volume_id", "vip_network_id":
+			text, _ := o[name].(string)
+			// Nova takes a name for a regular expression.
+			if !slices.Contains(values, text) && (!strings.HasPrefix(values[0], "^") || !regexp.MustCompile(values[0]).MatchString(text)) {
 				return false
+			}
+		case "metadata":
+			var wanted map[string]string
+			_ = json.Unmarshal([]byte(values[0]), &wanted)
+			for key, value := range wanted {
+				if metadata, _ := o["metadata"].(fields); metadata[key] != value {
+					return false
+				}
 			}
 		}
 	}

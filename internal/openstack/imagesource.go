@@ -18,6 +18,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/gophercloud/gophercloud/v2"
 	"github.com/ulikunitz/xz"
 
 	"provisioner/internal/cluster"
@@ -130,7 +131,7 @@ func (c *Cloud) fetch(ctx context.Context, source imageSource, trustBundle strin
 	if reply.StatusCode < http.StatusInternalServerError && reply.StatusCode != http.StatusTooManyRequests {
 		return nil, 0, model.Refuse("download %s: HTTP %s", source, reply.Status)
 	}
-	return nil, 0, fmt.Errorf("download %s: HTTP %s", source, reply.Status)
+	return nil, 0, fmt.Errorf("download %s: %w", source, newAPIError(gophercloud.ErrUnexpectedResponseCode{Actual: reply.StatusCode}))
 }
 
 // downloadClient trusts a site's own mirror as well as the internet, whatever

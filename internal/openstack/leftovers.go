@@ -6,36 +6,35 @@ import (
 	"slices"
 
 	"provisioner/internal/model"
-	"provisioner/internal/sweep"
 )
 
 // RemoveFailures removes what an earlier run asked for and the cloud could not
 // make, so that it is asked for again: root volumes and the bootstrap server.
 // A control-plane server is never removed.
 func (c *Cloud) RemoveFailures(ctx context.Context) error {
-	bootstrap, err := c.findServer(ctx, c.bootstrapName())
+	h, err := c.observeBuilt(ctx)
 	if err != nil {
 		return err
 	}
-	if bootstrap != nil && bootstrap.neverRan() {
-		c.log.Warn(fmt.Sprintf("server %s has failed and will be made again: %s", bootstrap.Name, bootstrap.Fault.Message))
-		if err := c.RemoveServer(ctx, bootstrap.Name); err != nil {
-			return err
+	for _, e := range c.existing(h) {
+		if e.Kind == KindVolume && e.Status == "error" && !e.Used && e.Remove != nil {
+			c.log.Warn("volume " + e.Name + " has failed and will be made again")
+			if err := e.Remove(ctx); err != nil {
+				return fmt.Errorf("delete volume %s: %w", e.ID, err)
+			}
 		}
 	}
-	_, err = c.sweep(ctx, sweep.Policy{}, func(ctx context.Context) (sweep.Listing, error) {
-		all, err := c.projectVolumes(ctx)
-		failed := filter(all, func(v volume) bool {
-			return v.Status == "error" && v.Description == c.tag() && c.isOwnRoot(v) && len(v.Attachments) == 0
-		})
-		return sweep.Listing{Items: c.volumeItems(&holdings{projectVolumes: failed})}, err
-	})
-	return err
+	bootstrap := soundest(filter(h.servers, func(v server) bool { return c.ownsServer(v) && v.Name == c.bootstrapName() }))
+	if bootstrap == nil || !bootstrap.neverRan() {
+		return nil
+	}
+	c.log.Warn(fmt.Sprintf("server %s has failed and will be made again: %s", bootstrap.Name, bootstrap.Fault.Message))
+	return c.RemoveServer(ctx, bootstrap.Name)
 }
 
-// RemoveTwins removes unused namesakes of what the cluster was built with. One
+// RemoveDuplicates removes unused namesakes of what the cluster was built with. One
 // appears when the cloud finishes a request only after it has been repeated.
-func (c *Cloud) RemoveTwins(ctx context.Context, kept []model.Resource) error {
+func (c *Cloud) RemoveDuplicates(ctx context.Context, kept []model.Resource) error {
 	existing, err := c.Existing(ctx)
 	if err != nil {
 		return err
@@ -50,7 +49,7 @@ func (c *Cloud) RemoveTwins(ctx context.Context, kept []model.Resource) error {
 			continue
 		}
 		c.log.Info(fmt.Sprintf("removing a second %s %s, %s, which a repeated request made", e.Kind, e.Name, e.ID))
-		// The cluster is whole without this, and Cinder refuses while it fills a volume.
+		// The cluster is whole without this.
 		if err := e.Remove(ctx); err != nil && ctx.Err() == nil {
 			c.log.Warn(fmt.Sprintf("the second %s %s, %s, was not removed: %v; delete it, or destroy will", e.Kind, e.Name, e.ID, err))
 		}

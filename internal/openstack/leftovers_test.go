@@ -31,36 +31,36 @@ func TestOnlyWhatNeverRanIsMadeAgain(t *testing.T) {
 	}
 }
 
-func TestOnlyUnusedTwinsAreRemoved(t *testing.T) {
+func TestOnlyUnusedDuplicatesAreRemoved(t *testing.T) {
 	f := newFake(t)
 	f.add("compute/servers",
-		`{"id": "failed", "name": "s", "status": "ERROR", `+ownedServer+`}`,
-		`{"id": "keep-server", "name": "s", "status": "ACTIVE", `+ownedServer+`}`,
-		`{"id": "keep-running", "name": "s", "status": "ACTIVE", `+ownedServer+`}`)
+		`{"id": "failed", "name": "$ID-s", "status": "ERROR", `+ownedServer+`}`,
+		`{"id": "keep-server", "name": "$ID-s", "status": "ACTIVE", `+ownedServer+`}`,
+		`{"id": "keep-running", "name": "$ID-s", "status": "ACTIVE", `+ownedServer+`}`)
 	f.add("network/ports",
-		`{"id": "keep-port", "name": "p", "description": "$TAG"}`, `{"id": "twin", "name": "p", "description": "$TAG"}`,
+		`{"id": "keep-port", "name": "p", "description": "$TAG"}`, `{"id": "second", "name": "p", "description": "$TAG"}`,
 		`{"id": "keep-bound", "name": "p", "description": "$TAG", "device_id": "d"}`, `{"id": "keep-foreign", "name": "p"}`,
 		`{"id": "keep-single", "name": "q", "description": "$TAG"}`)
 	c, want := f.open(), startingWith("keep", true, f.left())
-	found, err := c.Server(t.Context(), "s", "")
+	found, err := c.Server(t.Context(), testID+"-s", "")
 	if noError(t, err); found.ID != "keep-server" {
-		t.Errorf("of the twins, %s was taken", found.ID)
+		t.Errorf("of the duplicates, %s was taken", found.ID)
 	}
-	noError(t, c.RemoveTwins(t.Context(), []model.Resource{{Kind: KindServer, ID: found.ID, Name: "s"}, {Kind: KindPort, ID: "keep-port", Name: "p"}}))
+	noError(t, c.RemoveDuplicates(t.Context(), []model.Resource{{Kind: KindServer, ID: found.ID, Name: testID + "-s"}, {Kind: KindPort, ID: "keep-port", Name: "p"}}))
 	if diff := cmp.Diff(want, f.left()); diff != "" {
 		t.Error(diff)
 	}
 }
 
-func TestATwinThatWillNotGoIsOnlyAWarning(t *testing.T) {
+func TestADuplicateThatWillNotGoIsOnlyAWarning(t *testing.T) {
 	f := newFake(t, "volumev3")
-	f.add("volumev3/volumes", `{"id": "twin", "name": "v", "status": "downloading", `+ownedServer+`}`)
-	f.answer("DELETE volumev3/volumes/twin", http.StatusBadRequest, nil)
+	f.add("volumev3/volumes", `{"id": "second", "name": "v", `+rootVolume+`}`)
+	f.answer("DELETE volumev3/volumes/second", http.StatusBadRequest, nil)
 	var log strings.Builder
 	c := f.open()
 	c.log = slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelWarn}))
-	noError(t, c.RemoveTwins(t.Context(), []model.Resource{{Kind: KindVolume, ID: "kept", Name: "v"}}))
-	if !strings.Contains(log.String(), "twin, was not removed: HTTP 400") {
+	noError(t, c.RemoveDuplicates(t.Context(), []model.Resource{{Kind: KindVolume, ID: "kept", Name: "v"}}))
+	if !strings.Contains(log.String(), "second, was not removed: HTTP 400") {
 		t.Errorf("the log is %q", log.String())
 	}
 }

@@ -13,7 +13,6 @@ import (
 
 	"provisioner/internal/cloud"
 	"provisioner/internal/cluster"
-	"provisioner/internal/parallel"
 	"provisioner/internal/redact"
 	"provisioner/internal/sweep"
 )
@@ -30,56 +29,57 @@ func List(ctx context.Context, cloudName string, log *slog.Logger, secrets *reda
 }
 
 func (s *Session) clusters(ctx context.Context) ([]cloud.Summary, error) {
-	h := &holdings{}
-	lookups := []parallel.Step{
-		parallel.Into(&h.projectServers, func(ctx context.Context) ([]server, error) { return s.projectServers(ctx, nil) }),
-		parallel.Into(&h.images, func(ctx context.Context) ([]images.Image, error) { return s.projectImages(ctx, url.Values{}) }),
-		parallel.Into(&h.projectVolumes, s.projectVolumes),
-		parallel.Into(&h.projectSnapshots, s.projectSnapshots),
-		parallel.Into(&h.projectFloatingIPs, s.projectFloatingIPs),
-		func(ctx context.Context) error { return s.listBackups(ctx, h) },
-		func(ctx context.Context) error { return s.listContainers(ctx, h) },
-		func(ctx context.Context) error {
-			return s.listShares(ctx, h, func(found share) bool { return found.Metadata[manilaDriverKey] != "" })
-		},
+	// In full, these lookups list the whole project, and need no cluster.
+	project := &Cloud{Session: s}
+	lookups := []lookup{
+		{KindServer, project.listServers}, {KindVolume, project.listVolumes}, {KindFloatingIP, project.listFloatingIPs},
+		{kindContainer, project.listContainers}, {kindShare, project.listShares},
+		{KindImage, func(ctx context.Context, h *observation) (err error) {
+			h.images, err = s.projectImages(ctx, url.Values{})
+			return err
+		}},
 	}
 	collections := []collection{networks(), routers(), securityGroups(), ports()}
-	objects := make([][]object, len(collections))
+	marked := make([][]object, len(collections))
 	for i, in := range collections {
-		lookups = append(lookups, parallel.Into(&objects[i], func(ctx context.Context) ([]object, error) {
-			return s.inProject(ctx, in, url.Values{"fields": {"project_id", "description", "tags", "created_at"}})
-		}))
+		step := s.listInto(&marked[i], in, "fields", "project_id", "description", "tags", "created_at")
+		lookups = append(lookups, lookup{in.kind, func(ctx context.Context, _ *observation) error { return step(ctx) }})
 	}
-	if err := parallel.Run(ctx, lookups...); err != nil {
+	h, err := observe(ctx, sweep.Full, lookups, []lookup{{kindSnapshot, project.listSnapshots}})
+	if err != nil {
 		return nil, err
 	}
-	for _, unseen := range h.unseen {
+	// A count of machines that nobody could see would be false.
+	if err := h.denied[KindServer]; err != nil {
+		return nil, err
+	}
+	for _, unseen := range h.unseen() {
 		s.log.Warn("a cluster of which only a " + unseen.Kind + " is left may be missing: " + unseen.Reason)
 	}
 
-	found := census{}
-	for _, o := range slices.Concat(append(objects, h.projectFloatingIPs)...) {
+	found := summaries{}
+	for _, o := range slices.Concat(append(marked, h.floatingIPs)...) {
 		found.addTagged(append(o.Tags, o.Description), o.created())
 	}
 	hasNetwork := maps.Clone(found)
-	found.addHoldings(h, s.project.ID)
+	found.addObserved(h, s.project.ID)
 	all, projectImages := slices.SortedFunc(maps.Values(found), func(a, b cloud.Summary) int { return strings.Compare(a.InfraID, b.InfraID) }), h.images
 	for i, sum := range all {
 		if _, has := hasNetwork[sum.InfraID]; !has {
 			c := &Cloud{Session: s, infraID: sum.InfraID}
 			h.images = filter(projectImages, func(image images.Image) bool { return slices.Contains(image.Tags, c.tag()) })
 			state := sweep.Policy{}.State(c.listing(h))
-			all[i].DataOnly = len(state.Resources) == 0 && len(state.Kept) > 0
+			all[i].DataOnly = h.requireCore() == nil && len(state.Resources) == 0 && len(state.Kept) > 0
 		}
 	}
 	return all, nil
 }
 
-// census adds up what is seen of each cluster.
-type census map[string]cloud.Summary
+// summaries adds up what is seen of each cluster.
+type summaries map[string]cloud.Summary
 
-func (c census) addHoldings(h *holdings, projectID string) {
-	for _, v := range h.projectServers {
+func (c summaries) addObserved(h *observation, projectID string) {
+	for _, v := range h.servers {
 		id := v.Metadata[ownerKey]
 		c.add(cloud.Summary{InfraID: id, Created: v.Created, Machines: 1, BootstrapRunning: v.Name == id+"-bootstrap"})
 	}
@@ -87,30 +87,27 @@ func (c census) addHoldings(h *holdings, projectID string) {
 		c.addTagged(image.Tags, image.CreatedAt)
 	}
 	for _, key := range []string{ownerKey, cinderDriverKey} {
-		for _, v := range h.projectVolumes {
+		for _, v := range h.volumes {
 			c.add(cloud.Summary{InfraID: v.Metadata[key], Created: v.CreatedAt})
 		}
-		for _, s := range h.projectSnapshots {
+		for _, s := range h.snapshots {
 			c.add(cloud.Summary{InfraID: s.Metadata[key], Created: s.CreatedAt})
 		}
-		for _, b := range h.projectBackups {
-			c.add(cloud.Summary{InfraID: b.metadata()[key], Created: b.CreatedAt})
-		}
 	}
-	for _, s := range filter(h.projectShares, func(s share) bool { return s.ProjectID == projectID }) {
+	for _, s := range filter(h.shares, func(s share) bool { return s.ProjectID == projectID }) {
 		c.add(cloud.Summary{InfraID: s.Metadata[manilaDriverKey]})
 	}
-	for _, found := range h.projectContainers {
+	for _, found := range h.containers {
 		c.add(cloud.Summary{InfraID: found.owner})
 	}
-	for _, address := range h.projectFloatingIPs {
+	for _, address := range h.floatingIPs {
 		if address.PortID == "" && strings.HasPrefix(address.Description, serviceAddressDescription) {
 			c.add(cloud.Summary{InfraID: namedCluster(address.Description), Created: address.created()})
 		}
 	}
 }
 
-func (c census) addTagged(tags []string, created time.Time) {
+func (c summaries) addTagged(tags []string, created time.Time) {
 	for _, tag := range tags {
 		if id, ok := strings.CutPrefix(tag, ownerKey+"="); ok {
 			c.add(cloud.Summary{InfraID: id, Created: created})
@@ -118,7 +115,7 @@ func (c census) addTagged(tags []string, created time.Time) {
 	}
 }
 
-func (c census) add(seen cloud.Summary) {
+func (c summaries) add(seen cloud.Summary) {
 	if cluster.ValidateInfraID(seen.InfraID) != nil {
 		return
 	}

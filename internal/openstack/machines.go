@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
 
 	"provisioner/internal/model"
+	"provisioner/internal/sweep"
 )
 
 // The states of a server that we act on.
@@ -121,10 +123,26 @@ func (c *Cloud) ownedServers(ctx context.Context, query url.Values) ([]server, e
 	return filter(found, c.ownsServer), err
 }
 
+// likelyServers lists those with the cluster's name or tag, which the installer and
+// the Machine API give too. Only an administrator may filter by metadata.
+func (c *Cloud) likelyServers(ctx context.Context) ([]server, error) {
+	found, err := collect(ctx, []url.Values{{"name": {"^" + regexp.QuoteMeta(c.infraID) + "-"}}, {"tags": {c.tag()}}}, c.projectServers)
+	return distinctBy(found, func(v server) string { return v.ID }), err
+}
+
+func (c *Cloud) listServers(ctx context.Context, h *observation) (err error) {
+	if h.scope == sweep.Quick {
+		h.servers, err = c.likelyServers(ctx)
+	} else {
+		h.servers, err = c.projectServers(ctx, nil)
+	}
+	return err
+}
+
 // Machines lists the cluster's servers, by name.
 func (c *Cloud) Machines(ctx context.Context) ([]model.Machine, error) {
-	found, err := c.ownedServers(ctx, nil)
-	return c.machines(found), err
+	found, err := c.likelyServers(ctx)
+	return c.machines(filter(found, c.ownsServer)), err
 }
 
 func (c *Cloud) machines(found []server) []model.Machine {

@@ -10,15 +10,15 @@ import (
 
 const markPrefix = "provisioner-"
 
-// markCarrier is the one thing that every cluster has, even on the user's
-// network, and that outlives any machine. It is nil before it is made.
-func (c *Cloud) markCarrier(ctx context.Context) (*object, error) {
+// markedGroup holds the marks. It is the one thing that every cluster has, even
+// on the user's network, and that outlives any machine. It is nil before it is made.
+func (c *Cloud) markedGroup(ctx context.Context) (*object, error) {
 	return c.findObject(ctx, securityGroups(), c.infraID+"-master")
 }
 
 // Marks returns the marks on the control plane's security group.
 func (c *Cloud) Marks(ctx context.Context) ([]model.Mark, error) {
-	group, err := c.markCarrier(ctx)
+	group, err := c.markedGroup(ctx)
 	if group == nil {
 		return nil, err
 	}
@@ -28,7 +28,7 @@ func (c *Cloud) Marks(ctx context.Context) ([]model.Mark, error) {
 
 // Mark tags the control plane's security group.
 func (c *Cloud) Mark(ctx context.Context, mark model.Mark) error {
-	group, err := c.markCarrier(ctx)
+	group, err := c.markedGroup(ctx)
 	if err != nil {
 		return err
 	}

@@ -68,7 +68,7 @@ type object struct {
 	FloatingAddress   string `json:"floating_ip_address"`
 	FloatingNetworkID string `json:"floating_network_id"`
 
-	Rules []groupRule `json:"security_group_rules"`
+	Rules []GroupRule `json:"security_group_rules"`
 }
 
 type fixedIP struct {
@@ -108,8 +108,24 @@ func (s *Session) visible(ctx context.Context, in collection, query url.Values) 
 func (s *Session) inProject(ctx context.Context, in collection, query url.Values) ([]object, error) {
 	query.Set("project_id", s.project.ID)
 	found, err := s.visible(ctx, in, query)
-	return filter(found, func(o object) bool { return o.ProjectID == s.project.ID }), in.ignoreAbsence(err)
+	return filter(found, s.isInProject), in.ignoreAbsence(err)
 }
+
+func (s *Session) listInto(target *[]object, in collection, field string, values ...string) parallel.Step {
+	return parallel.Into(target, func(ctx context.Context) ([]object, error) { return s.inProject(ctx, in, url.Values{field: values}) })
+}
+
+// visibleWith lists what has one of the values in a field. No value gives nothing,
+// where Neutron would give everything.
+func (s *Session) visibleWith(ctx context.Context, in collection, field string, values []string) ([]object, error) {
+	const valuesInURL = 50
+	return collect(ctx, slices.Collect(slices.Chunk(values, valuesInURL)), func(ctx context.Context, some []string) ([]object, error) {
+		found, err := s.visible(ctx, in, url.Values{field: some})
+		return found, in.ignoreAbsence(err)
+	})
+}
+
+func (s *Session) isInProject(o object) bool { return o.ProjectID == s.project.ID }
 
 // evidence says why an object is the cluster's, or nothing if it is not.
 func (c *Cloud) evidence(o object) string {
@@ -129,21 +145,13 @@ func (c *Cloud) owns(o object) bool { return c.evidence(o) != "" }
 // owned lists the cluster's objects, those that were never tagged too.
 func (c *Cloud) owned(ctx context.Context, in collection) ([]object, error) {
 	var tagged, described []object
-	group, ctx := parallel.WithContext(ctx)
-	group.Go(func() (err error) {
-		tagged, err = c.inProject(ctx, in, url.Values{"tags": {c.tag()}})
-		return err
-	})
-	group.Go(func() (err error) {
-		described, err = c.inProject(ctx, in, url.Values{"description": {c.tag()}})
-		return err
-	})
-	if err := group.Wait(); err != nil {
+	err := parallel.Run(ctx, c.listInto(&tagged, in, "tags", c.tag()), c.listInto(&described, in, "description", c.tag()))
+	if err != nil {
 		return nil, err
 	}
-	if stranger := first(tagged, func(o object) bool { return !slices.Contains(o.Tags, c.tag()) }); stranger != nil {
+	if untagged := first(tagged, func(o object) bool { return !slices.Contains(o.Tags, c.tag()) }); untagged != nil {
 		return nil, failuref("this cloud's network service does not honour tag filters: asked for the tag %s, it listed %s %s, which lacks it; "+
-			"ask the operator for the extension standard-attr-tag", c.tag(), in.kind, stranger.ID)
+			"ask the operator for the extension standard-attr-tag", c.tag(), in.kind, untagged.ID)
 	}
 	return distinct(filter(append(tagged, described...), c.owns)), nil
 }

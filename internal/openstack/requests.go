@@ -6,8 +6,11 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 
 	"github.com/gophercloud/gophercloud/v2"
+
+	"provisioner/internal/parallel"
 )
 
 // list returns every page of a collection. Nova, Neutron, Cinder, Octavia and
@@ -89,4 +92,29 @@ func first[T any](items []T, match func(T) bool) *T {
 		}
 	}
 	return nil
+}
+
+// distinctBy keeps the first item of each ID.
+func distinctBy[T any](items []T, id func(T) string) []T {
+	seen := map[string]bool{}
+	return filter(items, func(item T) bool {
+		known := seen[id(item)]
+		seen[id(item)] = true
+		return !known
+	})
+}
+
+// collect asks about each value, several at once, and joins the answers.
+func collect[V, T any](ctx context.Context, values []V, get func(context.Context, V) ([]T, error)) ([]T, error) {
+	parts := make([][]T, len(values))
+	group, ctx := parallel.WithContext(ctx)
+	group.SetLimit(idleConnections)
+	for i, value := range values {
+		group.Go(func() (err error) {
+			parts[i], err = get(ctx, value)
+			return err
+		})
+	}
+	err := group.Wait()
+	return slices.Concat(parts...), err
 }

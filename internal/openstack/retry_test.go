@@ -95,7 +95,7 @@ func TestNoFaultAtAnyCallMakesAnythingTwice(t *testing.T) {
 func TestASecondBuildOnlyTagsWhatACrashLeftUntagged(t *testing.T) {
 	f := newFake(t, "volumev3")
 	f.add("compute/flavors", `{"id": "f", "name": "large"}`)
-	f.add("network/networks", `{"name": "$ID-openshift", "description": "a stranger's"}`)
+	f.add("network/networks", `{"name": "$ID-openshift", "description": "a untagged's"}`)
 	c := f.open()
 	buildOne(t, c)
 	ours := f.stored["network/networks"][1]

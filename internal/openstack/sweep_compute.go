@@ -9,6 +9,8 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2"
 
+	"provisioner/internal/model"
+	"provisioner/internal/parallel"
 	"provisioner/internal/sweep"
 )
 
@@ -44,60 +46,71 @@ func (c *Cloud) groupZone(g serverGroup) string {
 	return ""
 }
 
-func (c *Cloud) listGroupZones(ctx context.Context, h *holdings) (err error) {
-	if slices.ContainsFunc(h.projectServerGroups, func(g serverGroup) bool { return c.groupZone(g) != "" }) {
+// listServerGroups lists the project's, since Nova has no filter for them.
+func (c *Cloud) listServerGroups(ctx context.Context, h *observation) error {
+	all, err := c.projectServerGroups(ctx)
+	h.serverGroups = filter(all, func(g serverGroup) bool { return strings.HasPrefix(g.Name, c.infraID+"-") })
+	if err == nil && slices.ContainsFunc(h.serverGroups, func(g serverGroup) bool { return c.groupZone(g) != "" }) {
 		h.zones, _, err = zones(ctx, c.compute)
 	}
 	return err
 }
 
-// addUnlistedServers asks about each server that has a port or volume of the
+// addUnlistedServers asks about each server that has a port, volume or group of the
 // cluster's and is not in the listing. Otherwise those would go, and it would run on.
-func (c *Cloud) addUnlistedServers(ctx context.Context, h *holdings) error {
-	holders := filter(slices.Concat(h.ports, h.neighbours), func(port object) bool { return strings.HasPrefix(port.DeviceOwner, "compute:") })
-	ids := distinctValues(holders, func(port object) string { return port.DeviceID })
-	for _, v := range filter(h.projectVolumes, func(v volume) bool { return c.ownEvidence(h, v) != "" }) {
+func (c *Cloud) addUnlistedServers(ctx context.Context, h *observation) error {
+	attached := filter(slices.Concat(h.ports, h.networkPorts), func(port object) bool { return strings.HasPrefix(port.DeviceOwner, "compute:") })
+	ids := distinctValues(attached, func(port object) string { return port.DeviceID })
+	for _, v := range filter(h.volumes, func(v volume) bool { return c.ownEvidence(h, v) != "" || c.deletedWith(h, v) != nil }) {
 		for _, attachment := range v.Attachments {
 			ids = append(ids, attachment.ServerID)
 		}
 	}
-	slices.Sort(ids)
-	for _, id := range slices.Compact(ids) {
-		if id == "" || h.server(id) != nil {
-			continue
-		}
-		v, err := c.unlistedServer(ctx, id)
-		if err != nil {
-			return err
-		}
-		if v != nil {
-			h.projectServers = append(h.projectServers, *v)
-		}
+	for _, g := range h.serverGroups {
+		ids = append(ids, g.Members...)
 	}
-	return nil
+	slices.Sort(ids)
+	ids = filter(slices.Compact(ids), func(id string) bool { return id != "" && h.server(id) == nil })
+	found, err := collect(ctx, ids, func(ctx context.Context, id string) ([]server, error) {
+		v, err := c.unlistedServer(ctx, id)
+		if v == nil {
+			return nil, err
+		}
+		return []server{*v}, nil
+	})
+	h.servers = append(h.servers, found...)
+	return err
 }
 
 // server returns the project's server with this ID, or nil.
-func (h *holdings) server(id string) *server {
-	return first(h.projectServers, func(v server) bool { return v.ID == id })
+func (h *observation) server(id string) *server {
+	return first(h.servers, func(v server) bool { return v.ID == id })
 }
 
-func (c *Cloud) isOwnServer(h *holdings, id string) bool {
+func (c *Cloud) isOwnServer(h *observation, id string) bool {
 	v := h.server(id)
 	return v != nil && c.ownsServer(*v)
 }
 
-func (c *Cloud) isForeignServer(h *holdings, id string) bool {
+func (c *Cloud) isForeignServer(h *observation, id string) bool {
 	v := h.server(id)
 	return v != nil && !c.ownsServer(*v)
 }
 
-func (c *Cloud) serverItems(h *holdings) []sweep.Item {
+// isMadeByCluster reports whether a server is a worker, or replaced one of the control plane.
+func (c *Cloud) isMadeByCluster(h *observation, id string) bool {
+	v := h.server(id)
+	return v != nil && c.ownsServer(*v) && (c.machine(*v).Role == model.RoleWorker || c.resource(KindServer, id, v.Name, "").ByCluster)
+}
+
+func (c *Cloud) serverItems(h *observation) []sweep.Item {
 	var items []sweep.Item
-	for _, v := range filter(h.projectServers, c.ownsServer) {
-		preparations := slices.Concat(c.diskPreparations(h, v), c.egressPreparations(h, v))
+	for _, v := range filter(h.servers, c.ownsServer) {
+		preparations := slices.Concat(c.diskPreparations(h, v), c.egressPreparations(h, v), c.groupPreparations(h, v))
+		resource := c.resource(KindServer, v.ID, v.Name, "metadata "+c.tag())
+		resource.ByCluster = c.isMadeByCluster(h, v.ID)
 		items = append(items, sweep.Item{
-			Resource: c.resource(KindServer, v.ID, v.Name, "metadata "+c.tag()),
+			Resource: resource,
 			Creator:  true,
 			Remove: func(ctx context.Context) error {
 				for ; len(preparations) > 0; preparations = preparations[1:] {
@@ -128,13 +141,38 @@ func (s *Session) removeServer(ctx context.Context, id string) error {
 	return sweep.Pending("still " + strings.TrimSpace(strings.ToLower(v.Status)+" "+v.Fault.Message))
 }
 
+// hasUsualName reports whether a group has one of the exact names that a backend gives.
+func (c *Cloud) hasUsualName(h *observation, g serverGroup) bool {
+	return g.Name == c.infraID+"-master" || g.Name == c.infraID+"-worker" || slices.Contains(h.zones, c.groupZone(g))
+}
+
+// groupTag, on one of the cluster's security groups, says that the cluster's
+// servers were members of a server group, which can itself carry no mark.
+func groupTag(g serverGroup) string { return markPrefix + "group-" + g.ID }
+
+// groupPreparations note a server's group, since the proof goes with its last member.
+func (c *Cloud) groupPreparations(h *observation, v server) (steps []parallel.Step) {
+	marked := first(h.securityGroups, func(o object) bool { return !c.inBootstrapSet(o.Name) })
+	for _, g := range h.serverGroups {
+		if marked != nil && slices.Contains(g.Members, v.ID) && !c.hasUsualName(h, g) {
+			steps = append(steps, func(ctx context.Context) error {
+				// Without the note, only an interrupted destroy leaves the group, and names it.
+				if err := c.addTag(ctx, securityGroups(), *marked, groupTag(g)); !Permanent(err) {
+					return err
+				}
+				return nil
+			})
+		}
+	}
+	return steps
+}
+
 // serverGroupItems goes by name and members, since a group can carry nothing
 // else. A mere prefix would also match a cluster that is named after this one.
-func (c *Cloud) serverGroupItems(h *holdings) []sweep.Item {
+func (c *Cloud) serverGroupItems(h *observation) []sweep.Item {
 	var items []sweep.Item
-	for _, g := range h.projectServerGroups {
-		rest, prefixed := strings.CutPrefix(g.Name, c.infraID+"-")
-		if !prefixed || slices.ContainsFunc(g.Members, func(id string) bool { return c.isForeignServer(h, id) }) {
+	for _, g := range h.serverGroups {
+		if slices.ContainsFunc(g.Members, func(id string) bool { return c.isForeignServer(h, id) }) {
 			continue
 		}
 		item := sweep.Item{
@@ -142,9 +180,13 @@ func (c *Cloud) serverGroupItems(h *holdings) []sweep.Item {
 			After:    every(KindServer),
 			Remove:   func(ctx context.Context) error { return remove(ctx, c.compute, "os-server-groups", g.ID) },
 		}
+		noted := first(h.securityGroups, func(o object) bool { return slices.Contains(o.Tags, groupTag(g)) })
+		if noted != nil {
+			item.ProvenBy = keyOf(KindSecurityGroup, noted.ID)
+		}
 		switch {
-		case rest == "master", rest == "worker", slices.Contains(h.zones, c.groupZone(g)):
-		case h.seen[g.ID], slices.ContainsFunc(g.Members, func(id string) bool { return c.isOwnServer(h, id) }):
+		case c.hasUsualName(h, g):
+		case noted != nil, h.seen[g.ID], slices.ContainsFunc(g.Members, func(id string) bool { return c.isOwnServer(h, id) }):
 			item.Evidence = "named for the cluster, and only its servers are members"
 		default:
 			continue
@@ -155,9 +197,9 @@ func (c *Cloud) serverGroupItems(h *holdings) []sweep.Item {
 }
 
 // warnOfUnprovenGroups names the empty groups that a finished sweep has left.
-func (c *Cloud) warnOfUnprovenGroups(h *holdings) {
-	for _, g := range h.projectServerGroups {
-		if strings.HasPrefix(g.Name, c.infraID+"-") && len(g.Members) == 0 {
+func (c *Cloud) warnOfUnprovenGroups(h *observation) {
+	for _, g := range h.serverGroups {
+		if len(g.Members) == 0 {
 			c.log.Warn(fmt.Sprintf("the empty server group %s stays, as only its name suggests that it was the cluster's; if so, run %s",
 				g.Name, c.command("server", "group", "delete", g.ID)))
 		}

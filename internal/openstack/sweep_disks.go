@@ -25,6 +25,8 @@ const (
 var (
 	serverNames = regexp.MustCompile(machineNames + `$`)
 	diskNames   = regexp.MustCompile(machineNames + `(-root)?$`)
+	// machineAPINames starts the names of the servers that no backend makes, and of their parts.
+	machineAPINames = regexp.MustCompile(`^-(master-[a-z0-9]{5}-\d+|worker-(\d+-)?[a-z0-9]{5})(-|$)`)
 )
 
 // isCopy reports whether a volume was cloned or restored, which may copy its
@@ -69,8 +71,8 @@ func (c *Cloud) isExtraDisk(v volume) bool {
 
 // diskPreparations are what precedes a server's deletion, for each volume that
 // Nova would delete with it.
-func (c *Cloud) diskPreparations(h *holdings, s server) (steps []func(context.Context) error) {
-	for _, v := range filter(h.projectVolumes, func(v volume) bool { return s.takes(v.ID) }) {
+func (c *Cloud) diskPreparations(h *observation, s server) (steps []func(context.Context) error) {
+	for _, v := range filter(h.volumes, func(v volume) bool { return s.takes(v.ID) }) {
 		switch {
 		case c.otherUser(h, v)+c.otherCluster(v.Metadata) != "":
 			steps = append(steps, func(ctx context.Context) error { return c.spareVolume(ctx, s.ID, v.ID) })

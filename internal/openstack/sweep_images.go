@@ -11,17 +11,22 @@ import (
 	"provisioner/internal/sweep"
 )
 
+func (c *Cloud) listImages(ctx context.Context, h *observation) (err error) {
+	h.images, err = c.ownedImages(ctx)
+	return err
+}
+
 func isServerSnapshot(image images.Image) bool {
 	return image.Properties["instance_uuid"] != nil || image.Properties["block_device_mapping"] != nil
 }
 
 // mayBeCloned reports whether disks that were made from one of the cluster's
 // images may still need it. Stores clone only raw images, and copy the others.
-func (h *holdings) mayBeCloned(imageID string) bool {
+func (h *observation) mayBeCloned(imageID string) bool {
 	return slices.ContainsFunc(h.images, func(i images.Image) bool { return i.ID == imageID && i.DiskFormat == "raw" })
 }
 
-func (c *Cloud) imageItems(h *holdings) []sweep.Item {
+func (c *Cloud) imageItems(h *observation) []sweep.Item {
 	var items []sweep.Item
 	for _, image := range h.images {
 		item := sweep.Item{
@@ -40,7 +45,7 @@ func (c *Cloud) imageItems(h *holdings) []sweep.Item {
 			item.After = every(KindServer)
 		}
 		items = append(items, item)
-		for _, v := range h.projectServers {
+		for _, v := range h.servers {
 			if !c.ownsServer(v) && v.bootedFrom(image.ID) && h.mayBeCloned(image.ID) {
 				items = append(items, dependant(KindServer, v.ID, v.Name, item.Key()))
 			}

@@ -36,11 +36,12 @@ func (c *Cloud) ownsShare(s share) bool {
 
 // listManila pages by offset, because Manila may cut a listing short without a
 // link to the rest. A release that gives all at once may ignore the offset.
-func (s *Session) listManila(ctx context.Context, kind string) ([]share, error) {
+func (s *Session) listManila(ctx context.Context, kind string, query url.Values) ([]share, error) {
 	var all []share
 	seen := map[string]bool{}
 	for offset := 0; ; {
-		page, err := list[share](ctx, s.share, kind+"/detail", kind, url.Values{"offset": {strconv.Itoa(offset)}})
+		query.Set("offset", strconv.Itoa(offset))
+		page, err := list[share](ctx, s.share, kind+"/detail", kind, query)
 		if err != nil {
 			return nil, err
 		}
@@ -55,36 +56,39 @@ func (s *Session) listManila(ctx context.Context, kind string) ([]share, error) 
 	}
 }
 
-// listShares lists snapshots only if there is a share of interest.
-func (s *Session) listShares(ctx context.Context, h *holdings, ofInterest func(share) bool) (err error) {
-	if s.share == nil {
+// listShares lists snapshots only in full, and only if some cluster has a share.
+func (c *Cloud) listShares(ctx context.Context, h *observation) (err error) {
+	if c.share == nil {
 		return nil
 	}
-	if h.projectShares, err = s.listManila(ctx, "shares"); err != nil {
-		return h.noteDenial(kindShare, err)
+	if h.scope == sweep.Quick {
+		h.shares, err = c.listManila(ctx, "shares", c.withMetadata(manilaDriverKey))
+		return err
 	}
-	if slices.ContainsFunc(h.projectShares, ofInterest) {
-		h.projectShareSnapshots, err = s.listManila(ctx, "snapshots")
+	h.shares, err = c.listManila(ctx, "shares", url.Values{})
+	if !slices.ContainsFunc(h.shares, func(s share) bool { return s.Metadata[manilaDriverKey] != "" }) {
+		return err
 	}
+	h.shareSnapshots, err = c.listManila(ctx, "snapshots", url.Values{})
 	return h.noteDenial(kindShareSnapshot, err)
 }
 
 // isSharePort reports whether a port may be that of the server behind one of
 // the cluster's shares. Manila tells only administrators which share has which.
-func (c *Cloud) isSharePort(h *holdings, port object) bool {
-	return port.DeviceOwner == "manila:share" && slices.ContainsFunc(h.projectShares, func(s share) bool { return c.ownsShare(s) && s.NetworkID != "" })
+func (c *Cloud) isSharePort(h *observation, port object) bool {
+	return port.DeviceOwner == "manila:share" && slices.ContainsFunc(h.shares, func(s share) bool { return c.ownsShare(s) && s.NetworkID != "" })
 }
 
-func (c *Cloud) shareItems(h *holdings) []sweep.Item {
+func (c *Cloud) shareItems(h *observation) []sweep.Item {
 	var network []sweep.Key
-	for _, port := range filter(h.neighbours, func(port object) bool { return c.isSharePort(h, port) }) {
+	for _, port := range filter(h.networkPorts, func(port object) bool { return c.isSharePort(h, port) }) {
 		network = append(network, sweep.Key{Kind: KindNetwork, ID: port.NetworkID})
 		for _, ip := range port.FixedIPs {
 			network = append(network, sweep.Key{Kind: KindSubnet, ID: ip.SubnetID})
 		}
 	}
 	var items []sweep.Item
-	for _, s := range h.projectShares {
+	for _, s := range h.shares {
 		origin := keyOf(kindShareSnapshot, s.SnapshotID)
 		if !c.ownsShare(s) {
 			if origin != nil {
@@ -98,11 +102,12 @@ func (c *Cloud) shareItems(h *holdings) []sweep.Item {
 			Data:     c.volumeData(c.share, "share", s.ID, s.SizeGiB, s.Metadata, c.otherCluster(s.Metadata)),
 			Remove:   func(ctx context.Context) error { return removeStored(ctx, c.share, "share", s.ID) },
 		}
+		item.ByCluster = true
 		if s.NetworkID != "" {
 			item.Before = append(item.Before, network...)
 		}
 		items = append(items, item)
-		for _, taken := range filter(h.projectShareSnapshots, func(taken share) bool { return taken.ShareID == s.ID }) {
+		for _, taken := range filter(h.shareSnapshots, func(taken share) bool { return taken.ShareID == s.ID }) {
 			items = append(items, c.shareSnapshotItem(taken, item))
 		}
 	}

@@ -28,13 +28,36 @@ type loadBalancer struct {
 	PortID      string   `json:"vip_port_id"`
 }
 
-func (s *Session) listLoadBalancers(ctx context.Context, h *holdings) error {
-	if s.loadBalancer == nil {
+// listLoadBalancers is quick by asking only about the networks of the cluster's ports.
+func (c *Cloud) listLoadBalancers(ctx context.Context, h *observation) error {
+	if c.loadBalancer == nil {
 		return nil
 	}
-	found, err := list[loadBalancer](ctx, s.loadBalancer, "lbaas/loadbalancers", "loadbalancers", url.Values{"project_id": {s.project.ID}})
-	h.projectLoadBalancers = filter(found, func(b loadBalancer) bool { return b.ProjectID == s.project.ID && b.Status != "DELETED" })
-	return h.noteDenial(kindLoadBalancer, err)
+	queries := []url.Values{{}}
+	if h.scope == sweep.Quick {
+		queries = nil
+		for _, id := range distinctValues(h.ports, func(port object) string { return port.NetworkID }) {
+			queries = append(queries, url.Values{"vip_network_id": {id}})
+		}
+	}
+	found, err := collect(ctx, queries, func(ctx context.Context, query url.Values) ([]loadBalancer, error) {
+		query.Set("project_id", c.project.ID)
+		return list[loadBalancer](ctx, c.loadBalancer, "lbaas/loadbalancers", "loadbalancers", query)
+	})
+	found = filter(found, func(b loadBalancer) bool { return b.ProjectID == c.project.ID && b.Status != "DELETED" })
+	h.loadBalancers = distinctBy(found, func(b loadBalancer) string { return b.ID })
+	return err
+}
+
+// addServiceAddresses finds the floating IPs of the cluster's load balancers.
+func (c *Cloud) addServiceAddresses(ctx context.Context, h *observation) error {
+	if h.scope == sweep.Full {
+		return nil
+	}
+	own := filter(h.loadBalancers, func(b loadBalancer) bool { return b.PortID != "" && c.balancerEvidence(h, b) != "" })
+	found, err := c.visibleWith(ctx, floatingIPs(), "port_id", distinctValues(own, func(b loadBalancer) string { return b.PortID }))
+	h.floatingIPs = distinct(append(h.floatingIPs, filter(found, c.isInProject)...))
+	return err
 }
 
 func (c *Cloud) describesOwnService(description, start string) bool {
@@ -55,7 +78,7 @@ func (c *Cloud) namesAnotherCluster(description string) bool {
 	return name != "" && name != c.infraID
 }
 
-func (c *Cloud) balancerEvidence(h *holdings, b loadBalancer) string {
+func (c *Cloud) balancerEvidence(h *observation, b loadBalancer) string {
 	switch {
 	case slices.Contains(b.Tags, c.tag()):
 		return "tag " + c.tag()
@@ -68,28 +91,27 @@ func (c *Cloud) balancerEvidence(h *holdings, b loadBalancer) string {
 }
 
 // balancerAt returns the load balancer whose address a port holds, or nil.
-func (h *holdings) balancerAt(port object) *loadBalancer {
-	return first(h.projectLoadBalancers, func(b loadBalancer) bool { return b.PortID == port.ID })
+func (h *observation) balancerAt(port object) *loadBalancer {
+	return first(h.loadBalancers, func(b loadBalancer) bool { return b.PortID == port.ID })
 }
 
-func (c *Cloud) isBalancerPort(h *holdings, port object) bool {
-	return slices.ContainsFunc(h.projectLoadBalancers, func(b loadBalancer) bool { return b.PortID == port.ID && c.balancerEvidence(h, b) != "" })
+func (c *Cloud) isBalancerPort(h *observation, port object) bool {
+	return slices.ContainsFunc(h.loadBalancers, func(b loadBalancer) bool { return b.PortID == port.ID && c.balancerEvidence(h, b) != "" })
 }
 
-func (c *Cloud) loadBalancerItems(h *holdings) []sweep.Item {
+func (c *Cloud) loadBalancerItems(h *observation) []sweep.Item {
 	var items []sweep.Item
 	owners := map[string]string{} // by port
-	for _, b := range h.projectLoadBalancers {
+	for _, b := range h.loadBalancers {
 		if evidence := c.balancerEvidence(h, b); evidence != "" {
 			owners[b.PortID] = b.ID
-			items = append(items, sweep.Item{
-				Resource: c.resource(kindLoadBalancer, b.ID, b.Name, evidence),
-				Remove:   func(ctx context.Context) error { return c.removeLoadBalancer(ctx, b.ID) },
-			})
+			resource := c.resource(kindLoadBalancer, b.ID, b.Name, evidence)
+			resource.ByCluster = strings.HasPrefix(b.Description, serviceDescription)
+			items = append(items, sweep.Item{Resource: resource, Remove: func(ctx context.Context) error { return c.removeLoadBalancer(ctx, b.ID) }})
 		}
 	}
 	// An address that the user gave a service has another description, and stays.
-	for _, address := range h.projectFloatingIPs {
+	for _, address := range h.floatingIPs {
 		owner := owners[address.PortID]
 		switch {
 		case c.owns(address), c.namesAnotherCluster(address.Description):

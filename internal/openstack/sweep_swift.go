@@ -41,38 +41,39 @@ func (s *Session) swiftURL(names ...string) string {
 	return s.objectStore.ServiceURL(escaped...)
 }
 
-// eachName visits every entry of the account or of a container, a page at a time
-// and several at once.
-func (s *Session) eachName(ctx context.Context, address string, visit func(context.Context, string) error) error {
+// eachName visits the entries of the account or of a container that have the prefix,
+// a page at a time and several at once.
+func (s *Session) eachName(ctx context.Context, address, prefix string, visit func(context.Context, string) error) error {
 	for marker := ""; ; {
 		var page []struct{ Name string }
-		query := url.Values{"format": {"json"}, "marker": {marker}}
+		query := url.Values{"format": {"json"}, "marker": {marker}, "prefix": {prefix}}
 		if err := request(ctx, s.objectStore, http.MethodGet, address+"?"+query.Encode(), nil, &page); err != nil {
 			return err
 		}
 		if len(page) == 0 || page[len(page)-1].Name == marker {
 			return nil
 		}
-		group, ctx := parallel.WithContext(ctx)
-		group.SetLimit(swiftRequests)
-		for _, entry := range page {
-			marker = entry.Name
-			group.Go(func() error { return visit(ctx, entry.Name) })
-		}
-		if err := group.Wait(); err != nil {
+		marker = page[len(page)-1].Name
+		err := parallel.Each(ctx, swiftRequests, page, func(ctx context.Context, entry struct{ Name string }) error { return visit(ctx, entry.Name) })
+		if err != nil {
 			return err
 		}
 	}
 }
 
-// listContainers has to ask about each container: a listing has no metadata.
-func (s *Session) listContainers(ctx context.Context, h *holdings) error {
-	if s.objectStore == nil {
+// listContainers has to ask about each container: a listing has no metadata. It is
+// quick by asking only about those that are named for the cluster.
+func (c *Cloud) listContainers(ctx context.Context, h *observation) error {
+	if c.objectStore == nil {
 		return nil
 	}
 	var mu sync.Mutex
-	err := s.eachName(ctx, s.swiftURL(), func(ctx context.Context, name string) error {
-		reply, err := s.objectStore.Head(ctx, s.swiftURL(name), anySuccess(nil, nil)) //nolint:bodyclose // gophercloud closes it
+	prefix := ""
+	if h.scope == sweep.Quick {
+		prefix = c.infraID
+	}
+	err := c.eachName(ctx, c.swiftURL(), prefix, func(ctx context.Context, name string) error {
+		reply, err := c.objectStore.Head(ctx, c.swiftURL(name), anySuccess(nil, nil)) //nolint:bodyclose // gophercloud closes it
 		if err != nil {
 			return h.noteDenial(kindContainer, ignoreNotFound(fmt.Errorf("read container %s: %w", name, err)))
 		}
@@ -81,13 +82,13 @@ func (s *Session) listContainers(ctx context.Context, h *holdings) error {
 		if found.owner != "" {
 			mu.Lock()
 			defer mu.Unlock()
-			h.projectContainers = append(h.projectContainers, found)
+			h.containers = append(h.containers, found)
 		}
 		return nil
 	})
 	// An account that was never used may not exist.
 	if err = ignoreNotFound(err); err != nil {
-		return h.noteDenial(kindContainer, fmt.Errorf("list containers: %w", err))
+		return fmt.Errorf("list containers: %w", err)
 	}
 	return nil
 }
@@ -101,14 +102,14 @@ func (c *Cloud) isRegistry(found container) bool {
 	return prefixed && registrySuffix.MatchString(suffix)
 }
 
-func (c *Cloud) containerItems(h *holdings) []sweep.Item {
+func (c *Cloud) containerItems(h *observation) []sweep.Item {
 	var items []sweep.Item
-	for _, found := range filter(h.projectContainers, func(found container) bool { return found.owner == c.infraID }) {
+	for _, found := range filter(h.containers, func(found container) bool { return found.owner == c.infraID }) {
 		item := sweep.Item{
 			Resource: c.resource(kindContainer, found.name, found.name, "metadata "+c.tag()),
 			Remove:   func(ctx context.Context) error { return c.removeContainer(ctx, found.name) },
 		}
-		if !c.isRegistry(found) {
+		if item.ByCluster = c.isRegistry(found); !item.ByCluster {
 			item.Data = &sweep.Data{
 				Reason: "it is not the image registry's container", Size: byteSize(found.bytes),
 				Command: c.command("container", "delete", "--recursive", "--", found.name),
@@ -125,7 +126,7 @@ func (s *Session) removeContainer(ctx context.Context, container string) error {
 	discard := func(ctx context.Context, names ...string) error {
 		return ignoreNotFound(request(ctx, s.objectStore, http.MethodDelete, s.swiftURL(names...), nil, nil))
 	}
-	err := s.eachName(ctx, s.swiftURL(container), func(ctx context.Context, object string) error { return discard(ctx, container, object) })
+	err := s.eachName(ctx, s.swiftURL(container), "", func(ctx context.Context, object string) error { return discard(ctx, container, object) })
 	if err != nil {
 		return ignoreNotFound(err)
 	}

@@ -17,5 +17,5 @@ func (p *platform) BeforeCluster(ctx context.Context, _ *capi.Object) error {
 func (*platform) BeforeMachines(context.Context, *capi.Object) error { return nil }
 
 func (p *platform) AfterMachines(ctx context.Context, cluster *capi.Object, machines []*capi.Object) error {
-	return p.cloud().RemoveTwins(ctx, p.Inventory(cluster, machines).Resources)
+	return p.cloud().RemoveDuplicates(ctx, p.Inventory(cluster, machines).Resources)
 }

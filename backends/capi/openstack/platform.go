@@ -4,7 +4,6 @@ package openstack
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"os"
 	"strings"
@@ -12,12 +11,12 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"provisioner/backends"
 	"provisioner/backends/capi"
 	"provisioner/backends/capi/internal/openstackprovider"
 	api "provisioner/backends/capi/internal/openstackprovider/v1alpha1"
 	"provisioner/internal/cloud"
 	"provisioner/internal/management"
+	"provisioner/internal/model"
 	"provisioner/internal/openstack"
 	"provisioner/internal/redact"
 	"provisioner/internal/tools"
@@ -35,8 +34,8 @@ const (
 func Provider(store *tools.Store, executable string) (management.Provider, error) {
 	found, err := store.Find(tools.Tool{Name: "provisioner", Path: executable})
 	if err != nil {
-		return management.Provider{}, &backends.ConfigError{Err: fmt.Errorf("on OpenStack, Cluster API runs the provisioner executable "+
-			"as its provider: %w; install it, or name it in the client's Executable", err)}
+		return management.Provider{}, model.Refuse("on OpenStack, Cluster API runs the provisioner executable "+
+			"as its provider: %w; install it, or name it in the client's Executable", err)
 	}
 	return management.Provider{
 		Name: Name, Version: api.Version, Binary: found.Path, Args: []string{Command}, Components: openstackprovider.Components(),
@@ -55,7 +54,7 @@ type openStackCloud interface {
 	cloud.Cloud
 	SecretData() (map[string][]byte, error)
 	RemoveFailures(context.Context) error
-	RemoveTwins(ctx context.Context, kept []backends.Resource) error
+	RemoveDuplicates(ctx context.Context, kept []model.Resource) error
 }
 
 var _ openStackCloud = (*openstack.Cloud)(nil)
@@ -86,22 +85,22 @@ func (*platform) Kinds() capi.Kinds {
 
 func (*platform) Permanent(message string) bool { return strings.HasPrefix(message, api.FailedPrefix) }
 
-func (p *platform) Inventory(cluster *capi.Object, machines []*capi.Object) *backends.State {
-	state := &backends.State{Machines: []backends.Machine{}, Resources: []backends.Resource{}}
+func (p *platform) Inventory(cluster *capi.Object, machines []*capi.Object) *model.State {
+	state := &model.State{Machines: []model.Machine{}, Resources: []model.Resource{}}
 	if cluster != nil {
 		state.Resources = openstackprovider.Resources(decode[api.OpenStackCluster](cluster).Status.Resources)
 	}
 	for _, o := range machines {
 		status := decode[api.OpenStackMachine](o).Status
-		machine := backends.Machine{Name: o.GetName(), Role: backends.RoleControlPlane, ID: status.ServerID, Zone: status.FailureDomain, State: status.State}
+		machine := model.Machine{Name: o.GetName(), Role: model.RoleControlPlane, ID: status.ServerID, Zone: status.FailureDomain, State: status.State}
 		if machine.Name == p.job.Identity.InfraID+"-bootstrap" {
-			machine.Role = backends.RoleBootstrap
+			machine.Role = model.RoleBootstrap
 		}
 		state.Machines = append(state.Machines, machine)
 		state.Resources = append(state.Resources, openstackprovider.Resources(status.Resources)...)
 		if machine.ID != "" {
-			state.Resources = append(state.Resources, backends.Resource{
-				Kind: openstack.KindServer, ID: machine.ID, Name: machine.Name, Bootstrap: machine.Role == backends.RoleBootstrap,
+			state.Resources = append(state.Resources, model.Resource{
+				Kind: openstack.KindServer, ID: machine.ID, Name: machine.Name, Bootstrap: machine.Role == model.RoleBootstrap,
 			})
 		}
 	}

@@ -20,7 +20,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"provisioner/backends"
 	api "provisioner/backends/capi/internal/openstackprovider/v1alpha1"
 	"provisioner/internal/openstack"
 	"provisioner/internal/redact"
@@ -63,10 +62,6 @@ type controller struct {
 // steps are a kind's own work. Each may be repeated, and writes into the
 // object's status what it has found out, even when it fails.
 type steps struct{ ensure, remove func(context.Context) error }
-
-func invalid(format string, args ...any) error {
-	return &backends.ConfigError{Err: fmt.Errorf(format, args...)}
-}
 
 // advance takes an object through pause, finalizer, work and conditions. The
 // cluster may be nil for an object that is being deleted.

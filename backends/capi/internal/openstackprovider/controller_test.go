@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
 	api "provisioner/backends/capi/internal/openstackprovider/v1alpha1"
+	"provisioner/internal/model"
 	"provisioner/internal/openstack"
 	"provisioner/internal/redact"
 )
@@ -66,7 +67,7 @@ func TestAStepsOutcomeBecomesTheReadyCondition(t *testing.T) {
 		{nil, "Ready", ""},
 		{openstack.ServerBuilding(), "WaitingForServer", "the server is being built"},
 		{errors.New("no answer to the-password"), "Retrying", "no answer to [redacted]"},
-		{invalid("no such flavor"), "Failed", "failed: no such flavor"},
+		{model.Refuse("no such flavor"), "Failed", "failed: no such flavor"},
 	} {
 		controller := newController(t, &api.OpenStackMachine{ObjectMeta: named("m")})
 		result, err := controller.advance(t.Context(), controller.stored(t), nil, steps{ensure: func(context.Context) error {

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"provisioner/backends"
 	api "provisioner/backends/capi/internal/openstackprovider/v1alpha1"
 	"provisioner/internal/cluster"
+	"provisioner/internal/model"
 	"provisioner/internal/openstack"
 )
 
@@ -29,7 +29,7 @@ func (p *parser) prefix(text string) netip.Prefix {
 
 func (p *parser) result() error {
 	if p.err != nil {
-		return invalid("the spec is invalid: %w", p.err)
+		return model.Refuse("the spec is invalid: %w", p.err)
 	}
 	return nil
 }
@@ -105,7 +105,7 @@ func describeServer(f *family) (openstack.ServerRequest, error) {
 	}
 	for _, name := range names {
 		if name != f.Name && !strings.HasPrefix(name, f.Name+"-") {
-			return r, invalid("the name %q does not start with the machine's", name)
+			return r, model.Refuse("the name %q does not start with the machine's", name)
 		}
 	}
 	return r, p.result()
@@ -113,7 +113,7 @@ func describeServer(f *family) (openstack.ServerRequest, error) {
 
 // recorded returns what a step found. One that failed may not have looked at
 // everything, so what was known before is kept.
-func recorded(known []api.Resource, found []backends.Resource, stepErr error) []api.Resource {
+func recorded(known []api.Resource, found []model.Resource, stepErr error) []api.Resource {
 	var all []api.Resource
 	for _, r := range found {
 		all = append(all, api.Resource{Kind: r.Kind, ID: r.ID, Name: r.Name, Bootstrap: r.Bootstrap})
@@ -127,10 +127,10 @@ func recorded(known []api.Resource, found []backends.Resource, stepErr error) []
 }
 
 // Resources returns the resources of a status as an inventory has them.
-func Resources(status []api.Resource) []backends.Resource {
-	resources := make([]backends.Resource, len(status))
+func Resources(status []api.Resource) []model.Resource {
+	resources := make([]model.Resource, len(status))
 	for i, r := range status {
-		resources[i] = backends.Resource{Kind: r.Kind, ID: r.ID, Name: r.Name, Bootstrap: r.Bootstrap}
+		resources[i] = model.Resource{Kind: r.Kind, ID: r.ID, Name: r.Name, Bootstrap: r.Bootstrap}
 	}
 	return resources
 }

@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	api "provisioner/backends/capi/internal/openstackprovider/v1alpha1"
+	"provisioner/internal/model"
 	"provisioner/internal/openstack"
 )
 
@@ -67,7 +68,7 @@ func (l *logins) cloud(ctx context.Context, c *api.OpenStackCluster) (*openstack
 	}
 	// Elsewhere it would build a second cluster, or find nothing to delete.
 	if c.Spec.Account != "" && account != c.Spec.Account {
-		return nil, invalid("the credentials are for %s, and the cluster is in %s", account, c.Spec.Account)
+		return nil, model.Refuse("the credentials are for %s, and the cluster is in %s", account, c.Spec.Account)
 	}
 	return current.session.Cluster(c.Spec.InfraID)
 }

@@ -18,8 +18,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"provisioner/backends"
 	api "provisioner/backends/capi/internal/openstackprovider/v1alpha1"
+	"provisioner/internal/model"
 	"provisioner/internal/openstack"
 )
 
@@ -127,7 +127,7 @@ func (c *machineController) ensure(ctx context.Context, f *family) error {
 	observe(&f.Status, server)
 	switch {
 	case f.Spec.ProviderID != "" && server == nil:
-		return invalid("server %s was deleted by someone else, and a machine is never replaced", f.Name)
+		return model.Refuse("server %s was deleted by someone else, and a machine is never replaced", f.Name)
 	case f.Status.Initialization.Provisioned: // it is the running cluster's now
 		return serverErr
 	}
@@ -154,9 +154,9 @@ func (c *machineController) ensure(ctx context.Context, f *family) error {
 	return c.setProviderID(ctx, f.OpenStackMachine, server.ID)
 }
 
-func observe(status *api.MachineStatus, server *backends.Machine) {
+func observe(status *api.MachineStatus, server *model.Machine) {
 	if server == nil {
-		server = &backends.Machine{}
+		server = &model.Machine{}
 	}
 	status.ServerID, status.State, status.FailureDomain, status.Addresses = server.ID, server.State, server.Zone, nil
 	for _, a := range []clusterv1.MachineAddress{
@@ -186,7 +186,7 @@ func (c *machineController) launch(ctx context.Context, cloud *openstack.Cloud, 
 		return fmt.Errorf("read the bootstrap data: %w", err)
 	}
 	if len(userData.Data["value"]) == 0 {
-		return invalid("the Secret %s has no key \"value\"", *name)
+		return model.Refuse("the Secret %s has no key \"value\"", *name)
 	}
 	if err := cloud.LaunchServer(ctx, wanted.Server, Resources(f.Status.Resources), userData.Data["value"]); err != nil {
 		return err

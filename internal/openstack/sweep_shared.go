@@ -9,36 +9,36 @@ import (
 	"provisioner/internal/sweep"
 )
 
-// borrowedTag is what openshift-install leaves on the user's network, and on the
+// sharedTag is what openshift-install leaves on the user's network, and on the
 // ports that the user made for the VIPs of a dual-stack cluster.
-func (c *Cloud) borrowedTag(in collection) string {
+func (c *Cloud) sharedTag(in collection) string {
 	if in == ports() {
 		return c.infraID + "-dual-stack-vips-port"
 	}
 	return c.infraID + "-primaryClusterNetwork"
 }
 
-func (c *Cloud) borrowed(ctx context.Context, in collection) ([]object, error) {
-	found, err := c.inProject(ctx, in, url.Values{"tags": {c.borrowedTag(in)}})
-	return filter(found, func(o object) bool { return slices.Contains(o.Tags, c.borrowedTag(in)) && !c.owns(o) }), err
+func (c *Cloud) shared(ctx context.Context, in collection) ([]object, error) {
+	found, err := c.inProject(ctx, in, url.Values{"tags": {c.sharedTag(in)}})
+	return filter(found, func(o object) bool { return slices.Contains(o.Tags, c.sharedTag(in)) && !c.owns(o) }), err
 }
 
-func (c *Cloud) borrowedItem(in collection, o object) sweep.Item {
-	item := c.objectItem(in, o, "tag "+c.borrowedTag(in))
+func (c *Cloud) sharedItem(in collection, o object) sweep.Item {
+	item := c.objectItem(in, o, "tag "+c.sharedTag(in))
 	item.Shared, item.Bootstrap = true, false
 	item.Remove = func(ctx context.Context) error {
-		return remove(ctx, c.network, in.path, o.ID, "tags", c.borrowedTag(in))
+		return remove(ctx, c.network, in.path, o.ID, "tags", c.sharedTag(in))
 	}
 	return item
 }
 
-func (c *Cloud) borrowedItems(h *holdings) []sweep.Item {
+func (c *Cloud) sharedItems(h *observation) []sweep.Item {
 	var items []sweep.Item
-	for _, network := range h.borrowedNetworks {
-		items = append(items, c.borrowedItem(networks(), network))
+	for _, network := range h.sharedNetworks {
+		items = append(items, c.sharedItem(networks(), network))
 	}
-	for _, port := range h.borrowedPorts {
-		item := c.borrowedItem(ports(), port)
+	for _, port := range h.sharedPorts {
+		item := c.sharedItem(ports(), port)
 		untag := item.Remove
 		item.Before = every(KindSecurityGroup)
 		item.Remove = func(ctx context.Context) error {
@@ -53,8 +53,8 @@ func (c *Cloud) borrowedItems(h *holdings) []sweep.Item {
 }
 
 // releasePort takes the cluster's groups and its floating IP off the user's port.
-func (c *Cloud) releasePort(ctx context.Context, h *holdings, port object) error {
-	for _, address := range filter(h.projectFloatingIPs, func(address object) bool { return address.PortID == port.ID }) {
+func (c *Cloud) releasePort(ctx context.Context, h *observation, port object) error {
+	for _, address := range filter(h.floatingIPs, func(address object) bool { return address.PortID == port.ID }) {
 		if err := c.send(ctx, http.MethodPut, fields{"floatingip": fields{"port_id": nil}}, nil, "floatingips", address.ID); ignoreNotFound(err) != nil {
 			return err
 		}
