@@ -6,7 +6,8 @@ import (
 	"slices"
 )
 
-// OpenStack is the part of a description that only OpenStack has.
+// OpenStack is the part of a description that only OpenStack has. The Cluster API
+// provider stores its parts in etcd, so their JSON names must stay.
 type OpenStack struct {
 	// Tag is on everything of ours that can carry one.
 	Tag     string  `json:"tag" tf:"tag"`
@@ -39,12 +40,12 @@ type OpenStack struct {
 // Network is the machines' network. For an existing one, the IDs are resolved
 // from whatever the user gave, and nothing here is made or tagged.
 type Network struct {
-	Existing   bool         `json:"existing"`
+	Existing   bool         `json:"existing,omitempty"`
 	ID         string       `json:"id,omitempty"`
 	Name       string       `json:"name,omitempty" tf:"name"`
 	SubnetID   string       `json:"subnetID,omitempty"`
 	SubnetName string       `json:"subnetName,omitempty" tf:"subnet"`
-	CIDR       netip.Prefix `json:"cidr"`
+	CIDR       netip.Prefix `json:"cidr,omitzero"`
 	// PoolStart and PoolEnd keep DHCP away from the VIPs.
 	PoolStart   netip.Addr   `json:"poolStart,omitzero"`
 	PoolEnd     netip.Addr   `json:"poolEnd,omitzero"`

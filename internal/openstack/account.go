@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/gophercloud/gophercloud/v2/openstack"
+	"github.com/samber/lo"
 
 	"provisioner/internal/cluster"
 	"provisioner/internal/model"
@@ -48,10 +49,9 @@ func (c *Cloud) CheckAccount(ctx context.Context, d *cluster.Description) error 
 	for _, vip := range filter(o.VIPPorts, func(p cluster.VIPPort) bool { return p.FloatingIP.IsValid() }) {
 		want(floatingIPs(), "floating_ip_address", vip.FloatingIP.String())
 	}
-	if _, absent, err := c.lookUpExtras(ctx, o, networks(), func(v *cluster.Server) []string { return v.ExtraNetworkIDs }); err == nil {
-		for _, id := range absent {
-			missing = append(missing, KindNetwork+" "+id)
-		}
+	_, absent, _ := c.lookUpExtras(ctx, o, networks()) // a failure gives none
+	for _, id := range absent {
+		missing = append(missing, KindNetwork+" "+id)
 	}
 	if len(missing) > 0 {
 		return model.Refuse("the cluster was built on %s, which this project does not have; check the credentials and the region", strings.Join(missing, ", "))
@@ -61,31 +61,28 @@ func (c *Cloud) CheckAccount(ctx context.Context, d *cluster.Description) error 
 
 // checkRegion refuses a listing of one region while the cluster's servers are in
 // another. Regions may share Swift and Glance, and with them its registry and image.
-func (c *Cloud) checkRegion(ctx context.Context, h *observation) error {
-	if len(h.securityGroups) > 0 || slices.ContainsFunc(h.servers, c.ownsServer) {
+func (h *observation) checkRegion(ctx context.Context) error {
+	if len(h.securityGroups) > 0 || slices.ContainsFunc(h.servers, h.ownsServer) {
 		return nil
 	}
 	limited, cancel := context.WithTimeout(ctx, otherRegionsLimit)
 	defer cancel()
-	others := filter(c.regions, func(region string) bool { return region != c.region })
+	others := lo.Without(h.regions, h.region)
 	found, failures := make([]error, len(others)), make([]error, len(others))
-	lookups := make([]parallel.Step, len(others))
-	for i, region := range others {
-		lookups[i] = func(ctx context.Context) error {
-			there := *c.Session
-			there.region = region
-			if there.compute = there.client(openstack.NewComputeV2, c.availability, "compute"); there.compute == nil {
-				return nil
-			}
-			elsewhere := &observation{scope: h.scope}
-			switch err := (&Cloud{Session: &there, infraID: c.infraID}).listServers(ctx, elsewhere); {
-			case slices.ContainsFunc(elsewhere.servers, c.ownsServer):
-				found[i] = model.Refuse("cluster %s has its servers in region %s, not in %s; set OS_REGION_NAME=%[2]s", c.infraID, region, c.region)
-			case err != nil && !isDenied(err) && len(h.images)+len(c.containerItems(h)) > 0:
-				failures[i] = failuref("cannot tell whether cluster %s runs in region %s, which may share its images and containers: %w", c.infraID, region, err)
-			}
+	err := parallel.Each(limited, len(others), lo.Range(len(others)), func(ctx context.Context, i int) error {
+		there := Cloud{Session: new(*h.Session), infraID: h.infraID}
+		there.region = others[i]
+		if there.compute = there.client(openstack.NewComputeV2, h.availability, "compute"); there.compute == nil {
 			return nil
 		}
-	}
-	return cmp.Or(parallel.Run(limited, lookups...), ctx.Err(), cmp.Or(found...), cmp.Or(failures...))
+		switch servers, err := there.candidateServers(ctx, h.scope); {
+		case slices.ContainsFunc(servers, h.ownsServer):
+			found[i] = model.Refuse("cluster %s has its servers in region %s, not in %s; set OS_REGION_NAME=%[2]s", h.infraID, there.region, h.region)
+		case err != nil && !isDenied(err) && len(h.images)+len(h.containerItems()) > 0:
+			failures[i] = failuref("cannot tell whether cluster %s runs in region %s, which may share its images and containers: %w",
+				h.infraID, there.region, err)
+		}
+		return nil
+	})
+	return cmp.Or(err, ctx.Err(), cmp.Or(found...), cmp.Or(failures...))
 }

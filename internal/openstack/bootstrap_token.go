@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"github.com/gophercloud/gophercloud/v2"
-	"github.com/gophercloud/gophercloud/v2/openstack"
+	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/applicationcredentials"
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/tokens"
 	"github.com/gophercloud/gophercloud/v2/openstack/image/v2/images"
 
@@ -69,11 +69,8 @@ func tokenRecords(image images.Image) []tokenRecord {
 	return records
 }
 
-func recordRemovals(records []tokenRecord) (changes images.UpdateOpts) {
-	for _, r := range records {
-		changes = append(changes, images.UpdateImageProperty{Op: images.RemoveOp, Name: r.property})
-	}
-	return changes
+func (r tokenRecord) removal() images.Patch {
+	return images.UpdateImageProperty{Op: images.RemoveOp, Name: r.property}
 }
 
 // generatedSecret returns the login's secret if Keystone made it, or nothing. Every
@@ -140,11 +137,7 @@ func (c *Cloud) issueRevocable(ctx context.Context) (issuedToken, error) {
 }
 
 func (s *Session) issueToken(ctx context.Context, name string, opts gophercloud.AuthOptions) (issuedToken, error) {
-	identity, err := openstack.NewIdentityV3(s.provider, gophercloud.EndpointOpts{})
-	if err != nil {
-		return issuedToken{}, err
-	}
-	token, err := tokens.Create(ctx, identity, &opts).ExtractToken()
+	token, err := tokens.Create(ctx, s.identity, &opts).ExtractToken()
 	if err != nil {
 		return issuedToken{}, err
 	}
@@ -166,7 +159,8 @@ func (c *Cloud) recordToken(ctx context.Context, imageID string, token issuedTok
 		Value: token.expiry.UTC().Format(time.RFC3339) + " " + base64.StdEncoding.EncodeToString(box.Seal(nil, nil, []byte(token.value), nil)),
 	}
 	// Glance limits the number of properties.
-	return images.Update(ctx, c.image, imageID, append(recordRemovals(filter(tokenRecords(*image), tokenRecord.expired)), record)).Err
+	removals := images.UpdateOpts(mapped(filter(tokenRecords(*image), tokenRecord.expired), tokenRecord.removal))
+	return images.Update(ctx, c.image, imageID, append(removals, record)).Err
 }
 
 // RevokeBootstrapAccess revokes every token that was issued for the bootstrap machine.
@@ -198,7 +192,7 @@ func (c *Cloud) revokeTokens(ctx context.Context, found ...images.Image) {
 			continue
 		}
 		c.log.Info("the bootstrap machine's token is revoked")
-		if err := images.Update(ctx, c.image, image.ID, recordRemovals(records)).Err; err != nil {
+		if err := images.Update(ctx, c.image, image.ID, images.UpdateOpts(mapped(records, tokenRecord.removal))).Err; err != nil {
 			c.log.Debug("cannot remove the records of revoked tokens", "error", err)
 		}
 	}
@@ -242,16 +236,52 @@ func (c *Cloud) revokeFromUserData(ctx context.Context) error {
 
 func (s *Session) revoke(ctx context.Context, token string) error {
 	s.secrets.Add(token)
-	identity, err := openstack.NewIdentityV3(s.provider, gophercloud.EndpointOpts{})
-	if err != nil {
-		return err
-	}
 	opts := anySuccess(nil, nil)
 	opts.MoreHeaders = map[string]string{"X-Subject-Token": token}
-	_, err = identity.Request(ctx, http.MethodDelete, identity.ServiceURL("auth", "tokens"), opts) //nolint:bodyclose // gophercloud closes it
+	_, err := s.identity.Request(ctx, http.MethodDelete, s.identity.ServiceURL("auth", "tokens"), opts) //nolint:bodyclose // gophercloud closes it
 	return ignoreNotFound(err)
 }
 
 func (s *Session) warnUnrevoked(expiry time.Time, why error) {
 	s.log.Warn(fmt.Sprintf("the bootstrap machine's token cannot be revoked, and holds until %s: %v", expiry.UTC().Format("2006-01-02 15:04 UTC"), why))
+}
+
+// A token ends with the application credential that it came from, which its user
+// can find and delete from anywhere. The credential's secret is used once and dropped.
+
+// credentialLife only caps the token's, which Keystone sets.
+const credentialLife = 24 * time.Hour
+
+func (c *Cloud) credentialName(tokenName string) string { return c.bootstrapName() + "-" + tokenName }
+
+func (c *Cloud) issueFromCredential(ctx context.Context) (issuedToken, error) {
+	name, expiry := newTokenName(), time.Now().UTC().Add(credentialLife)
+	credential, err := applicationcredentials.Create(ctx, c.identity, c.user.ID,
+		applicationcredentials.CreateOpts{Name: c.credentialName(name), Description: c.tag(), ExpiresAt: &expiry}).Extract()
+	if err != nil {
+		return issuedToken{}, err
+	}
+	c.secrets.Add(credential.Secret)
+	return c.issueToken(ctx, name, gophercloud.AuthOptions{ApplicationCredentialID: credential.ID, ApplicationCredentialSecret: credential.Secret})
+}
+
+// deleteCredentials deletes all that this user made for the bootstrap machine, those
+// of expired or unrecorded tokens too, and returns the names of the deleted.
+func (c *Cloud) deleteCredentials(ctx context.Context) (deleted []string, err error) {
+	const key = "application_credentials"
+	path := "users/" + c.user.ID + "/" + key
+	found, err := list[applicationcredentials.ApplicationCredential](ctx, c.identity, path, key, nil)
+	if isDenied(err) || isNotFound(err) {
+		return nil, nil
+	}
+	for _, credential := range found {
+		if credential.ProjectID != c.project.ID || credential.Description != c.tag() || !belongsTo(c.bootstrapName(), credential.Name) {
+			continue
+		}
+		failed := remove(ctx, c.identity, path, credential.ID)
+		if err = cmp.Or(err, failed); failed == nil {
+			deleted = append(deleted, credential.Name)
+		}
+	}
+	return deleted, err
 }

@@ -3,6 +3,7 @@ package openstack
 import (
 	"context"
 	"fmt"
+	"io"
 	"net/url"
 	"slices"
 	"strings"
@@ -35,6 +36,7 @@ type checker struct {
 // Checks returns the preflight checks. They only read.
 func (c *Cloud) Checks(a *assets.Assets, d *cluster.Description) []preflight.Check {
 	k := &checker{Cloud: c, o: d.OpenStack, allFlavors: once(c.flavors), existing: once(c.observeBuilt)}
+	standInToken := strings.Repeat("x", 255) // as long as a Fernet token gets
 	return []preflight.Check{
 		{Name: "credentials", Run: k.checkCredentials},
 		{Name: checkImage, Run: k.checkImage},
@@ -46,7 +48,7 @@ func (c *Cloud) Checks(a *assets.Assets, d *cluster.Description) []preflight.Che
 		{Name: "floating-ips", Run: k.checkFloatingIPs},
 		{Name: "vips", Run: k.checkVIPs},
 		{Name: "quota", Run: k.checkQuotas},
-		shim.Check(c.shimSpec(d, a.BootstrapIgnition, uuid.Nil.String(), standInToken())),
+		shim.Check(c.shimSpec(d, a.BootstrapIgnition, uuid.Nil.String(), standInToken)),
 	}
 }
 
@@ -88,7 +90,10 @@ func (k *checker) checkImage(ctx context.Context) ([]preflight.Finding, error) {
 	}
 	source, err := parseImageSource(base.Source)
 	if err == nil && source.url.Scheme == "file" {
-		err = k.checkReadable(ctx, source)
+		var file io.Closer
+		if file, _, err = k.fetch(ctx, source, ""); err == nil {
+			err = file.Close()
+		}
 	}
 	if err != nil {
 		return append(findings, failed("mend platform.openstack.clusterOSImage or the file that it names", "%v", err)), nil
@@ -98,14 +103,6 @@ func (k *checker) checkImage(ctx context.Context) ([]preflight.Finding, error) {
 			"the download of %s cannot be verified", source))
 	}
 	return findings, nil
-}
-
-func (k *checker) checkReadable(ctx context.Context, source imageSource) error {
-	file, _, err := k.fetch(ctx, source, "")
-	if err != nil {
-		return err
-	}
-	return file.Close()
 }
 
 func (k *checker) checkNetwork(ctx context.Context) ([]preflight.Finding, error) {
@@ -129,7 +126,7 @@ func (k *checker) checkSecurityGroups(ctx context.Context) ([]preflight.Finding,
 		findings = append(findings, failed("rename it, since the cluster's machines look their groups up by name",
 			"the security group %s is named %q and is not this cluster's", g.ID, g.Name))
 	}
-	_, missing, err := k.lookUpExtras(ctx, k.o, securityGroups(), func(v *cluster.Server) []string { return v.ExtraGroupIDs })
+	_, missing, err := k.lookUpExtras(ctx, k.o, securityGroups())
 	for _, id := range missing {
 		findings = append(findings, failed("correct additionalSecurityGroupIDs"+remake, "the project cannot see a security group %s", id))
 	}
@@ -179,6 +176,3 @@ func (k *checker) checkVIPs(ctx context.Context) ([]preflight.Finding, error) {
 	}
 	return findings, nil
 }
-
-// standInToken is as long as a Fernet token gets.
-func standInToken() string { return strings.Repeat("x", 255) }

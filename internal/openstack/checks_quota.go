@@ -10,6 +10,7 @@ import (
 	volumelimits "github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/limits"
 	computelimits "github.com/gophercloud/gophercloud/v2/openstack/compute/v2/limits"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/quotas"
+	"github.com/samber/lo"
 
 	"provisioner/internal/cluster"
 	"provisioner/internal/parallel"
@@ -122,7 +123,7 @@ func (d demand) addVolumes(n int, v cluster.Server) {
 
 func (k *checker) addNetworkDemand(d demand, h *observation) {
 	need := func(label string, present []object, quotas ...string) {
-		if label != "" && !slices.Contains(labels(present), label) {
+		if label != "" && !slices.Contains(mapped(present, object.label), label) {
 			for _, quota := range quotas {
 				d[quota]++
 			}
@@ -138,10 +139,7 @@ func (k *checker) addNetworkDemand(d demand, h *observation) {
 	for _, vip := range k.o.VIPPorts {
 		need(vip.Name, h.ports, quotaPorts)
 	}
-	standInIDs := map[string]string{}
-	for _, g := range k.o.SecurityGroups {
-		standInIDs[g.Name] = g.Name
-	}
+	standInIDs := lo.Associate(k.o.SecurityGroups, func(g cluster.SecurityGroup) (string, string) { return g.Name, g.Name })
 	for _, g := range k.o.SecurityGroups {
 		need(g.Name, h.securityGroups, quotaGroups)
 		rules := defaultRules + len(neutronRules(g, standInIDs))
@@ -154,63 +152,45 @@ func (k *checker) addNetworkDemand(d demand, h *observation) {
 
 // allowances returns the quotas that could be read, and why the others could not.
 func (s *Session) allowances(ctx context.Context, withVolumes bool) (map[string]allowance, error) {
-	readers := []func(context.Context) (map[string]allowance, error){s.computeAllowances, s.networkAllowances}
-	if withVolumes && s.volume != nil {
-		readers = append(readers, s.volumeAllowances)
-	}
-	parts, errs := make([]map[string]allowance, len(readers)), make([]error, len(readers))
-	var group parallel.Group
-	for i, read := range readers {
-		group.Go(func() error {
-			parts[i], errs[i] = read(ctx)
+	var compute, network, storage map[string]allowance
+	errs := allOf(func() error {
+		limits, err := computelimits.Get(ctx, s.compute, nil).Extract()
+		if err != nil {
+			return fmt.Errorf("compute: %w", err)
+		}
+		l := limits.Absolute
+		compute = map[string]allowance{
+			quotaInstances:    {l.TotalInstancesUsed, l.MaxTotalInstances},
+			quotaCores:        {l.TotalCoresUsed, l.MaxTotalCores},
+			quotaRAM:          {l.TotalRAMUsed, l.MaxTotalRAMSize},
+			quotaServerGroups: {l.TotalServerGroupsUsed, l.MaxServerGroups},
+		}
+		return nil
+	}, func() error {
+		q, err := quotas.GetDetail(ctx, s.network, s.project.ID).Extract()
+		if err != nil {
+			return fmt.Errorf("network: %w", err)
+		}
+		of := func(d quotas.QuotaDetail) allowance { return allowance{d.Used + d.Reserved, d.Limit} }
+		network = map[string]allowance{
+			quotaNetworks: of(q.Network), quotaSubnets: of(q.Subnet), quotaRouters: of(q.Router), quotaPorts: of(q.Port),
+			quotaFloatingIPs: of(q.FloatingIP), quotaGroups: of(q.SecurityGroup), quotaRules: of(q.SecurityGroupRule),
+		}
+		return nil
+	}, func() error {
+		if !withVolumes || s.volume == nil {
 			return nil
-		})
-	}
-	panicked := group.Wait()
-	all := map[string]allowance{}
-	for _, part := range parts {
-		maps.Copy(all, part)
-	}
-	return all, errors.Join(append(errs, panicked)...)
-}
-
-func (s *Session) computeAllowances(ctx context.Context) (map[string]allowance, error) {
-	limits, err := computelimits.Get(ctx, s.compute, nil).Extract()
-	if err != nil {
-		return nil, fmt.Errorf("compute: %w", err)
-	}
-	l := limits.Absolute
-	return map[string]allowance{
-		quotaInstances:    {l.TotalInstancesUsed, l.MaxTotalInstances},
-		quotaCores:        {l.TotalCoresUsed, l.MaxTotalCores},
-		quotaRAM:          {l.TotalRAMUsed, l.MaxTotalRAMSize},
-		quotaServerGroups: {l.TotalServerGroupsUsed, l.MaxServerGroups},
-	}, nil
-}
-
-func (s *Session) networkAllowances(ctx context.Context) (map[string]allowance, error) {
-	q, err := quotas.GetDetail(ctx, s.network, s.project.ID).Extract()
-	if err != nil {
-		return nil, fmt.Errorf("network: %w", err)
-	}
-	all := map[string]allowance{}
-	for name, detail := range map[string]quotas.QuotaDetail{
-		quotaNetworks: q.Network, quotaSubnets: q.Subnet, quotaRouters: q.Router, quotaPorts: q.Port,
-		quotaFloatingIPs: q.FloatingIP, quotaGroups: q.SecurityGroup, quotaRules: q.SecurityGroupRule,
-	} {
-		all[name] = allowance{detail.Used + detail.Reserved, detail.Limit}
-	}
-	return all, nil
-}
-
-func (s *Session) volumeAllowances(ctx context.Context) (map[string]allowance, error) {
-	limits, err := volumelimits.Get(ctx, s.volume).Extract()
-	if err != nil {
-		return nil, fmt.Errorf("block storage: %w", err)
-	}
-	l := limits.Absolute
-	return map[string]allowance{
-		quotaVolumes:   {l.TotalVolumesUsed, l.MaxTotalVolumes},
-		quotaGigabytes: {l.TotalGigabytesUsed, l.MaxTotalVolumeGigabytes},
-	}, nil
+		}
+		limits, err := volumelimits.Get(ctx, s.volume).Extract()
+		if err != nil {
+			return fmt.Errorf("block storage: %w", err)
+		}
+		l := limits.Absolute
+		storage = map[string]allowance{
+			quotaVolumes:   {l.TotalVolumesUsed, l.MaxTotalVolumes},
+			quotaGigabytes: {l.TotalGigabytesUsed, l.MaxTotalVolumeGigabytes},
+		}
+		return nil
+	})
+	return lo.Assign(compute, network, storage), errors.Join(errs...)
 }

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/gophercloud/gophercloud/v2"
+	"github.com/samber/lo"
 
 	"provisioner/internal/cluster"
 	"provisioner/internal/preflight"
@@ -46,19 +47,16 @@ func (k *checker) checkFlavors(ctx context.Context) ([]preflight.Finding, error)
 	var findings []preflight.Finding
 	judge := func(v cluster.Server, pool string, least flavor) {
 		remedy := "choose another in " + pool + ".platform.openstack.type" + remake
-		var finding preflight.Finding
 		switch f := findFlavor(all, v.Flavor); {
 		case f == nil:
-			finding = failed(remedy, "there is no flavor %q; the project has %q", v.Flavor, distinctValues(all, func(f flavor) string { return f.Name }))
+			findings = append(findings, failed(remedy, "there is no flavor %q; the project has %q",
+				v.Flavor, distinctValues(all, func(f flavor) string { return f.Name })))
 		case f.CPUs < least.CPUs || f.RAMMiB < least.RAMMiB:
-			finding = failed(remedy, "flavor %s has %d vCPUs and %d MiB, and %s needs %d and %d", f.Name, f.CPUs, f.RAMMiB, pool, least.CPUs, least.RAMMiB)
+			findings = append(findings, failed(remedy, "flavor %s has %d vCPUs and %d MiB, and %s needs %d and %d",
+				f.Name, f.CPUs, f.RAMMiB, pool, least.CPUs, least.RAMMiB))
 		case v.RootVolume == nil && f.DiskGiB < least.DiskGiB:
-			finding = failed("set rootVolume, or "+remedy, "flavor %s has a disk of %d GiB, and %s needs %d", f.Name, f.DiskGiB, pool, least.DiskGiB)
-		default:
-			return
-		}
-		if !slices.Contains(findings, finding) {
-			findings = append(findings, finding)
+			findings = append(findings, failed("set rootVolume, or "+remedy, "flavor %s has a disk of %d GiB, and %s needs %d",
+				f.Name, f.DiskGiB, pool, least.DiskGiB))
 		}
 	}
 	for _, v := range append([]cluster.Server{k.o.Bootstrap}, k.o.ControlPlane...) {
@@ -67,17 +65,11 @@ func (k *checker) checkFlavors(ctx context.Context) ([]preflight.Finding, error)
 	for _, set := range filter(k.o.Workers, func(s cluster.ServerSet) bool { return s.Replicas > 0 }) {
 		judge(set.Server, "compute", flavor{CPUs: 2, RAMMiB: 8 << 10, DiskGiB: 25})
 	}
-	return findings, nil
+	return lo.Uniq(findings), nil
 }
 
-func (k *checker) rootVolumes() []cluster.RootVolume {
-	var all []cluster.RootVolume
-	for _, v := range allServers(k.o) {
-		if v.RootVolume != nil {
-			all = append(all, *v.RootVolume)
-		}
-	}
-	return all
+func (k *checker) rootVolumes() []*cluster.RootVolume {
+	return lo.Compact(mapped(allServers(k.o), func(v *cluster.Server) *cluster.RootVolume { return v.RootVolume }))
 }
 
 func (k *checker) checkZones(ctx context.Context) ([]preflight.Finding, error) {
@@ -88,7 +80,7 @@ func (k *checker) checkZones(ctx context.Context) ([]preflight.Finding, error) {
 		wanted      []string
 	}{
 		{"compute", "zones", k.compute, distinctValues(allServers(k.o), func(v *cluster.Server) string { return v.Zone })},
-		{"volume", "rootVolume.zones", k.volume, distinctValues(k.rootVolumes(), func(v cluster.RootVolume) string { return v.Zone })},
+		{"volume", "rootVolume.zones", k.volume, distinctValues(k.rootVolumes(), func(v *cluster.RootVolume) string { return v.Zone })},
 	} {
 		if len(service.wanted) == 0 || service.client == nil {
 			continue
@@ -97,7 +89,7 @@ func (k *checker) checkZones(ctx context.Context) ([]preflight.Finding, error) {
 		if err != nil {
 			return findings, err
 		}
-		for _, zone := range filter(service.wanted, func(z string) bool { return !slices.Contains(available, z) }) {
+		for _, zone := range lo.Without(service.wanted, available...) {
 			findings = append(findings, failed("correct the pool's "+service.field+remake,
 				"the %s zone %q is not available; the cloud has %q", service.name, zone, available))
 		}
@@ -118,7 +110,7 @@ func (k *checker) checkVolumeTypes(ctx context.Context) ([]preflight.Finding, er
 		return nil, err
 	}
 	var findings []preflight.Finding
-	for _, name := range distinctValues(k.rootVolumes(), func(v cluster.RootVolume) string { return v.Type }) {
+	for _, name := range distinctValues(k.rootVolumes(), func(v *cluster.RootVolume) string { return v.Type }) {
 		if !slices.ContainsFunc(all, func(t volumeType) bool { return t.Name == name || t.ID == name }) {
 			findings = append(findings, failed("correct the pool's rootVolume.types"+remake,
 				"there is no volume type %q; the project has %q", name, distinctValues(all, func(t volumeType) string { return t.Name })))

@@ -47,38 +47,21 @@ type auth struct {
 	DefaultDomain     string `yaml:"default_domain,omitempty"`
 }
 
-type method int
-
-const (
-	byPassword method = iota
-	byApplicationCredential
-	byToken
-)
-
-// method honours auth_type. Without one, it goes by the secret that is there.
-func (c *Credentials) method() (method, error) {
-	a := c.entry.Auth
-	switch strings.ToLower(c.entry.AuthType) {
-	case "password", "v3password":
-		return byPassword, nil
-	case "v3applicationcredential", "applicationcredential":
-		return byApplicationCredential, nil
-	case "token", "v3token":
-		return byToken, nil
-	case "":
-		switch {
-		case a.ApplicationID != "" || a.ApplicationName != "":
-			return byApplicationCredential, nil
-		case a.Token != "" && a.Password == "":
-			return byToken, nil
-		}
-		return byPassword, nil
+// authType goes by the secret that is there, unless the entry says.
+func (e cloudEntry) authType() string {
+	switch a := e.Auth; {
+	case e.AuthType != "":
+		return strings.ToLower(e.AuthType)
+	case a.ApplicationID != "" || a.ApplicationName != "":
+		return "applicationcredential"
+	case a.Token != "" && a.Password == "":
+		return "token"
 	}
-	return 0, fmt.Errorf("auth_type %q is not supported: create an application credential and log in with that", c.entry.AuthType)
+	return "password"
 }
 
 // authOptions passes on only the fields of the chosen method. gophercloud
-// refuses redundant ones, and lets a stray password win over auth_type.
+// refuses redundant ones, and lets a leftover password win over auth_type.
 func (c *Credentials) authOptions() (gophercloud.AuthOptions, error) {
 	a := c.entry.Auth
 	opts := gophercloud.AuthOptions{IdentityEndpoint: a.URL, AllowReauth: true, Scope: &gophercloud.AuthScope{}}
@@ -88,26 +71,23 @@ func (c *Credentials) authOptions() (gophercloud.AuthOptions, error) {
 	if u, err := url.Parse(a.URL); err != nil || u.Host == "" || (u.Scheme != "https" && u.Scheme != "http") {
 		return opts, errors.New("auth_url is not an http or https URL")
 	}
-	how, err := c.method()
-	if err != nil {
-		return opts, err
-	}
-
-	switch how {
-	case byToken:
+	switch c.entry.authType() {
+	case "token", "v3token":
 		opts.TokenID, opts.Scope, opts.AllowReauth = a.Token, a.scope(), false
 		return opts, require("token", a.Token)
-	case byApplicationCredential:
+	case "applicationcredential", "v3applicationcredential":
+		var err error
 		opts.ApplicationCredentialSecret = a.ApplicationSecret
 		if opts.ApplicationCredentialID = a.ApplicationID; a.ApplicationID == "" {
 			opts.ApplicationCredentialName = a.ApplicationName
 			err = cmp.Or(require("application_credential_id", a.ApplicationName), a.setUser(&opts))
 		}
 		return opts, cmp.Or(err, require("application_credential_secret", a.ApplicationSecret))
-	default:
+	case "password", "v3password":
 		opts.Password, opts.Scope = a.Password, a.scope()
 		return opts, cmp.Or(a.setUser(&opts), require("password", a.Password))
 	}
+	return opts, fmt.Errorf("auth_type %q is not supported: create an application credential and log in with that", c.entry.AuthType)
 }
 
 func require(field, value string) error {

@@ -1,7 +1,10 @@
 package openstack
 
 import (
+	"cmp"
 	"context"
+
+	"github.com/samber/lo"
 
 	"provisioner/internal/model"
 	"provisioner/internal/sweep"
@@ -14,7 +17,7 @@ func (c *Cloud) Destroy(ctx context.Context, policy sweep.Policy) (*model.State,
 	state, err := c.sweep(ctx, policy, func(ctx context.Context) (sweep.Listing, error) {
 		h, err := c.observeAll(ctx, sweep.Full)
 		if err == nil && last == nil {
-			if err = c.checkRegion(ctx, h); err == nil {
+			if err = h.checkRegion(ctx); err == nil {
 				c.revokeTokens(ctx, h.images...)
 			}
 		}
@@ -22,7 +25,7 @@ func (c *Cloud) Destroy(ctx context.Context, policy sweep.Policy) (*model.State,
 			return sweep.Listing{}, err
 		}
 		last, h.seen = h, seen
-		listing := c.listing(h)
+		listing := h.listing()
 		for _, item := range listing.Items {
 			if item.Kind == KindServer || item.Kind == KindServerGroup {
 				seen[item.ID] = true
@@ -31,7 +34,7 @@ func (c *Cloud) Destroy(ctx context.Context, policy sweep.Policy) (*model.State,
 		return listing, nil
 	})
 	if err == nil {
-		c.warnOfUnprovenGroups(last)
+		last.warnOfUnprovenGroups()
 	}
 	return state, err
 }
@@ -52,11 +55,9 @@ func (c *Cloud) RemoveServer(ctx context.Context, name string) error {
 func (c *Cloud) removeMachineParts(ctx context.Context, chosen func(model.Resource) bool) error {
 	revoke := chosen(c.resource(KindImage, "", c.ignitionImageName(), ""))
 	state, err := c.sweep(ctx, sweep.Policy{}, func(ctx context.Context) (sweep.Listing, error) {
-		h, err := observe(ctx, sweep.Full, c.machineLookups(), []lookup{{KindServer, c.addUnlistedServers}, {kindSnapshot, c.listSnapshots}})
-		if err == nil {
-			err = h.requireCore()
-		}
-		if err != nil {
+		h := c.newObservation(sweep.Full)
+		err := h.look(ctx, h.machineLookups(), []lookup{{KindServer, h.addUnlistedServers}, {kindSnapshot, h.listSnapshots}})
+		if err = cmp.Or(err, h.requireCore()); err != nil {
 			return sweep.Listing{}, err
 		}
 		if revoke {
@@ -64,7 +65,7 @@ func (c *Cloud) removeMachineParts(ctx context.Context, chosen func(model.Resour
 			revoke = false
 		}
 		var items []sweep.Item
-		for _, item := range c.items(h) {
+		for _, item := range h.items() {
 			if item.Data != nil && !item.Data.Disposable { // none goes, whatever its name or recorded answer
 				items = append(items, dependant(item.Kind, item.ID, item.Name, item.Before...))
 			} else if !item.Foreign && chosen(item.Resource) {
@@ -90,8 +91,5 @@ func (c *Cloud) sweep(ctx context.Context, policy sweep.Policy, list func(contex
 // classify never says Gone: each removal knows which of its calls may find
 // nothing, and a collection that is not found will not appear later.
 func classify(err error) sweep.Verdict {
-	if Permanent(err) {
-		return sweep.Permanent
-	}
-	return sweep.Retry
+	return lo.Ternary(Permanent(err), sweep.Permanent, sweep.Retry)
 }

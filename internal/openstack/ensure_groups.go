@@ -1,17 +1,15 @@
 package openstack
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"net/http"
-	"slices"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servergroups"
+	"github.com/samber/lo"
 
 	"provisioner/internal/cluster"
-	"provisioner/internal/model"
-	"provisioner/internal/parallel"
 )
 
 // GroupRule is a rule as Neutron takes and returns it.
@@ -36,9 +34,7 @@ func (r GroupRule) effect() GroupRule {
 	}
 	// Neutron stores a protocol as it was spelled.
 	names := map[string]string{"1": "icmp", "6": "tcp", "17": "udp", "50": "esp", "58": "icmp", "ipv6-icmp": "icmp", "112": "vrrp"}
-	if name, ok := names[r.Protocol]; ok {
-		r.Protocol = name
-	}
+	r.Protocol = cmp.Or(names[r.Protocol], r.Protocol)
 	return r
 }
 
@@ -50,24 +46,16 @@ func neutronRules(group cluster.SecurityGroup, ids map[string]string) []GroupRul
 			GroupID: ids[group.Name], Description: r.Description, Direction: "ingress",
 			Protocol: r.Protocol, FromPort: r.FromPort, ToPort: r.ToPort,
 		}
-		var sources []GroupRule
 		for _, cidr := range r.CIDRs {
 			rule.EtherType, rule.CIDR = fmt.Sprintf("IPv%d", ipVersion(cidr.Addr())), cidr.String()
-			sources = append(sources, rule)
+			rules = append(rules, rule)
 		}
 		for _, name := range r.Groups {
 			rule.EtherType, rule.CIDR, rule.SourceID = "IPv4", "", ids[name]
-			sources = append(sources, rule)
+			rules = append(rules, rule)
 		}
-		rules = append(rules, missingRules(sources, rules)...)
 	}
-	return rules
-}
-
-func missingRules(wanted, present []GroupRule) []GroupRule {
-	return filter(wanted, func(w GroupRule) bool {
-		return !slices.ContainsFunc(present, func(p GroupRule) bool { return p.effect() == w.effect() })
-	})
+	return lo.UniqBy(rules, GroupRule.effect)
 }
 
 func groupIDs(known map[string]string, names ...string) ([]string, error) {
@@ -80,31 +68,27 @@ func groupIDs(known map[string]string, names ...string) ([]string, error) {
 	return ids, nil
 }
 
-// ensureSecurityGroups returns known with these groups' IDs added. Rules that
-// someone else added stay.
-func (c *Cloud) ensureSecurityGroups(ctx context.Context, groups []cluster.SecurityGroup, known map[string]string, made *[]model.Resource) (map[string]string, error) {
-	ids := map[string]string{}
-	maps.Copy(ids, known)
+// ensureSecurityGroups adds these groups' IDs to ids. Rules that someone else added stay.
+func (b *builder) ensureSecurityGroups(ctx context.Context, groups []cluster.SecurityGroup, ids map[string]string) error {
 	for _, group := range groups {
-		o, err := c.ensureObject(ctx, securityGroups(), group.Name, fields{})
+		o, err := b.ensureObject(ctx, securityGroups(), group.Name, fields{})
 		if err != nil {
-			return nil, err
+			return err
 		}
 		ids[group.Name] = o.ID
-		c.record(made, KindSecurityGroup, o.ID, group.Name)
 	}
 	for _, group := range groups {
 		for _, rule := range group.Rules {
-			// A rule without its source would admit everyone.
+			// A rule without its source would let everyone in.
 			if _, err := groupIDs(ids, rule.Groups...); err != nil {
-				return nil, err
+				return err
 			}
 		}
-		if err := c.ensureRules(ctx, group.Name, ids[group.Name], neutronRules(group, ids)); err != nil {
-			return nil, err
+		if err := b.ensureRules(ctx, group.Name, ids[group.Name], neutronRules(group, ids)); err != nil {
+			return err
 		}
 	}
-	return ids, nil
+	return nil
 }
 
 // ensureRules adds all that are missing in one request.
@@ -113,9 +97,9 @@ func (c *Cloud) ensureRules(ctx context.Context, name, id string, wanted []Group
 	_, err := ensure(ctx, c.Session, creation[struct{}]{
 		kind: "security-group-rules", name: name,
 		find: func(ctx context.Context) (*struct{}, error) {
-			var reply map[string]object
-			err := c.send(ctx, http.MethodGet, nil, &reply, "security-groups", id)
-			if missing = missingRules(wanted, reply["security_group"].Rules); err != nil || len(missing) > 0 {
+			group, err := get[object](ctx, c.network, "security_group", "security-groups", id)
+			missing = lo.WithoutBy(wanted, GroupRule.effect, mapped(group.Rules, GroupRule.effect)...)
+			if err != nil || len(missing) > 0 {
 				return nil, err
 			}
 			return &struct{}{}, nil
@@ -132,32 +116,20 @@ func (s *Session) findServerGroup(ctx context.Context, name string) (*serverGrou
 	return first(found, func(g serverGroup) bool { return g.Name == name }), err
 }
 
-func (c *Cloud) ensureServerGroups(ctx context.Context, groups []cluster.ServerGroup, made *[]model.Resource) error {
+func (b *builder) ensureServerGroups(ctx context.Context, groups []cluster.ServerGroup) error {
 	for _, group := range groups {
-		found, err := ensure(ctx, c.Session, creation[serverGroup]{
+		found, err := ensure(ctx, b.Session, creation[serverGroup]{
 			kind: KindServerGroup, name: group.Name,
-			find: func(ctx context.Context) (*serverGroup, error) { return c.findServerGroup(ctx, group.Name) },
+			find: func(ctx context.Context) (*serverGroup, error) { return b.findServerGroup(ctx, group.Name) },
 			create: func(ctx context.Context) (*serverGroup, error) {
-				created, err := servergroups.Create(ctx, c.compute, servergroups.CreateOpts{Name: group.Name, Policy: group.Policy}).Extract()
-				if err != nil {
-					return nil, err
-				}
-				return &serverGroup{ID: created.ID}, nil
+				created, err := servergroups.Create(ctx, b.compute, servergroups.CreateOpts{Name: group.Name, Policy: group.Policy}).Extract()
+				return &serverGroup{ID: lo.FromPtr(created).ID}, err
 			},
 		})
 		if err != nil {
 			return err
 		}
-		c.record(made, KindServerGroup, found.ID, group.Name)
+		b.note(KindServerGroup, found.ID, group.Name)
 	}
 	return nil
-}
-
-// allOf runs the steps at once, each to its end, and returns the first error.
-func allOf(steps ...func() error) error {
-	var group parallel.Group
-	for _, step := range steps {
-		group.Go(step)
-	}
-	return group.Wait()
 }

@@ -1,11 +1,15 @@
 package openstack
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
 	"net/netip"
 	"net/url"
+	"slices"
+
+	"github.com/samber/lo"
 
 	"provisioner/internal/cluster"
 	"provisioner/internal/model"
@@ -20,42 +24,64 @@ type Foundation struct {
 	Resources []model.Resource
 }
 
-func (c *Cloud) record(resources *[]model.Resource, kind, id, name string) {
-	*resources = append(*resources, c.resource(kind, id, name, ""))
+// builder is one line of work, and notes what it has found or made.
+type builder struct {
+	*Cloud
+	made []model.Resource
+}
+
+func (b *builder) note(kind, id, name string) {
+	b.made = append(b.made, b.resource(kind, id, name, ""))
+}
+
+// ensureObject finds or makes an object, and sees that it is tagged.
+func (b *builder) ensureObject(ctx context.Context, in collection, label string, body fields) (*object, error) {
+	body["description"] = b.tag()
+	body[in.labelField()] = label
+	o, err := ensure(ctx, b.Session, creation[object]{
+		kind: in.kind, name: label,
+		find: func(ctx context.Context) (*object, error) { return b.findObject(ctx, in, label) },
+		create: func(ctx context.Context) (*object, error) {
+			var reply map[string]object
+			err := b.send(ctx, http.MethodPost, fields{in.singular(): body}, &reply, in.path)
+			return new(reply[in.singular()]), err
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	b.note(in.kind, o.ID, label)
+	return o, b.addTag(ctx, in, *o, b.tag())
 }
 
 // EnsureFoundation makes whatever is missing of the network, the security
 // groups, the VIP ports and the server groups of o. It removes nothing.
 func (c *Cloud) EnsureFoundation(ctx context.Context, o *cluster.OpenStack) (*Foundation, error) {
-	f := &Foundation{NetworkID: o.Network.ID, SubnetID: o.Network.SubnetID}
-	var securityGroups, serverGroups []model.Resource
+	f := &Foundation{NetworkID: o.Network.ID, SubnetID: o.Network.SubnetID, GroupIDs: map[string]string{}}
+	network, groups, placement, vips := builder{Cloud: c}, builder{Cloud: c}, builder{Cloud: c}, builder{Cloud: c}
 	// None is cancelled when another fails: that would cut a create short.
-	err := allOf(
-		func() error { return c.ensureNetwork(ctx, o, f) },
-		func() (err error) {
-			f.GroupIDs, err = c.ensureSecurityGroups(ctx, o.SecurityGroups, nil, &securityGroups)
-			return err
-		},
-		func() error { return c.ensureServerGroups(ctx, o.ServerGroups, &serverGroups) },
-	)
-	f.Resources = append(append(f.Resources, securityGroups...), serverGroups...)
+	err := cmp.Or(allOf(
+		func() error { return network.ensureNetwork(ctx, o, f) },
+		func() error { return groups.ensureSecurityGroups(ctx, o.SecurityGroups, f.GroupIDs) },
+		func() error { return placement.ensureServerGroups(ctx, o.ServerGroups) },
+	)...)
 	for i := 0; err == nil && i < len(o.VIPPorts); i++ {
-		err = c.ensureVIPPort(ctx, o.VIPPorts[i], f)
+		err = vips.ensureVIPPort(ctx, o.VIPPorts[i], f)
 	}
+	f.Resources = slices.Concat(network.made, groups.made, placement.made, vips.made)
 	return f, err
 }
 
-func (c *Cloud) ensureNetwork(ctx context.Context, o *cluster.OpenStack, f *Foundation) error {
+func (b *builder) ensureNetwork(ctx context.Context, o *cluster.OpenStack, f *Foundation) error {
 	n := o.Network
 	if n.Existing {
 		return nil
 	}
-	network, err := c.ensureObject(ctx, networks(), n.Name, fields{"admin_state_up": true})
+	network, err := b.ensureObject(ctx, networks(), n.Name, fields{"admin_state_up": true})
 	if err != nil {
 		return err
 	}
 	f.NetworkID = network.ID
-	c.record(&f.Resources, KindNetwork, network.ID, n.Name)
 
 	body := fields{"network_id": network.ID, "cidr": n.CIDR, "ip_version": ipVersion(n.CIDR.Addr())}
 	if n.PoolStart.IsValid() {
@@ -64,30 +90,23 @@ func (c *Cloud) ensureNetwork(ctx context.Context, o *cluster.OpenStack, f *Foun
 	if len(n.Nameservers) > 0 {
 		body["dns_nameservers"] = n.Nameservers
 	}
-	subnet, err := c.ensureObject(ctx, subnets(), n.SubnetName, body)
+	subnet, err := b.ensureObject(ctx, subnets(), n.SubnetName, body)
 	if err != nil {
 		return err
 	}
 	f.SubnetID = subnet.ID
-	c.record(&f.Resources, KindSubnet, subnet.ID, n.SubnetName)
 	if n.Router == "" {
 		return nil
 	}
 
-	router, err := c.ensureObject(ctx, routers(), n.Router, fields{"external_gateway_info": fields{"network_id": o.ExternalNetworkID}})
+	router, err := b.ensureObject(ctx, routers(), n.Router, fields{"external_gateway_info": fields{"network_id": o.ExternalNetworkID}})
 	if err != nil {
 		return err
 	}
-	c.record(&f.Resources, KindRouter, router.ID, n.Router)
-	return c.ensureInterface(ctx, router, f)
+	return b.ensureInterface(ctx, router, f)
 }
 
-func ipVersion(a netip.Addr) int {
-	if a.Is6() {
-		return 6
-	}
-	return 4
-}
+func ipVersion(a netip.Addr) int { return lo.Ternary(a.Is6(), 6, 4) }
 
 func (c *Cloud) ensureInterface(ctx context.Context, router *object, f *Foundation) error {
 	_, err := ensure(ctx, c.Session, creation[object]{
@@ -103,30 +122,29 @@ func (c *Cloud) ensureInterface(ctx context.Context, router *object, f *Foundati
 	return err
 }
 
-func (c *Cloud) ensureVIPPort(ctx context.Context, vip cluster.VIPPort, f *Foundation) error {
+func (b *builder) ensureVIPPort(ctx context.Context, vip cluster.VIPPort, f *Foundation) error {
 	groups, err := groupIDs(f.GroupIDs, vip.SecurityGroup)
 	if err != nil {
 		return err
 	}
-	port, err := c.ensureObject(ctx, ports(), vip.Name, fields{
+	port, err := b.ensureObject(ctx, ports(), vip.Name, fields{
 		"network_id": f.NetworkID, "security_groups": groups,
 		"fixed_ips": []fixedIP{{SubnetID: f.SubnetID, Address: vip.Address.String()}},
 	})
 	if err != nil {
 		return err
 	}
-	c.record(&f.Resources, KindPort, port.ID, vip.Name)
 	if !vip.FloatingIP.IsValid() {
 		return nil
 	}
-	address, err := c.findFloatingIP(ctx, vip.FloatingIP)
+	address, err := b.findFloatingIP(ctx, vip.FloatingIP)
 	switch {
 	case err != nil:
 		return err
 	case address == nil:
 		return failuref("the project has no floating IP %s", vip.FloatingIP)
 	}
-	return c.attach(ctx, address, port.ID)
+	return b.attach(ctx, address, port.ID)
 }
 
 func (s *Session) findFloatingIP(ctx context.Context, address netip.Addr) (*object, error) {

@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"regexp"
 	"slices"
@@ -15,6 +13,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2"
 	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/volumes"
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
+	"github.com/samber/lo"
 
 	"provisioner/internal/cluster"
 	"provisioner/internal/model"
@@ -30,8 +29,8 @@ type ServerRequest struct {
 	Foundation *Foundation
 	// OwnGroups are security groups that go with the server.
 	OwnGroups []cluster.SecurityGroup
-	// AddressPairs are the VIPs that the server may hold.
-	AddressPairs []netip.Addr
+	// VIPPorts have the addresses that the server may hold.
+	VIPPorts []cluster.VIPPort
 	// SearchDomain is handed out by DHCP, if it is set.
 	SearchDomain string
 	// FloatingNetworkID is where the server gets an address of its own, if set.
@@ -52,21 +51,18 @@ func ServerBuilding() Waiting { return Waiting{"Server", "the server is being bu
 // EnsureServerParts makes what a server is launched with: its groups, ports,
 // floating IP and root volume. It returns those that exist, after an error too.
 func (c *Cloud) EnsureServerParts(ctx context.Context, r ServerRequest) ([]model.Resource, error) {
-	var network, disk []model.Resource
-	var diskErr error
-	networkErr := allOf(
-		func() error { return c.ensureServerPorts(ctx, r, &network) },
-		func() error {
-			diskErr = c.ensureRootVolume(ctx, r.Server, &disk)
-			return nil // a volume's wait must not hide a port's failure
-		},
-	)
-	return append(network, disk...), cmp.Or(networkErr, diskErr)
+	network, disk := builder{Cloud: c}, builder{Cloud: c}
+	// In this order, a volume's wait does not hide a port's failure.
+	err := cmp.Or(allOf(
+		func() error { return network.ensureServerPorts(ctx, r) },
+		func() error { return disk.ensureRootVolume(ctx, r.Server) },
+	)...)
+	return append(network.made, disk.made...), err
 }
 
-func (c *Cloud) ensureServerPorts(ctx context.Context, r ServerRequest, made *[]model.Resource) error {
-	known, err := c.ensureSecurityGroups(ctx, r.OwnGroups, r.Foundation.GroupIDs, made)
-	if err != nil {
+func (b *builder) ensureServerPorts(ctx context.Context, r ServerRequest) error {
+	known := lo.Assign(r.Foundation.GroupIDs) // a copy
+	if err := b.ensureSecurityGroups(ctx, r.OwnGroups, known); err != nil {
 		return err
 	}
 	groups, err := groupIDs(known, r.SecurityGroups...)
@@ -74,10 +70,7 @@ func (c *Cloud) ensureServerPorts(ctx context.Context, r ServerRequest, made *[]
 		return err
 	}
 	groups = append(groups, r.ExtraGroupIDs...)
-	pairs := make([]fields, len(r.AddressPairs))
-	for i, address := range r.AddressPairs {
-		pairs[i] = fields{"ip_address": address}
-	}
+	pairs := mapped(r.VIPPorts, func(vip cluster.VIPPort) fields { return fields{"ip_address": vip.Address} })
 	body := fields{
 		"network_id": r.Foundation.NetworkID, "fixed_ips": []fixedIP{{SubnetID: r.Foundation.SubnetID}},
 		"security_groups": groups, "allowed_address_pairs": pairs,
@@ -85,14 +78,13 @@ func (c *Cloud) ensureServerPorts(ctx context.Context, r ServerRequest, made *[]
 	if r.SearchDomain != "" {
 		body["extra_dhcp_opts"] = []fields{{"opt_name": "domain-search", "opt_value": r.SearchDomain}}
 	}
-	primary, err := c.ensureObject(ctx, ports(), r.PortName, body)
+	primary, err := b.ensureObject(ctx, ports(), r.PortName, body)
 	if err != nil {
 		return err
 	}
-	c.record(made, KindPort, primary.ID, primary.Name)
 
 	for i, networkID := range r.ExtraNetworkIDs {
-		if err := c.ensureExtraPort(ctx, fmt.Sprintf("%s-%d", r.Name, i+1), networkID, groups, made); err != nil {
+		if err := b.ensureExtraPort(ctx, r.ExtraPortName(i), networkID, groups); err != nil {
 			return err
 		}
 	}
@@ -100,16 +92,15 @@ func (c *Cloud) ensureServerPorts(ctx context.Context, r ServerRequest, made *[]
 		return nil
 	}
 	description := floatingIPDescription(r.Name)
-	address, err := c.ensureObject(ctx, floatingIPs(), description, fields{"floating_network_id": r.FloatingNetworkID, "port_id": primary.ID})
+	address, err := b.ensureObject(ctx, floatingIPs(), description, fields{"floating_network_id": r.FloatingNetworkID, "port_id": primary.ID})
 	if err != nil {
 		return err
 	}
-	c.record(made, KindFloatingIP, address.ID, description)
-	return c.attach(ctx, address, primary.ID)
+	return b.attach(ctx, address, primary.ID)
 }
 
-func (c *Cloud) ensureExtraPort(ctx context.Context, name, networkID string, groups []string, made *[]model.Resource) error {
-	network, err := c.visible(ctx, networks(), url.Values{"id": {networkID}})
+func (b *builder) ensureExtraPort(ctx context.Context, name, networkID string, groups []string) error {
+	network, err := b.visible(ctx, networks(), url.Values{"id": {networkID}})
 	if err != nil {
 		return err
 	}
@@ -117,35 +108,30 @@ func (c *Cloud) ensureExtraPort(ctx context.Context, name, networkID string, gro
 	if slices.ContainsFunc(network, object.lacksPortSecurity) {
 		delete(body, "security_groups")
 	}
-	port, err := c.ensureObject(ctx, ports(), name, body)
-	if err == nil {
-		c.record(made, KindPort, port.ID, name)
-	}
+	_, err = b.ensureObject(ctx, ports(), name, body)
 	return err
 }
 
-func (c *Cloud) ensureRootVolume(ctx context.Context, v cluster.Server, made *[]model.Resource) error {
+func (b *builder) ensureRootVolume(ctx context.Context, v cluster.Server) error {
 	if v.RootVolume == nil {
 		return nil
 	}
-	if c.volume == nil {
+	if b.volume == nil {
 		return failuref("%s needs a root volume, and the cloud has no block storage service", v.Name)
 	}
-	root, err := ensure(ctx, c.Session, creation[volume]{
+	root, err := ensure(ctx, b.Session, creation[volume]{
 		kind: KindVolume, name: v.Name,
 		find: func(ctx context.Context) (*volume, error) {
-			found, err := list[volume](ctx, c.volume, "volumes/detail", "volumes", url.Values{"name": {v.Name}})
-			return first(found, func(f volume) bool {
-				return f.Name == v.Name && c.isOwnRoot(f) && f.Status != "deleting"
-			}), err
+			found, err := list[volume](ctx, b.volume, "volumes/detail", "volumes", url.Values{"name": {v.Name}})
+			return first(found, func(f volume) bool { return f.Name == v.Name && b.isOwnRoot(f) && f.Status != "deleting" }), err
 		},
 		create: func(ctx context.Context) (*volume, error) {
-			imageID, err := c.imageID(ctx, v)
+			imageID, err := b.imageID(ctx, v)
 			if err != nil {
 				return nil, err
 			}
-			return volumes.Create(ctx, c.volume, volumes.CreateOpts{
-				Name: v.Name, Description: c.tag(), Metadata: map[string]string{ownerKey: c.infraID}, ImageID: imageID,
+			return volumes.Create(ctx, b.volume, volumes.CreateOpts{
+				Name: v.Name, Description: b.tag(), Metadata: map[string]string{ownerKey: b.infraID}, ImageID: imageID,
 				Size: v.RootVolume.SizeGiB, VolumeType: v.RootVolume.Type, AvailabilityZone: v.RootVolume.Zone,
 			}, nil).Extract()
 		},
@@ -153,7 +139,7 @@ func (c *Cloud) ensureRootVolume(ctx context.Context, v cluster.Server, made *[]
 	if err != nil {
 		return err
 	}
-	c.record(made, KindVolume, root.ID, v.Name)
+	b.note(KindVolume, root.ID, v.Name)
 	switch root.Status {
 	case "available", "reserved", "attaching", "in-use":
 		return nil
@@ -165,13 +151,14 @@ func (c *Cloud) ensureRootVolume(ctx context.Context, v cluster.Server, made *[]
 
 func (c *Cloud) findServer(ctx context.Context, name string) (*server, error) {
 	// The filter is a regular expression, and not anchored.
-	found, err := c.ownedServers(ctx, url.Values{"name": {"^" + regexp.QuoteMeta(name) + "$"}})
-	return soundest(filter(found, func(v server) bool { return v.Name == name })), err
+	found, err := c.projectServers(ctx, url.Values{"name": {"^" + regexp.QuoteMeta(name) + "$"}})
+	return c.serverNamed(found, name), err
 }
 
-// soundest picks among servers of one name. Of two that a repeated request made,
-// only one gets the port.
-func soundest(found []server) *server {
+// serverNamed picks the cluster's server of a name. Of two that a repeated request
+// made, only one gets the port.
+func (c *Cloud) serverNamed(found []server, name string) *server {
+	found = filter(found, func(v server) bool { return v.Name == name && c.ownsServer(v) })
 	return cmp.Or(first(found, func(v server) bool { return !v.neverRan() }), first(found, server.neverRan))
 }
 
@@ -181,9 +168,11 @@ func soundest(found []server) *server {
 func (c *Cloud) Server(ctx context.Context, name, lastID string) (*model.Machine, error) {
 	v, err := c.findServer(ctx, name)
 	if v == nil && err == nil && lastID != "" {
-		v, err = c.unlistedServer(ctx, lastID)
+		var unlisted []server
+		unlisted, err = c.unlistedServer(ctx, lastID)
+		v = first(unlisted, c.ownsServer)
 	}
-	if v == nil || !c.ownsServer(*v) {
+	if v == nil {
 		return nil, err
 	}
 	switch v.Status {
@@ -272,8 +261,11 @@ func (c *Cloud) takeTurn(ctx context.Context, name string) (string, error) {
 	if len(group.Members) == 0 {
 		return group.ID, nil
 	}
-	building, err := c.ownedServers(ctx, url.Values{"status": {serverBuilding}})
-	if ahead := first(building, func(v server) bool { return v.Status == serverBuilding && slices.Contains(group.Members, v.ID) }); ahead != nil {
+	building, err := c.projectServers(ctx, url.Values{"status": {serverBuilding}})
+	isAhead := func(v server) bool {
+		return c.ownsServer(v) && v.Status == serverBuilding && slices.Contains(group.Members, v.ID)
+	}
+	if ahead := first(building, isAhead); ahead != nil {
 		return "", Waiting{"Turn", "it follows " + ahead.Name + ", so that they land on different hosts"}
 	}
 	return group.ID, err
@@ -282,12 +274,8 @@ func (c *Cloud) takeTurn(ctx context.Context, name string) (string, error) {
 func (c *Cloud) serverOptions(v cluster.Server, flavorID string, parts []model.Resource, userData []byte) servers.CreateOpts {
 	opts := servers.CreateOpts{
 		Name: v.Name, FlavorRef: flavorID, ImageRef: v.ImageID, AvailabilityZone: v.Zone,
-		UserData: userData, Tags: []string{c.tag()}, Metadata: map[string]string{},
-	}
-	maps.Copy(opts.Metadata, v.Metadata)
-	opts.Metadata[ownerKey] = c.infraID
-	if v.ConfigDrive {
-		opts.ConfigDrive = new(true)
+		UserData: userData, Tags: []string{c.tag()}, ConfigDrive: lo.EmptyableToPtr(v.ConfigDrive),
+		Metadata: lo.Assign(v.Metadata, map[string]string{ownerKey: c.infraID}),
 	}
 	var attached []servers.Network
 	for _, part := range parts {

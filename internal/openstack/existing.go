@@ -2,8 +2,13 @@ package openstack
 
 import (
 	"context"
+	"fmt"
+	"slices"
 	"time"
 
+	"github.com/samber/lo"
+
+	"provisioner/internal/model"
 	"provisioner/internal/parallel"
 	"provisioner/internal/sweep"
 )
@@ -33,52 +38,50 @@ func (c *Cloud) Existing(ctx context.Context) ([]Existing, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c.existing(h), nil
+	return h.existing(), nil
 }
 
-func (c *Cloud) existing(h *observation) []Existing {
+func (h *observation) existing() []Existing {
 	var all []Existing
-	used := map[string]bool{}
+	var used []string
 	for in, found := range map[collection][]object{
-		networks(): h.networks, subnets(): h.subnets, routers(): h.routers, ports(): h.ports, securityGroups(): h.securityGroups, floatingIPs(): h.floatingIPs,
+		networks(): h.networks, subnets(): h.subnets, routers(): h.routers,
+		ports(): h.ports, securityGroups(): h.securityGroups, floatingIPs(): h.floatingIPs,
 	} {
-		for _, o := range filter(found, c.owns) {
+		for _, o := range filter(found, h.owns) {
 			rules := filter(o.Rules, func(r GroupRule) bool { return r.Direction == "ingress" && r.EtherType == "IPv4" })
-			all = append(all, Existing{Kind: in.kind, ID: o.ID, Name: o.label(), Parent: o.NetworkID, Rules: rules, Used: o.DeviceID+o.PortID != "" || len(rules) > 0})
-			for _, id := range append(distinctValues(o.FixedIPs, func(ip fixedIP) string { return ip.SubnetID }), append(o.SecurityGroups, o.NetworkID)...) {
-				used[id] = true
-			}
+			inUse := o.DeviceID+o.PortID != "" || len(rules) > 0
+			all = append(all, Existing{Kind: in.kind, ID: o.ID, Name: o.label(), Parent: o.NetworkID, Rules: rules, Used: inUse})
+			used = slices.Concat(used, []string{o.NetworkID}, o.subnetIDs(), o.SecurityGroups)
 		}
 	}
 	for _, port := range filter(h.networkPorts, object.isRouterInterface) {
-		all = append(all, Existing{Kind: KindRouterInterface, ID: port.ID, Name: c.interfaceItem(h, port).Name, Parent: port.NetworkID, Used: true})
-		used[port.DeviceID] = true
+		all = append(all, Existing{Kind: KindRouterInterface, ID: port.ID, Name: h.interfaceItem(port).Name, Parent: port.NetworkID, Used: true})
+		used = append(used, port.DeviceID)
 	}
-	for _, v := range filter(h.servers, c.ownsServer) {
-		e := Existing{Kind: KindServer, ID: v.ID, Name: v.Name, Status: v.Status, Fault: v.Fault.Message}
-		if v.TaskState == "deleting" {
-			e.Status = v.TaskState
-		}
-		all = append(all, e)
-		for _, attached := range v.Volumes {
-			used[attached.ID] = true
-		}
+	for _, v := range filter(h.servers, h.ownsServer) {
+		status := lo.Ternary(v.TaskState == "deleting", v.TaskState, v.Status)
+		all = append(all, Existing{Kind: KindServer, ID: v.ID, Name: v.Name, Status: status, Fault: v.Fault.Message})
+		used = append(used, v.volumeIDs()...)
 	}
 	for _, g := range h.serverGroups {
 		all = append(all, Existing{Kind: KindServerGroup, ID: g.ID, Name: g.Name, Used: len(g.Members) > 0})
 	}
-	for _, v := range filter(h.volumes, c.isOwnRoot) {
+	for _, v := range filter(h.volumes, h.isOwnRoot) {
 		all = append(all, Existing{Kind: KindVolume, ID: v.ID, Name: v.Name, Status: v.Status, Used: len(v.Attachments) > 0})
 	}
 
 	removals := map[string]parallel.Step{}
-	for _, item := range c.items(h) {
+	for _, item := range h.items() {
 		if !item.Foreign && (item.Data == nil || item.Data.Disposable) {
-			removals[item.ID] = func(ctx context.Context) error { return c.removeItem(ctx, item) }
+			removals[item.ID] = func(ctx context.Context) error { return h.removeItem(ctx, item) }
 		}
 	}
 	for i, e := range all {
-		all[i].Used, all[i].Remove = e.Used || used[e.ID], removals[e.ID]
+		all[i].Used, all[i].Remove = e.Used || slices.Contains(used, e.ID), removals[e.ID]
+		if e.Kind == KindServerGroup && e.Used { // Nova would delete it regardless
+			all[i].Remove = nil
+		}
 	}
 	return all
 }
@@ -91,4 +94,53 @@ func (s *Session) removeItem(ctx context.Context, item sweep.Item) error {
 		}
 		return "", err
 	})
+}
+
+// RemoveFailures removes what an earlier run asked for and the cloud could not
+// make, so that it is asked for again: root volumes and the bootstrap server.
+// A control-plane server is never removed.
+func (c *Cloud) RemoveFailures(ctx context.Context) error {
+	h, err := c.observeBuilt(ctx)
+	if err != nil {
+		return err
+	}
+	for _, e := range h.existing() {
+		if e.Kind == KindVolume && e.Status == "error" && !e.Used && e.Remove != nil {
+			c.log.Warn("volume " + e.Name + " has failed and will be made again")
+			if err := e.Remove(ctx); err != nil {
+				return fmt.Errorf("delete volume %s: %w", e.ID, err)
+			}
+		}
+	}
+	bootstrap := c.serverNamed(h.servers, c.bootstrapName())
+	if bootstrap == nil || !bootstrap.neverRan() {
+		return nil
+	}
+	c.log.Warn(fmt.Sprintf("server %s has failed and will be made again: %s", bootstrap.Name, bootstrap.Fault.Message))
+	return c.RemoveServer(ctx, bootstrap.Name)
+}
+
+// RemoveDuplicates removes unused namesakes of what the cluster was built with. One
+// appears when the cloud finishes a request only after it has been repeated.
+func (c *Cloud) RemoveDuplicates(ctx context.Context, kept []model.Resource) error {
+	existing, err := c.Existing(ctx)
+	if err != nil {
+		return err
+	}
+	for _, e := range existing {
+		hasNamesake := slices.ContainsFunc(kept, func(r model.Resource) bool { return r.Kind == e.Kind && r.Name == e.Name })
+		if !hasNamesake || slices.ContainsFunc(kept, func(r model.Resource) bool { return r.ID == e.ID }) {
+			continue
+		}
+		if e.Used || e.Remove == nil || (e.Kind == KindServer && e.Status != serverFailed) {
+			c.log.Warn(fmt.Sprintf("there is a second %s %s, %s, which seems to be in use; look at it, or destroy will remove it", e.Kind, e.Name, e.ID))
+			continue
+		}
+		c.log.Info(fmt.Sprintf("removing a second %s %s, %s, which a repeated request made", e.Kind, e.Name, e.ID))
+		// The cluster is whole without this.
+		if err := e.Remove(ctx); err != nil && ctx.Err() == nil {
+			c.log.Warn(fmt.Sprintf("the second %s %s, %s, was not removed: %v; delete it, or destroy will", e.Kind, e.Name, e.ID, err))
+		}
+	}
+	return ctx.Err()
 }

@@ -206,7 +206,7 @@ func (c *Cloud) finishImage(ctx context.Context, id string, u upload, sent *coun
 	if err != nil {
 		return err
 	}
-	return request(ctx, c.image, http.MethodPut, c.image.ServiceURL("images", id, "tags", u.doneTag), nil, nil)
+	return request(ctx, c.image, http.MethodPut, nil, nil, "images", id, "tags", u.doneTag)
 }
 
 // countingReader is read by the HTTP client's own goroutine.

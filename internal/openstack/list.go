@@ -10,9 +10,11 @@ import (
 	"time"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/image/v2/images"
+	"github.com/samber/lo"
 
 	"provisioner/internal/cloud"
 	"provisioner/internal/cluster"
+	"provisioner/internal/parallel"
 	"provisioner/internal/redact"
 	"provisioner/internal/sweep"
 )
@@ -30,23 +32,19 @@ func List(ctx context.Context, cloudName string, log *slog.Logger, secrets *reda
 
 func (s *Session) clusters(ctx context.Context) ([]cloud.Summary, error) {
 	// In full, these lookups list the whole project, and need no cluster.
-	project := &Cloud{Session: s}
-	lookups := []lookup{
-		{KindServer, project.listServers}, {KindVolume, project.listVolumes}, {KindFloatingIP, project.listFloatingIPs},
-		{kindContainer, project.listContainers}, {kindShare, project.listShares},
-		{KindImage, func(ctx context.Context, h *observation) (err error) {
-			h.images, err = s.projectImages(ctx, url.Values{})
-			return err
-		}},
+	h := (&Cloud{Session: s}).newObservation(sweep.Full)
+	marks := func(ctx context.Context, in collection) ([]object, error) {
+		return s.inProject(ctx, in, url.Values{"fields": {"project_id", "description", "tags", "created_at"}})
 	}
-	collections := []collection{networks(), routers(), securityGroups(), ports()}
-	marked := make([][]object, len(collections))
-	for i, in := range collections {
-		step := s.listInto(&marked[i], in, "fields", "project_id", "description", "tags", "created_at")
-		lookups = append(lookups, lookup{in.kind, func(ctx context.Context, _ *observation) error { return step(ctx) }})
-	}
-	h, err := observe(ctx, sweep.Full, lookups, []lookup{{kindSnapshot, project.listSnapshots}})
-	if err != nil {
+	allImages := func(ctx context.Context) ([]images.Image, error) { return s.projectImages(ctx, url.Values{}) }
+	var marked [4][]object
+	if err := h.look(ctx, []lookup{
+		{KindServer, h.listServers}, {KindVolume, h.listVolumes}, {kindSnapshot, h.listSnapshots}, {kindBackup, h.listBackups},
+		{KindFloatingIP, h.listFloatingIPs}, {kindContainer, h.listContainers}, {kindShare, h.listShares},
+		{KindImage, parallel.Into(&h.images, allImages)},
+		objects(&marked[0], marks, networks()), objects(&marked[1], marks, routers()),
+		objects(&marked[2], marks, securityGroups()), objects(&marked[3], marks, ports()),
+	}); err != nil {
 		return nil, err
 	}
 	// A count of machines that nobody could see would be false.
@@ -58,17 +56,18 @@ func (s *Session) clusters(ctx context.Context) ([]cloud.Summary, error) {
 	}
 
 	found := summaries{}
-	for _, o := range slices.Concat(append(marked, h.floatingIPs)...) {
+	for _, o := range slices.Concat(append(marked[:], h.floatingIPs)...) {
 		found.addTagged(append(o.Tags, o.Description), o.created())
 	}
 	hasNetwork := maps.Clone(found)
-	found.addObserved(h, s.project.ID)
-	all, projectImages := slices.SortedFunc(maps.Values(found), func(a, b cloud.Summary) int { return strings.Compare(a.InfraID, b.InfraID) }), h.images
+	projectImages := h.images
+	found.addObserved(h)
+	all := slices.SortedFunc(maps.Values(found), func(a, b cloud.Summary) int { return strings.Compare(a.InfraID, b.InfraID) })
 	for i, sum := range all {
 		if _, has := hasNetwork[sum.InfraID]; !has {
-			c := &Cloud{Session: s, infraID: sum.InfraID}
-			h.images = filter(projectImages, func(image images.Image) bool { return slices.Contains(image.Tags, c.tag()) })
-			state := sweep.Policy{}.State(c.listing(h))
+			h.infraID = sum.InfraID
+			h.images = filter(projectImages, func(image images.Image) bool { return slices.Contains(image.Tags, h.tag()) })
+			state := sweep.Policy{}.State(h.listing())
 			all[i].DataOnly = h.requireCore() == nil && len(state.Resources) == 0 && len(state.Kept) > 0
 		}
 	}
@@ -78,7 +77,7 @@ func (s *Session) clusters(ctx context.Context) ([]cloud.Summary, error) {
 // summaries adds up what is seen of each cluster.
 type summaries map[string]cloud.Summary
 
-func (c summaries) addObserved(h *observation, projectID string) {
+func (c summaries) addObserved(h *observation) {
 	for _, v := range h.servers {
 		id := v.Metadata[ownerKey]
 		c.add(cloud.Summary{InfraID: id, Created: v.Created, Machines: 1, BootstrapRunning: v.Name == id+"-bootstrap"})
@@ -93,8 +92,11 @@ func (c summaries) addObserved(h *observation, projectID string) {
 		for _, s := range h.snapshots {
 			c.add(cloud.Summary{InfraID: s.Metadata[key], Created: s.CreatedAt})
 		}
+		for _, b := range h.backups {
+			c.add(cloud.Summary{InfraID: lo.FromPtr(b.Metadata)[key], Created: b.CreatedAt})
+		}
 	}
-	for _, s := range filter(h.shares, func(s share) bool { return s.ProjectID == projectID }) {
+	for _, s := range filter(h.shares, func(s share) bool { return s.ProjectID == h.project.ID }) {
 		c.add(cloud.Summary{InfraID: s.Metadata[manilaDriverKey]})
 	}
 	for _, found := range h.containers {

@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"net/http"
 	"net/url"
 	"regexp"
 	"slices"
@@ -84,72 +83,59 @@ func (v server) bootedFrom(imageID string) bool {
 	return image["id"] == imageID
 }
 
+func (v server) volumeIDs() []string {
+	return mapped(v.Volumes, func(a attachedVolume) string { return a.ID })
+}
+
 // takes reports whether Nova deletes the volume with the server.
 func (v server) takes(volumeID string) bool {
 	return slices.Contains(v.Volumes, attachedVolume{ID: volumeID, GoesWithServer: true})
 }
 
-func (s *Session) projectServers(ctx context.Context, query url.Values) ([]server, error) {
-	found, err := list[server](ctx, s.compute, "servers/detail", "servers", query)
+// projectServers lists those that match any of the queries.
+func (s *Session) projectServers(ctx context.Context, queries ...url.Values) ([]server, error) {
+	found, err := listAny(ctx, s.compute, "servers/detail", "servers", queries, func(v server) string { return v.ID })
 	return filter(found, func(v server) bool { return v.ProjectID == s.project.ID && v.Status != serverDeleted }), err
 }
 
-func (s *Session) getServer(ctx context.Context, id string) (server, error) {
-	var reply struct{ Server server }
-	err := request(ctx, s.compute, http.MethodGet, s.compute.ServiceURL("servers", id), nil, &reply)
-	return reply.Server, err
-}
-
-// unlistedServer returns the project's server with this ID, or nil. A listing is
+// unlistedServer returns the project's server with this ID, or none. A listing is
 // no proof that one is gone: Nova silently leaves out a cell that does not answer.
-func (s *Session) unlistedServer(ctx context.Context, id string) (*server, error) {
-	v, err := s.getServer(ctx, id)
+func (s *Session) unlistedServer(ctx context.Context, id string) ([]server, error) {
+	v, err := get[server](ctx, s.compute, "server", "servers", id)
 	switch {
-	case isNotFound(err):
-		return nil, nil
-	case err != nil:
+	case ignoreNotFound(err) != nil:
 		return nil, fmt.Errorf("look for server %s: %w", id, err)
 	case v.ProjectID != s.project.ID, v.Status == serverDeleted, v.Status == serverSoftDeleted:
 		return nil, nil
 	}
-	return &v, nil
+	return []server{v}, nil
 }
 
 // ownsServer goes by metadata, which the cluster also gives its workers.
 func (c *Cloud) ownsServer(v server) bool { return v.Metadata[ownerKey] == c.infraID }
 
-func (c *Cloud) ownedServers(ctx context.Context, query url.Values) ([]server, error) {
-	found, err := c.projectServers(ctx, query)
-	return filter(found, c.ownsServer), err
-}
-
-// likelyServers lists those with the cluster's name or tag, which the installer and
-// the Machine API give too. Only an administrator may filter by metadata.
-func (c *Cloud) likelyServers(ctx context.Context) ([]server, error) {
-	found, err := collect(ctx, []url.Values{{"name": {"^" + regexp.QuoteMeta(c.infraID) + "-"}}, {"tags": {c.tag()}}}, c.projectServers)
-	return distinctBy(found, func(v server) string { return v.ID }), err
-}
-
-func (c *Cloud) listServers(ctx context.Context, h *observation) (err error) {
-	if h.scope == sweep.Quick {
-		h.servers, err = c.likelyServers(ctx)
-	} else {
-		h.servers, err = c.projectServers(ctx, nil)
+// candidateServers is quick by listing only those with the cluster's name or tag, which
+// the installer and the Machine API give too. Only an administrator may filter by metadata.
+func (c *Cloud) candidateServers(ctx context.Context, scope sweep.Scope) ([]server, error) {
+	if scope == sweep.Full {
+		return c.projectServers(ctx, url.Values{})
 	}
+	return c.projectServers(ctx, url.Values{"name": {"^" + regexp.QuoteMeta(c.infraID) + "-"}}, url.Values{"tags": {c.tag()}})
+}
+
+func (h *observation) listServers(ctx context.Context) (err error) {
+	h.servers, err = h.candidateServers(ctx, h.scope)
 	return err
 }
 
 // Machines lists the cluster's servers, by name.
 func (c *Cloud) Machines(ctx context.Context) ([]model.Machine, error) {
-	found, err := c.likelyServers(ctx)
-	return c.machines(filter(found, c.ownsServer)), err
+	found, err := c.candidateServers(ctx, sweep.Quick)
+	return c.machines(found), err
 }
 
 func (c *Cloud) machines(found []server) []model.Machine {
-	machines := make([]model.Machine, 0, len(found))
-	for _, v := range found {
-		machines = append(machines, c.machine(v))
-	}
+	machines := mapped(filter(found, c.ownsServer), c.machine)
 	slices.SortFunc(machines, func(a, b model.Machine) int { return strings.Compare(a.Name, b.Name) })
 	return machines
 }

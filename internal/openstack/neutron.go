@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/attributestags"
+	"github.com/samber/lo"
 
 	"provisioner/internal/model"
 	"provisioner/internal/parallel"
@@ -28,6 +28,9 @@ func ports() collection          { return collection{KindPort, "ports"} }
 func trunks() collection         { return collection{kindTrunk, "trunks"} }
 func floatingIPs() collection    { return collection{KindFloatingIP, "floatingips"} }
 func securityGroups() collection { return collection{KindSecurityGroup, "security-groups"} }
+
+// labelField holds an object's label.
+func (c collection) labelField() string { return lo.Ternary(c == floatingIPs(), "description", "name") }
 
 func (c collection) plural() string   { return strings.ReplaceAll(c.path, "-", "_") }
 func (c collection) singular() string { return strings.TrimSuffix(c.plural(), "s") }
@@ -84,6 +87,10 @@ func (o object) label() string {
 	return o.Name
 }
 
+func (o object) subnetIDs() []string {
+	return mapped(o.FixedIPs, func(ip fixedIP) string { return ip.SubnetID })
+}
+
 // lacksPortSecurity is common for storage and SR-IOV networks, whose ports then
 // refuse security groups.
 func (o object) lacksPortSecurity() bool { return o.PortSecurity != nil && !*o.PortSecurity }
@@ -111,8 +118,12 @@ func (s *Session) inProject(ctx context.Context, in collection, query url.Values
 	return filter(found, s.isInProject), in.ignoreAbsence(err)
 }
 
-func (s *Session) listInto(target *[]object, in collection, field string, values ...string) parallel.Step {
-	return parallel.Into(target, func(ctx context.Context) ([]object, error) { return s.inProject(ctx, in, url.Values{field: values}) })
+// inProjectAny lists the project's own that match any of the queries.
+func (s *Session) inProjectAny(ctx context.Context, in collection, queries ...url.Values) ([]object, error) {
+	found, err := collect(ctx, queries, func(ctx context.Context, query url.Values) ([]object, error) {
+		return s.inProject(ctx, in, query)
+	})
+	return distinct(found), err
 }
 
 // visibleWith lists what has one of the values in a field. No value gives nothing,
@@ -145,8 +156,10 @@ func (c *Cloud) owns(o object) bool { return c.evidence(o) != "" }
 // owned lists the cluster's objects, those that were never tagged too.
 func (c *Cloud) owned(ctx context.Context, in collection) ([]object, error) {
 	var tagged, described []object
-	err := parallel.Run(ctx, c.listInto(&tagged, in, "tags", c.tag()), c.listInto(&described, in, "description", c.tag()))
-	if err != nil {
+	by := func(field string, target *[]object) parallel.Step {
+		return parallel.Into(target, func(ctx context.Context) ([]object, error) { return c.inProject(ctx, in, url.Values{field: {c.tag()}}) })
+	}
+	if err := parallel.Run(ctx, by("tags", &tagged), by("description", &described)); err != nil {
 		return nil, err
 	}
 	if untagged := first(tagged, func(o object) bool { return !slices.Contains(o.Tags, c.tag()) }); untagged != nil {
@@ -174,35 +187,9 @@ func (s *Session) requireTags(ctx context.Context) (hasTrunks bool, err error) {
 
 // findObject returns the oldest of the cluster's objects with this label, or nil.
 func (c *Cloud) findObject(ctx context.Context, in collection, label string) (*object, error) {
-	found, err := c.inProject(ctx, in, url.Values{labelField(in): {label}})
+	found, err := c.inProject(ctx, in, url.Values{in.labelField(): {label}})
 	slices.SortFunc(found, func(a, b object) int { return strings.Compare(a.CreatedAt+a.ID, b.CreatedAt+b.ID) })
 	return first(found, func(o object) bool { return o.label() == label && c.owns(o) }), err
-}
-
-func labelField(in collection) string {
-	if in == floatingIPs() {
-		return "description"
-	}
-	return "name"
-}
-
-// ensureObject finds or makes an object, and sees that it is tagged.
-func (c *Cloud) ensureObject(ctx context.Context, in collection, label string, body fields) (*object, error) {
-	body["description"] = c.tag()
-	body[labelField(in)] = label
-	o, err := ensure(ctx, c.Session, creation[object]{
-		kind: in.kind, name: label,
-		find: func(ctx context.Context) (*object, error) { return c.findObject(ctx, in, label) },
-		create: func(ctx context.Context) (*object, error) {
-			var reply map[string]object
-			err := c.send(ctx, http.MethodPost, fields{in.singular(): body}, &reply, in.path)
-			return new(reply[in.singular()]), err
-		},
-	})
-	if err != nil {
-		return nil, err
-	}
-	return o, c.addTag(ctx, in, *o, c.tag())
 }
 
 func (s *Session) addTag(ctx context.Context, in collection, o object, tag string) error {
@@ -217,5 +204,13 @@ func (s *Session) addTag(ctx context.Context, in collection, o object, tag strin
 
 // send makes a request of Neutron. Body and reply may be nil.
 func (s *Session) send(ctx context.Context, method string, body, reply any, path ...string) error {
-	return request(ctx, s.network, method, s.network.ServiceURL(path...), body, reply)
+	return request(ctx, s.network, method, body, reply, path...)
+}
+
+func ids(objects []object) []string {
+	return distinctValues(objects, func(o object) string { return o.ID })
+}
+
+func hasID(objects []object, id string) bool {
+	return slices.ContainsFunc(objects, func(o object) bool { return o.ID == id })
 }

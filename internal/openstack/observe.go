@@ -5,12 +5,16 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
 
 	"github.com/gophercloud/gophercloud/v2"
+	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/backups"
 	"github.com/gophercloud/gophercloud/v2/openstack/image/v2/images"
+	"github.com/samber/lo"
 
 	"provisioner/internal/model"
 	"provisioner/internal/parallel"
@@ -20,6 +24,7 @@ import (
 // observation is what one listing saw. A filter only saves calls, and is no proof
 // of ownership: a service may ignore it.
 type observation struct {
+	*Cloud
 	scope sweep.Scope
 
 	// These are known to be the cluster's.
@@ -33,6 +38,7 @@ type observation struct {
 	serverGroups                     []serverGroup
 	volumes                          []volume
 	snapshots                        []snapshot
+	backups                          []backups.Backup
 	floatingIPs, trunks, egressPorts []object
 	loadBalancers                    []loadBalancer
 	containers                       []container
@@ -42,7 +48,8 @@ type observation struct {
 	// networkPorts are all ports on the cluster's networks and routers.
 	networkPorts []object
 
-	zones []string
+	zones     []string
+	hasTrunks bool
 	// seen has the IDs of the cluster's servers and server groups in the earlier
 	// listings of the same sweep.
 	seen map[string]bool
@@ -52,6 +59,10 @@ type observation struct {
 	denied map[string]error
 }
 
+func (c *Cloud) newObservation(scope sweep.Scope) *observation {
+	return &observation{Cloud: c, scope: scope, denied: map[string]error{}}
+}
+
 // noteDenial lets a listing go on without a kind that the user has no role for.
 func (h *observation) noteDenial(kind string, err error) error {
 	if _, loggedOut := errors.AsType[*gophercloud.ErrUnableToReauthenticate](err); loggedOut || !isDenied(err) {
@@ -59,9 +70,6 @@ func (h *observation) noteDenial(kind string, err error) error {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.denied == nil {
-		h.denied = map[string]error{}
-	}
 	h.denied[kind] = cmp.Or(h.denied[kind], err)
 	return nil
 }
@@ -83,82 +91,75 @@ func (h *observation) unseen() (all []model.Unseen) {
 // uses them. Nothing may be made or deleted by such a listing.
 func (h *observation) requireCore() error {
 	for _, kind := range slices.Sorted(maps.Keys(h.denied)) {
-		if !slices.Contains([]string{kindLoadBalancer, kindContainer, kindShare, kindShareSnapshot}, kind) {
+		if !slices.Contains([]string{kindLoadBalancer, kindContainer, kindShare, kindShareSnapshot, kindBackup}, kind) {
 			return h.denied[kind]
 		}
 	}
 	return nil
 }
 
+// quickly returns the queries in the quick scope, and otherwise one for everything.
+func (h *observation) quickly(queries ...url.Values) []url.Values {
+	return lo.Ternary(h.scope == sweep.Quick, queries, []url.Values{{}})
+}
+
 // lookup lists one kind, and adds what it finds to the observation.
 type lookup struct {
 	kind string
-	run  func(context.Context, *observation) error
+	run  parallel.Step
 }
 
-// observe runs the rounds in order, since a later one asks about what an earlier
+// look runs the rounds in order, since a later one asks about what an earlier
 // one found. The lookups of a round run at once.
-func observe(ctx context.Context, scope sweep.Scope, rounds ...[]lookup) (*observation, error) {
-	h := &observation{scope: scope}
+func (h *observation) look(ctx context.Context, rounds ...[]lookup) error {
+	run := func(ctx context.Context, l lookup) error { return h.noteDenial(l.kind, l.run(ctx)) }
 	for _, round := range rounds {
-		err := parallel.Each(ctx, len(round), round, func(ctx context.Context, l lookup) error { return h.noteDenial(l.kind, l.run(ctx, h)) })
-		if err != nil {
-			return nil, err
+		if err := parallel.Each(ctx, len(round), round, run); err != nil {
+			return err
 		}
 	}
-	return h, nil
+	return nil
 }
 
 // objects makes the lookup of a Neutron kind.
-func objects(in collection, get func(context.Context, collection) ([]object, error), target func(*observation) *[]object) lookup {
-	return lookup{in.kind, func(ctx context.Context, h *observation) (err error) {
-		*target(h), err = get(ctx, in)
-		return err
-	}}
+func objects(target *[]object, get func(context.Context, collection) ([]object, error), in collection) lookup {
+	return lookup{in.kind, parallel.Into(target, func(ctx context.Context) ([]object, error) { return get(ctx, in) })}
 }
 
 // machineLookups find servers and what is made for one.
-func (c *Cloud) machineLookups() []lookup {
+func (h *observation) machineLookups() []lookup {
 	return []lookup{
-		{KindServer, c.listServers}, {KindVolume, c.listVolumes}, {KindFloatingIP, c.listFloatingIPs}, {KindImage, c.listImages},
-		objects(ports(), c.owned, func(h *observation) *[]object { return &h.ports }),
-		objects(securityGroups(), c.owned, func(h *observation) *[]object { return &h.securityGroups }),
+		{KindServer, h.listServers}, {KindVolume, h.listVolumes}, {KindImage, parallel.Into(&h.images, h.ownedImages)},
+		{KindFloatingIP, h.listFloatingIPs}, objects(&h.ports, h.owned, ports()), objects(&h.securityGroups, h.owned, securityGroups()),
 	}
 }
 
 // backendLookups find all that a backend makes.
-func (c *Cloud) backendLookups() []lookup {
-	return append(c.machineLookups(), lookup{KindServerGroup, c.listServerGroups},
-		objects(networks(), c.owned, func(h *observation) *[]object { return &h.networks }),
-		objects(subnets(), c.owned, func(h *observation) *[]object { return &h.subnets }),
-		objects(routers(), c.owned, func(h *observation) *[]object { return &h.routers }))
+func (h *observation) backendLookups() []lookup {
+	return append(h.machineLookups(), lookup{KindServerGroup, h.listServerGroups},
+		objects(&h.networks, h.owned, networks()), objects(&h.subnets, h.owned, subnets()), objects(&h.routers, h.owned, routers()))
 }
 
 // observeBuilt lists what a backend makes, for those who go on to make or delete some.
 func (c *Cloud) observeBuilt(ctx context.Context) (*observation, error) {
-	h, err := observe(ctx, sweep.Quick, c.backendLookups(), []lookup{{KindPort, c.listNetworkPorts}}, []lookup{{KindServer, c.addUnlistedServers}})
-	if err != nil {
-		return nil, err
-	}
-	return h, h.requireCore()
+	h := c.newObservation(sweep.Quick)
+	err := h.look(ctx, h.backendLookups(), []lookup{{KindPort, h.listNetworkPorts}}, []lookup{{KindServer, h.addUnlistedServers}})
+	return h, cmp.Or(err, h.requireCore())
 }
 
 func (c *Cloud) observeAll(ctx context.Context, scope sweep.Scope) (*observation, error) {
-	var hasTrunks bool
-	h, err := observe(ctx, scope,
-		append(c.backendLookups(), lookup{kindContainer, c.listContainers}, lookup{kindShare, c.listShares},
-			objects(networks(), c.shared, func(h *observation) *[]object { return &h.sharedNetworks }),
-			objects(ports(), c.shared, func(h *observation) *[]object { return &h.sharedPorts }),
-			lookup{kindTrunk, func(ctx context.Context, _ *observation) (err error) {
-				hasTrunks, err = c.requireTags(ctx)
-				return err
-			}}),
+	h := c.newObservation(scope)
+	err := h.look(ctx,
+		append(h.backendLookups(), []lookup{
+			{kindContainer, h.listContainers}, {kindShare, h.listShares}, {kindBackup, h.listBackups},
+			objects(&h.sharedNetworks, h.shared, networks()), objects(&h.sharedPorts, h.shared, ports()),
+			{kindTrunk, parallel.Into(&h.hasTrunks, h.requireTags)},
+		}...),
 		[]lookup{
-			{KindPort, c.listNetworkPorts}, {KindPort, c.listEgressPorts}, {KindSecurityGroup, c.listServiceGroups},
-			{KindVolume, c.addAttachedVolumes}, {kindLoadBalancer, c.listLoadBalancers},
-			{kindTrunk, func(ctx context.Context, h *observation) error { return c.listTrunks(ctx, h, hasTrunks) }},
+			{KindPort, h.listNetworkPorts}, {KindPort, h.listEgressPorts}, {KindSecurityGroup, h.listServiceGroups},
+			{KindVolume, h.addAttachedVolumes}, {kindLoadBalancer, h.listLoadBalancers}, {kindTrunk, h.listTrunks},
 		},
-		[]lookup{{KindServer, c.addUnlistedServers}, {kindSnapshot, c.listSnapshots}, {KindFloatingIP, c.addServiceAddresses}})
+		[]lookup{{KindServer, h.addUnlistedServers}, {kindSnapshot, h.listSnapshots}, {KindFloatingIP, h.addServiceAddresses}})
 	if err == nil && scope == sweep.Full {
 		err = h.requireCore()
 	}
@@ -172,32 +173,34 @@ func (c *Cloud) Observe(ctx context.Context, scope sweep.Scope) (sweep.Listing, 
 	if err != nil {
 		return sweep.Listing{}, err
 	}
-	return c.listing(h), c.checkRegion(ctx, h)
+	return h.listing(), h.checkRegion(ctx)
 }
 
-func (c *Cloud) listing(h *observation) sweep.Listing {
-	return sweep.Listing{Machines: c.machines(filter(h.servers, c.ownsServer)), Items: c.items(h), Unseen: h.unseen()}
+func (h *observation) listing() sweep.Listing {
+	return sweep.Listing{Machines: h.machines(h.servers), Items: h.items(), Unseen: h.unseen()}
 }
 
-func (c *Cloud) items(h *observation) []sweep.Item {
+func (h *observation) items() []sweep.Item {
 	return slices.Concat(
-		c.serverItems(h), c.serverGroupItems(h), c.imageItems(h), c.volumeItems(h),
-		c.networkItems(h), c.sharedItems(h), c.egressItems(h), c.loadBalancerItems(h), c.containerItems(h), c.shareItems(h),
+		h.serverItems(), h.serverGroupItems(), h.imageItems(), h.volumeItems(), h.backupItems(),
+		h.networkItems(), h.sharedItems(), h.egressItems(), h.loadBalancerItems(), h.containerItems(), h.shareItems(),
 	)
 }
 
 // resource describes something of the cluster's.
 func (c *Cloud) resource(kind, id, name, evidence string) model.Resource {
-	rest, prefixed := strings.CutPrefix(name, c.infraID)
+	madeForServer := kind == KindServer || kind == KindPort || kind == KindVolume
 	return model.Resource{
 		Kind: kind, ID: id, Name: name, Evidence: evidence,
-		Bootstrap: c.inBootstrapSet(name) && slices.Contains(machineKinds(), kind),
-		ByCluster: prefixed && machineAPINames.MatchString(rest) && slices.Contains([]string{KindServer, KindPort, KindVolume, kindTrunk}, kind),
+		Bootstrap: c.inBootstrapSet(name) && (madeForServer || kind == KindFloatingIP || kind == KindSecurityGroup || kind == KindImage),
+		ByCluster: c.isNamed(name, machineAPINames) && (madeForServer || kind == kindTrunk),
 	}
 }
 
-func machineKinds() []string {
-	return []string{KindServer, KindPort, KindVolume, KindFloatingIP, KindSecurityGroup, KindImage}
+// isNamed reports whether a name is the infra ID and then something that matches.
+func (c *Cloud) isNamed(name string, suffix *regexp.Regexp) bool {
+	rest, prefixed := strings.CutPrefix(name, c.infraID)
+	return prefixed && suffix.MatchString(rest)
 }
 
 // obstacle is someone else's resource that keeps some of ours from going.
@@ -212,9 +215,13 @@ func dependant(kind, id, name string, needs ...sweep.Key) sweep.Item {
 
 // every names all items of these kinds.
 func every(kinds ...string) []sweep.Key {
-	keys := make([]sweep.Key, len(kinds))
-	for i, kind := range kinds {
-		keys[i] = sweep.Key{Kind: kind}
+	return mapped(kinds, func(kind string) sweep.Key { return sweep.Key{Kind: kind} })
+}
+
+// keyOf names one item, or none: a key without an ID would name all of the kind.
+func keyOf(kind, id string) []sweep.Key {
+	if id == "" {
+		return nil
 	}
-	return keys
+	return []sweep.Key{{Kind: kind, ID: id}}
 }

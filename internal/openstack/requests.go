@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/gophercloud/gophercloud/v2"
+	"github.com/samber/lo"
 
 	"provisioner/internal/parallel"
 )
@@ -44,6 +45,16 @@ func list[T any](ctx context.Context, client *gophercloud.ServiceClient, path, k
 	return all, nil
 }
 
+// listAny lists what matches any of the queries, and each ID once.
+func listAny[T any](
+	ctx context.Context, client *gophercloud.ServiceClient, path, key string, queries []url.Values, id func(T) string,
+) ([]T, error) {
+	found, err := collect(ctx, queries, func(ctx context.Context, query url.Values) ([]T, error) {
+		return list[T](ctx, client, path, key, query)
+	})
+	return lo.UniqBy(found, id), err
+}
+
 func nextLink(body map[string]json.RawMessage, key string) string {
 	var next string
 	var links []gophercloud.Link
@@ -57,9 +68,23 @@ func nextLink(body map[string]json.RawMessage, key string) string {
 	return next
 }
 
-func request(ctx context.Context, client *gophercloud.ServiceClient, method, address string, body, reply any) error {
-	_, err := client.Request(ctx, method, address, anySuccess(body, reply)) //nolint:bodyclose // gophercloud closes it
+// request takes a path below the service's address. Body and reply may be nil.
+func request(ctx context.Context, client *gophercloud.ServiceClient, method string, body, reply any, path ...string) error {
+	_, err := client.Request(ctx, method, client.ServiceURL(path...), anySuccess(body, reply)) //nolint:bodyclose // gophercloud closes it
 	return err
+}
+
+// get reads one resource, which the reply has under the key.
+func get[T any](ctx context.Context, client *gophercloud.ServiceClient, key string, path ...string) (T, error) {
+	var reply map[string]T
+	err := request(ctx, client, http.MethodGet, nil, &reply, path...)
+	return reply[key], err
+}
+
+func atVersion(client *gophercloud.ServiceClient, microversion string) *gophercloud.ServiceClient {
+	other := *client
+	other.Microversion = microversion
+	return &other
 }
 
 func anySuccess(body, reply any) *gophercloud.RequestOpts {
@@ -71,7 +96,7 @@ func anySuccess(body, reply any) *gophercloud.RequestOpts {
 
 // remove deletes by path. What is already gone counts as deleted.
 func remove(ctx context.Context, client *gophercloud.ServiceClient, path ...string) error {
-	return ignoreNotFound(request(ctx, client, http.MethodDelete, client.ServiceURL(path...), nil, nil))
+	return ignoreNotFound(request(ctx, client, http.MethodDelete, nil, nil, path...))
 }
 
 func filter[T any](items []T, keep func(T) bool) []T {
@@ -86,35 +111,42 @@ func filter[T any](items []T, keep func(T) bool) []T {
 
 // first returns the first item that matches, or nil.
 func first[T any](items []T, match func(T) bool) *T {
-	for i := range items {
-		if match(items[i]) {
-			return &items[i]
-		}
+	if i := slices.IndexFunc(items, match); i >= 0 {
+		return &items[i]
 	}
 	return nil
 }
 
-// distinctBy keeps the first item of each ID.
-func distinctBy[T any](items []T, id func(T) string) []T {
-	seen := map[string]bool{}
-	return filter(items, func(item T) bool {
-		known := seen[id(item)]
-		seen[id(item)] = true
-		return !known
-	})
+// mapped is lo.Map without the index.
+func mapped[T, R any](items []T, convert func(T) R) []R {
+	return lo.Map(items, func(item T, _ int) R { return convert(item) })
+}
+
+// distinctValues returns the sorted values that are not empty.
+func distinctValues[T any](items []T, value func(T) string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(lo.Compact(mapped(items, value)))))
 }
 
 // collect asks about each value, several at once, and joins the answers.
-func collect[V, T any](ctx context.Context, values []V, get func(context.Context, V) ([]T, error)) ([]T, error) {
+func collect[V, T any](ctx context.Context, values []V, ask func(context.Context, V) ([]T, error)) ([]T, error) {
 	parts := make([][]T, len(values))
-	group, ctx := parallel.WithContext(ctx)
-	group.SetLimit(idleConnections)
-	for i, value := range values {
-		group.Go(func() (err error) {
-			parts[i], err = get(ctx, value)
-			return err
+	err := parallel.Each(ctx, idleConnections, lo.Range(len(values)), func(ctx context.Context, i int) (err error) {
+		parts[i], err = ask(ctx, values[i])
+		return err
+	})
+	return slices.Concat(parts...), err
+}
+
+// allOf runs the steps at once, each to its end, and returns their errors in order.
+func allOf(steps ...func() error) []error {
+	errs := make([]error, len(steps))
+	var group parallel.Group
+	for i, step := range steps {
+		group.Go(func() error {
+			errs[i] = step()
+			return nil
 		})
 	}
-	err := group.Wait()
-	return slices.Concat(parts...), err
+	panicked := group.Wait()
+	return slices.Insert(errs, 0, panicked)
 }

@@ -8,28 +8,20 @@ import (
 	"slices"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/image/v2/images"
+	"github.com/samber/lo"
 
 	"provisioner/internal/cluster"
-	"provisioner/internal/parallel"
 	"provisioner/internal/preflight"
 )
 
 // Resolve looks up the IDs of the networks and images that d names. What is
 // missing is left for the checks to report.
-func (c *Cloud) Resolve(ctx context.Context, d *cluster.Description) error {
-	lookups := []func(context.Context, *cluster.OpenStack) ([]preflight.Finding, error){
-		c.resolveExternalNetwork, c.resolveSubnet, c.resolveExtraNetworks, c.resolveImages,
-	}
-	findings := make([][]preflight.Finding, len(lookups))
-	group, ctx := parallel.WithContext(ctx)
-	for i, lookup := range lookups {
-		group.Go(func() (err error) {
-			findings[i], err = lookup(ctx, d.OpenStack)
-			return err
-		})
-	}
-	err := group.Wait()
-	c.unresolved = slices.Concat(findings...)
+func (c *Cloud) Resolve(ctx context.Context, d *cluster.Description) (err error) {
+	type resolver = func(context.Context, *cluster.OpenStack) ([]preflight.Finding, error)
+	all := []resolver{c.resolveExternalNetwork, c.resolveSubnet, c.resolveExtraNetworks, c.resolveImages}
+	c.unresolved, err = collect(ctx, all, func(ctx context.Context, resolve resolver) ([]preflight.Finding, error) {
+		return resolve(ctx, d.OpenStack)
+	})
 	return err
 }
 
@@ -50,25 +42,14 @@ func (c *Cloud) resolveExternalNetwork(ctx context.Context, o *cluster.OpenStack
 	named := filter(all, func(n object) bool { return n.Name == o.ExternalNetwork })
 	if len(named) != 1 {
 		return problem(checkNetwork, "set platform.openstack.externalNetwork to a name that exactly one of them has, and make the assets again",
-			"%d external networks are named %q; the cloud has %q", len(named), o.ExternalNetwork, labels(all)), nil
+			"%d external networks are named %q; the cloud has %q", len(named), o.ExternalNetwork, mapped(all, object.label)), nil
 	}
 	o.ExternalNetworkID = named[0].ID
 	return nil, nil
 }
 
-func labels(objects []object) []string {
-	names := make([]string, len(objects))
-	for i, o := range objects {
-		names[i] = o.label()
-	}
-	return names
-}
-
 func byIDOrName(id, name string) url.Values {
-	if id != "" {
-		return url.Values{"id": {id}}
-	}
-	return url.Values{"name": {name}}
+	return lo.Ternary(id != "", url.Values{"id": {id}}, url.Values{"name": {name}})
 }
 
 func (c *Cloud) resolveSubnet(ctx context.Context, o *cluster.OpenStack) ([]preflight.Finding, error) {
@@ -105,7 +86,7 @@ func (c *Cloud) resolveSubnet(ctx context.Context, o *cluster.OpenStack) ([]pref
 }
 
 func (c *Cloud) resolveExtraNetworks(ctx context.Context, o *cluster.OpenStack) ([]preflight.Finding, error) {
-	found, missing, err := c.lookUpExtras(ctx, o, networks(), func(v *cluster.Server) []string { return v.ExtraNetworkIDs })
+	found, missing, err := c.lookUpExtras(ctx, o, networks())
 	o.NetworksWithoutPortSecurity = ids(filter(found, object.lacksPortSecurity))
 	var findings []preflight.Finding
 	for _, id := range missing {
@@ -115,27 +96,20 @@ func (c *Cloud) resolveExtraNetworks(ctx context.Context, o *cluster.OpenStack) 
 }
 
 // lookUpExtras finds the user's own networks or groups that servers name by ID.
-func (s *Session) lookUpExtras(
-	ctx context.Context, o *cluster.OpenStack, in collection, named func(*cluster.Server) []string,
-) (found []object, missing []string, err error) {
-	var wanted []string
-	for _, v := range allServers(o) {
-		wanted = append(wanted, named(v)...)
+func (s *Session) lookUpExtras(ctx context.Context, o *cluster.OpenStack, in collection) (found []object, missing []string, err error) {
+	named := func(v *cluster.Server) []string {
+		return lo.Ternary(in == networks(), v.ExtraNetworkIDs, v.ExtraGroupIDs)
 	}
-	if len(wanted) == 0 {
-		return nil, nil, nil
-	}
-	slices.Sort(wanted)
-	wanted = slices.Compact(wanted)
-	if found, err = s.visible(ctx, in, url.Values{"id": wanted}); err != nil {
+	wanted := slices.Sorted(slices.Values(lo.Union(mapped(allServers(o), named)...)))
+	if found, err = s.visibleWith(ctx, in, "id", wanted); err != nil {
 		return nil, nil, err
 	}
-	return found, filter(wanted, func(id string) bool { return !hasID(found, id) }), nil
+	return found, lo.Without(wanted, ids(found)...), nil
 }
 
 // preferProject settles a name that other projects use too.
 func (s *Session) preferProject(found []object) []object {
-	if own := filter(found, func(o object) bool { return o.ProjectID == s.project.ID }); len(own) > 0 {
+	if own := filter(found, s.isInProject); len(own) > 0 {
 		return own
 	}
 	return found
@@ -210,26 +184,11 @@ func setImageID(o *cluster.OpenStack, name, id string) {
 
 // allServers has one entry for each set of workers that has any.
 func allServers(o *cluster.OpenStack) []*cluster.Server {
-	all := []*cluster.Server{&o.Bootstrap}
-	for i := range o.ControlPlane {
-		all = append(all, &o.ControlPlane[i])
-	}
+	all := append([]*cluster.Server{&o.Bootstrap}, lo.ToSlicePtr(o.ControlPlane)...)
 	for i := range o.Workers {
 		if o.Workers[i].Replicas > 0 {
 			all = append(all, &o.Workers[i].Server)
 		}
 	}
 	return all
-}
-
-// distinctValues returns the sorted values that are not empty.
-func distinctValues[T any](items []T, value func(T) string) []string {
-	var values []string
-	for _, item := range items {
-		if v := value(item); v != "" {
-			values = append(values, v)
-		}
-	}
-	slices.Sort(values)
-	return slices.Compact(values)
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack"
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/tokens"
 	"github.com/kballard/go-shellquote"
+	"github.com/samber/lo"
 
 	"provisioner/internal/model"
 	"provisioner/internal/redact"
@@ -53,7 +54,7 @@ type Session struct {
 	// regions are all that have a compute service.
 	regions []string
 
-	compute, network, image *gophercloud.ServiceClient
+	identity, compute, network, image *gophercloud.ServiceClient
 	// These are nil where the cloud lacks the service.
 	volume, loadBalancer, objectStore, share *gophercloud.ServiceClient
 }
@@ -93,10 +94,7 @@ func (s *Session) login(ctx context.Context) error {
 	}
 	s.secrets.Add(s.provider.Token())
 	s.renewEarly()
-	if err := s.readToken(); err != nil {
-		return unusable(err)
-	}
-	if err := s.connectServices(); err != nil {
+	if err := cmp.Or(s.readToken(), s.connectServices()); err != nil {
 		return unusable(err)
 	}
 	s.log.Debug("logged in to OpenStack", "credentials", c.Source, "project", s.project.Name, "region", s.region)
@@ -120,7 +118,8 @@ func (s *Session) configure() (err error) {
 	s.provider.HTTPClient.Transport = s.transport
 	s.provider.UserAgent.Prepend("provisioner")
 	s.provider.RetryFunc = s.retry
-	return nil
+	s.identity, err = openstack.NewIdentityV3(s.provider, gophercloud.EndpointOpts{})
+	return err
 }
 
 // newTransport keeps the default's proxy variables and connection timeouts.
@@ -164,16 +163,7 @@ func (s *Session) readToken() error {
 	}
 	s.user, s.project, s.catalog = token.User, token.Project, token.Catalog
 
-	var regions []string
-	for _, entry := range s.catalog {
-		for _, endpoint := range entry.Endpoints {
-			if entry.Type == "compute" {
-				regions = append(regions, cmp.Or(endpoint.RegionID, endpoint.Region))
-			}
-		}
-	}
-	slices.Sort(regions)
-	regions = slices.Compact(regions)
+	regions := slices.Compact(slices.Sorted(slices.Values(mapped(s.endpoints("compute"), regionOf))))
 	s.region, s.regions = s.credentials.entry.Region, regions
 	if s.region == "" && len(regions) == 1 {
 		s.region = regions[0]
@@ -184,30 +174,29 @@ func (s *Session) readToken() error {
 	return nil
 }
 
-// endpoint returns the URL of the first of the service types that the region
-// has, or nothing. gophercloud's own lookup would call every service, and
-// could not be cancelled.
-func (s *Session) endpoint(availability gophercloud.Availability, types ...string) string {
+// endpoints returns those of all regions, in the order of the service types.
+func (s *Session) endpoints(types ...string) (all []tokens.Endpoint) {
 	for _, serviceType := range types {
-		for _, entry := range s.catalog {
-			for _, e := range entry.Endpoints {
-				if entry.Type == serviceType && e.Interface == string(availability) && cmp.Or(e.RegionID, e.Region) == s.region {
-					return gophercloud.NormalizeURL(e.URL)
-				}
-			}
+		for _, entry := range filter(s.catalog, func(entry tokens.CatalogEntry) bool { return entry.Type == serviceType }) {
+			all = append(all, entry.Endpoints...)
 		}
 	}
-	return ""
+	return all
 }
+
+func regionOf(e tokens.Endpoint) string { return cmp.Or(e.RegionID, e.Region) }
 
 type clientConstructor func(*gophercloud.ProviderClient, gophercloud.EndpointOpts) (*gophercloud.ServiceClient, error)
 
-// client returns nil where the cloud lacks the service.
+// client returns nil where the region lacks the service. gophercloud's own lookup
+// would call every service, and could not be cancelled.
 func (s *Session) client(construct clientConstructor, availability gophercloud.Availability, types ...string) *gophercloud.ServiceClient {
-	url := s.endpoint(availability, types...)
-	locator := &gophercloud.ProviderClient{EndpointLocator: func(gophercloud.EndpointOpts) (string, error) { return url, nil }}
-	client, err := construct(locator, gophercloud.EndpointOpts{})
-	if url == "" || err != nil {
+	e, found := lo.Find(s.endpoints(types...), func(e tokens.Endpoint) bool {
+		return e.Interface == string(availability) && regionOf(e) == s.region
+	})
+	locate := func(gophercloud.EndpointOpts) (string, error) { return gophercloud.NormalizeURL(e.URL), nil }
+	client, err := construct(&gophercloud.ProviderClient{EndpointLocator: locate}, gophercloud.EndpointOpts{})
+	if !found || err != nil {
 		return nil
 	}
 	client.ProviderClient = s.provider
@@ -246,11 +235,6 @@ func (s *Session) command(args ...string) string {
 		words = append(words, "--os-region-name", s.region)
 	}
 	return shellquote.Join(append(words, args...)...)
-}
-
-// ChildEnv returns the OS_* variables with which a child logs in as we did.
-func (s *Session) ChildEnv(context.Context) ([]string, error) {
-	return s.environment(), nil
 }
 
 // Close drops the idle connections.

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/gophercloud/gophercloud/v2"
+	"github.com/samber/lo"
 
 	"provisioner/internal/model"
 	"provisioner/internal/parallel"
@@ -47,21 +48,21 @@ func (c *Cloud) groupZone(g serverGroup) string {
 }
 
 // listServerGroups lists the project's, since Nova has no filter for them.
-func (c *Cloud) listServerGroups(ctx context.Context, h *observation) error {
-	all, err := c.projectServerGroups(ctx)
-	h.serverGroups = filter(all, func(g serverGroup) bool { return strings.HasPrefix(g.Name, c.infraID+"-") })
-	if err == nil && slices.ContainsFunc(h.serverGroups, func(g serverGroup) bool { return c.groupZone(g) != "" }) {
-		h.zones, _, err = zones(ctx, c.compute)
+func (h *observation) listServerGroups(ctx context.Context) error {
+	all, err := h.projectServerGroups(ctx)
+	h.serverGroups = filter(all, func(g serverGroup) bool { return strings.HasPrefix(g.Name, h.infraID+"-") })
+	if err == nil && slices.ContainsFunc(h.serverGroups, func(g serverGroup) bool { return h.groupZone(g) != "" }) {
+		h.zones, _, err = zones(ctx, h.compute)
 	}
 	return err
 }
 
 // addUnlistedServers asks about each server that has a port, volume or group of the
 // cluster's and is not in the listing. Otherwise those would go, and it would run on.
-func (c *Cloud) addUnlistedServers(ctx context.Context, h *observation) error {
+func (h *observation) addUnlistedServers(ctx context.Context) error {
 	attached := filter(slices.Concat(h.ports, h.networkPorts), func(port object) bool { return strings.HasPrefix(port.DeviceOwner, "compute:") })
 	ids := distinctValues(attached, func(port object) string { return port.DeviceID })
-	for _, v := range filter(h.volumes, func(v volume) bool { return c.ownEvidence(h, v) != "" || c.deletedWith(h, v) != nil }) {
+	for _, v := range filter(h.volumes, func(v volume) bool { return h.ownEvidence(v) != "" || h.deletedWith(v) != nil }) {
 		for _, attachment := range v.Attachments {
 			ids = append(ids, attachment.ServerID)
 		}
@@ -69,15 +70,8 @@ func (c *Cloud) addUnlistedServers(ctx context.Context, h *observation) error {
 	for _, g := range h.serverGroups {
 		ids = append(ids, g.Members...)
 	}
-	slices.Sort(ids)
-	ids = filter(slices.Compact(ids), func(id string) bool { return id != "" && h.server(id) == nil })
-	found, err := collect(ctx, ids, func(ctx context.Context, id string) ([]server, error) {
-		v, err := c.unlistedServer(ctx, id)
-		if v == nil {
-			return nil, err
-		}
-		return []server{*v}, nil
-	})
+	ids = filter(lo.Uniq(ids), func(id string) bool { return id != "" && h.server(id) == nil })
+	found, err := collect(ctx, ids, h.unlistedServer)
 	h.servers = append(h.servers, found...)
 	return err
 }
@@ -87,28 +81,28 @@ func (h *observation) server(id string) *server {
 	return first(h.servers, func(v server) bool { return v.ID == id })
 }
 
-func (c *Cloud) isOwnServer(h *observation, id string) bool {
+func (h *observation) isOwnServer(id string) bool {
 	v := h.server(id)
-	return v != nil && c.ownsServer(*v)
+	return v != nil && h.ownsServer(*v)
 }
 
-func (c *Cloud) isForeignServer(h *observation, id string) bool {
+func (h *observation) isForeignServer(id string) bool {
 	v := h.server(id)
-	return v != nil && !c.ownsServer(*v)
+	return v != nil && !h.ownsServer(*v)
 }
 
 // isMadeByCluster reports whether a server is a worker, or replaced one of the control plane.
-func (c *Cloud) isMadeByCluster(h *observation, id string) bool {
+func (h *observation) isMadeByCluster(id string) bool {
 	v := h.server(id)
-	return v != nil && c.ownsServer(*v) && (c.machine(*v).Role == model.RoleWorker || c.resource(KindServer, id, v.Name, "").ByCluster)
+	return v != nil && h.ownsServer(*v) && (h.machine(*v).Role == model.RoleWorker || h.resource(KindServer, id, v.Name, "").ByCluster)
 }
 
-func (c *Cloud) serverItems(h *observation) []sweep.Item {
+func (h *observation) serverItems() []sweep.Item {
 	var items []sweep.Item
-	for _, v := range filter(h.servers, c.ownsServer) {
-		preparations := slices.Concat(c.diskPreparations(h, v), c.egressPreparations(h, v), c.groupPreparations(h, v))
-		resource := c.resource(KindServer, v.ID, v.Name, "metadata "+c.tag())
-		resource.ByCluster = c.isMadeByCluster(h, v.ID)
+	for _, v := range filter(h.servers, h.ownsServer) {
+		preparations := slices.Concat(h.diskPreparations(v), h.egressPreparations(v), h.groupPreparations(v))
+		resource := h.resource(KindServer, v.ID, v.Name, "metadata "+h.tag())
+		resource.ByCluster = h.isMadeByCluster(v.ID)
 		items = append(items, sweep.Item{
 			Resource: resource,
 			Creator:  true,
@@ -118,7 +112,7 @@ func (c *Cloud) serverItems(h *observation) []sweep.Item {
 						return err
 					}
 				}
-				return c.removeServer(ctx, v.ID)
+				return h.removeServer(ctx, v.ID)
 			},
 		})
 	}
@@ -126,12 +120,12 @@ func (c *Cloud) serverItems(h *observation) []sweep.Item {
 }
 
 func (s *Session) removeServer(ctx context.Context, id string) error {
-	v, err := s.getServer(ctx, id)
+	v, err := get[server](ctx, s.compute, "server", "servers", id)
 	switch {
 	case err != nil || v.Status == serverDeleted:
 		return ignoreNotFound(err)
 	case v.Status == serverSoftDeleted: // the cloud would keep it, with its ports, for days
-		err = request(ctx, s.compute, http.MethodPost, s.compute.ServiceURL("servers", id, "action"), fields{"forceDelete": nil}, nil)
+		err = request(ctx, s.compute, http.MethodPost, fields{"forceDelete": nil}, nil, "servers", id, "action")
 	case !strings.HasSuffix(v.TaskState, "deleting"):
 		err = remove(ctx, s.compute, "servers", id)
 	}
@@ -142,8 +136,8 @@ func (s *Session) removeServer(ctx context.Context, id string) error {
 }
 
 // hasUsualName reports whether a group has one of the exact names that a backend gives.
-func (c *Cloud) hasUsualName(h *observation, g serverGroup) bool {
-	return g.Name == c.infraID+"-master" || g.Name == c.infraID+"-worker" || slices.Contains(h.zones, c.groupZone(g))
+func (h *observation) hasUsualName(g serverGroup) bool {
+	return g.Name == h.infraID+"-master" || g.Name == h.infraID+"-worker" || slices.Contains(h.zones, h.groupZone(g))
 }
 
 // groupTag, on one of the cluster's security groups, says that the cluster's
@@ -151,13 +145,13 @@ func (c *Cloud) hasUsualName(h *observation, g serverGroup) bool {
 func groupTag(g serverGroup) string { return markPrefix + "group-" + g.ID }
 
 // groupPreparations note a server's group, since the proof goes with its last member.
-func (c *Cloud) groupPreparations(h *observation, v server) (steps []parallel.Step) {
-	marked := first(h.securityGroups, func(o object) bool { return !c.inBootstrapSet(o.Name) })
+func (h *observation) groupPreparations(v server) (steps []parallel.Step) {
+	marked := first(h.securityGroups, func(o object) bool { return !h.inBootstrapSet(o.Name) })
 	for _, g := range h.serverGroups {
-		if marked != nil && slices.Contains(g.Members, v.ID) && !c.hasUsualName(h, g) {
+		if marked != nil && slices.Contains(g.Members, v.ID) && !h.hasUsualName(g) {
 			steps = append(steps, func(ctx context.Context) error {
 				// Without the note, only an interrupted destroy leaves the group, and names it.
-				if err := c.addTag(ctx, securityGroups(), *marked, groupTag(g)); !Permanent(err) {
+				if err := h.addTag(ctx, securityGroups(), *marked, groupTag(g)); !Permanent(err) {
 					return err
 				}
 				return nil
@@ -169,24 +163,24 @@ func (c *Cloud) groupPreparations(h *observation, v server) (steps []parallel.St
 
 // serverGroupItems goes by name and members, since a group can carry nothing
 // else. A mere prefix would also match a cluster that is named after this one.
-func (c *Cloud) serverGroupItems(h *observation) []sweep.Item {
+func (h *observation) serverGroupItems() []sweep.Item {
 	var items []sweep.Item
 	for _, g := range h.serverGroups {
-		if slices.ContainsFunc(g.Members, func(id string) bool { return c.isForeignServer(h, id) }) {
+		if slices.ContainsFunc(g.Members, func(id string) bool { return h.isForeignServer(id) }) {
 			continue
 		}
 		item := sweep.Item{
-			Resource: c.resource(KindServerGroup, g.ID, g.Name, "its exact name, and no member of another owner"),
+			Resource: h.resource(KindServerGroup, g.ID, g.Name, "its exact name, and no member of another owner"),
 			After:    every(KindServer),
-			Remove:   func(ctx context.Context) error { return remove(ctx, c.compute, "os-server-groups", g.ID) },
+			Remove:   func(ctx context.Context) error { return remove(ctx, h.compute, "os-server-groups", g.ID) },
 		}
 		noted := first(h.securityGroups, func(o object) bool { return slices.Contains(o.Tags, groupTag(g)) })
 		if noted != nil {
 			item.ProvenBy = keyOf(KindSecurityGroup, noted.ID)
 		}
 		switch {
-		case c.hasUsualName(h, g):
-		case noted != nil, h.seen[g.ID], slices.ContainsFunc(g.Members, func(id string) bool { return c.isOwnServer(h, id) }):
+		case h.hasUsualName(g):
+		case noted != nil, h.seen[g.ID], slices.ContainsFunc(g.Members, func(id string) bool { return h.isOwnServer(id) }):
 			item.Evidence = "named for the cluster, and only its servers are members"
 		default:
 			continue
@@ -197,11 +191,11 @@ func (c *Cloud) serverGroupItems(h *observation) []sweep.Item {
 }
 
 // warnOfUnprovenGroups names the empty groups that a finished sweep has left.
-func (c *Cloud) warnOfUnprovenGroups(h *observation) {
+func (h *observation) warnOfUnprovenGroups() {
 	for _, g := range h.serverGroups {
 		if len(g.Members) == 0 {
-			c.log.Warn(fmt.Sprintf("the empty server group %s stays, as only its name suggests that it was the cluster's; if so, run %s",
-				g.Name, c.command("server", "group", "delete", g.ID)))
+			h.log.Warn(fmt.Sprintf("the empty server group %s stays, as only its name suggests that it was the cluster's; if so, run %s",
+				g.Name, h.command("server", "group", "delete", g.ID)))
 		}
 	}
 }

@@ -58,8 +58,7 @@ func (c *Cloud) isMachineDisk(v volume) bool {
 	case v.Description == c.tag():
 		return true
 	}
-	rest, prefixed := strings.CutPrefix(v.Name, c.infraID)
-	return prefixed && diskNames.MatchString(rest) &&
+	return c.isNamed(v.Name, diskNames) &&
 		(v.Description == "Root volume for "+strings.TrimSuffix(v.Name, "-root") || v.Description == "Created By OpenShift Installer")
 }
 
@@ -71,27 +70,26 @@ func (c *Cloud) isExtraDisk(v volume) bool {
 
 // diskPreparations are what precedes a server's deletion, for each volume that
 // Nova would delete with it.
-func (c *Cloud) diskPreparations(h *observation, s server) (steps []func(context.Context) error) {
+func (h *observation) diskPreparations(s server) (steps []func(context.Context) error) {
 	for _, v := range filter(h.volumes, func(v volume) bool { return s.takes(v.ID) }) {
 		switch {
-		case c.otherUser(h, v)+c.otherCluster(v.Metadata) != "":
-			steps = append(steps, func(ctx context.Context) error { return c.spareVolume(ctx, s.ID, v.ID) })
-		case c.ownEvidence(h, v) == "" || !c.isMachineDisk(v):
+		case h.otherUser(v)+h.otherCluster(v.Metadata) != "":
+			steps = append(steps, func(ctx context.Context) error { return h.keepVolume(ctx, s.ID, v.ID) })
+		case h.ownEvidence(v) == "" || !h.isMachineDisk(v):
 			// Nova only logs a failure to delete it, and the proof goes with the server.
 			steps = append(steps, func(ctx context.Context) error {
-				return addMetadata(ctx, c.volume, "volume", v.ID, fields{ownerKey: c.infraID, diskKey: v.ID})
+				return addMetadata(ctx, h.volume, "volume", v.ID, fields{ownerKey: h.infraID, diskKey: v.ID})
 			})
 		}
 	}
 	return steps
 }
 
-// spareVolume tells Nova to leave a volume when the server goes.
-func (s *Session) spareVolume(ctx context.Context, serverID, volumeID string) error {
-	compute := *s.compute
-	compute.Microversion = attachmentMicroversion
+// keepVolume tells Nova to leave a volume when the server goes.
+func (s *Session) keepVolume(ctx context.Context, serverID, volumeID string) error {
 	body := fields{"volumeAttachment": fields{"volumeId": volumeID, "delete_on_termination": false}}
-	err := request(ctx, &compute, http.MethodPut, compute.ServiceURL("servers", serverID, "os-volume_attachments", volumeID), body, nil)
+	err := request(ctx, atVersion(s.compute, attachmentMicroversion), http.MethodPut, body, nil,
+		"servers", serverID, "os-volume_attachments", volumeID)
 	if ignoreNotFound(err) != nil {
 		return fmt.Errorf("volume %s is not the cluster's alone, and Nova would delete it with the server: %w", volumeID, err)
 	}

@@ -11,11 +11,6 @@ import (
 	"provisioner/internal/sweep"
 )
 
-func (c *Cloud) listImages(ctx context.Context, h *observation) (err error) {
-	h.images, err = c.ownedImages(ctx)
-	return err
-}
-
 func isServerSnapshot(image images.Image) bool {
 	return image.Properties["instance_uuid"] != nil || image.Properties["block_device_mapping"] != nil
 }
@@ -26,14 +21,14 @@ func (h *observation) mayBeCloned(imageID string) bool {
 	return slices.ContainsFunc(h.images, func(i images.Image) bool { return i.ID == imageID && i.DiskFormat == "raw" })
 }
 
-func (c *Cloud) imageItems(h *observation) []sweep.Item {
+func (h *observation) imageItems() []sweep.Item {
 	var items []sweep.Item
 	for _, image := range h.images {
 		item := sweep.Item{
-			Resource: c.resource(KindImage, image.ID, image.Name, "tag "+c.tag()),
-			Data:     c.describeImage(image),
+			Resource: h.resource(KindImage, image.ID, image.Name, "tag "+h.tag()),
+			Data:     h.describeImage(image),
 			Remove: func(ctx context.Context) error {
-				err := remove(ctx, c.image, "images", image.ID)
+				err := remove(ctx, h.image, "images", image.ID)
 				if isConflict(err) {
 					return fmt.Errorf("a disk is still cloned from it: %w", err)
 				}
@@ -46,7 +41,7 @@ func (c *Cloud) imageItems(h *observation) []sweep.Item {
 		}
 		items = append(items, item)
 		for _, v := range h.servers {
-			if !c.ownsServer(v) && v.bootedFrom(image.ID) && h.mayBeCloned(image.ID) {
+			if !h.ownsServer(v) && v.bootedFrom(image.ID) && h.mayBeCloned(image.ID) {
 				items = append(items, dependant(KindServer, v.ID, v.Name, item.Key()))
 			}
 		}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/samber/lo"
+
 	"provisioner/internal/sweep"
 )
 
@@ -38,50 +40,42 @@ func (c *Cloud) ownsShare(s share) bool {
 // link to the rest. A release that gives all at once may ignore the offset.
 func (s *Session) listManila(ctx context.Context, kind string, query url.Values) ([]share, error) {
 	var all []share
-	seen := map[string]bool{}
 	for offset := 0; ; {
 		query.Set("offset", strconv.Itoa(offset))
 		page, err := list[share](ctx, s.share, kind+"/detail", kind, query)
 		if err != nil {
 			return nil, err
 		}
-		fresh := filter(page, func(entry share) bool { return !seen[entry.ID] })
-		if len(fresh) == 0 {
+		known := len(all)
+		if all = lo.UniqBy(append(all, page...), func(entry share) string { return entry.ID }); len(all) == known {
 			return all, nil
 		}
-		for _, entry := range fresh {
-			seen[entry.ID] = true
-		}
-		all, offset = append(all, fresh...), offset+len(page)
+		offset += len(page)
 	}
 }
 
 // listShares lists snapshots only in full, and only if some cluster has a share.
-func (c *Cloud) listShares(ctx context.Context, h *observation) (err error) {
-	if c.share == nil {
+func (h *observation) listShares(ctx context.Context) (err error) {
+	if h.share == nil {
 		return nil
 	}
-	if h.scope == sweep.Quick {
-		h.shares, err = c.listManila(ctx, "shares", c.withMetadata(manilaDriverKey))
+	h.shares, err = h.listManila(ctx, "shares", h.quickly(h.withMetadata(manilaDriverKey))[0])
+	if h.scope == sweep.Quick || !slices.ContainsFunc(h.shares, func(s share) bool { return s.Metadata[manilaDriverKey] != "" }) {
 		return err
 	}
-	h.shares, err = c.listManila(ctx, "shares", url.Values{})
-	if !slices.ContainsFunc(h.shares, func(s share) bool { return s.Metadata[manilaDriverKey] != "" }) {
-		return err
-	}
-	h.shareSnapshots, err = c.listManila(ctx, "snapshots", url.Values{})
+	h.shareSnapshots, err = h.listManila(ctx, "snapshots", url.Values{})
 	return h.noteDenial(kindShareSnapshot, err)
 }
 
 // isSharePort reports whether a port may be that of the server behind one of
 // the cluster's shares. Manila tells only administrators which share has which.
-func (c *Cloud) isSharePort(h *observation, port object) bool {
-	return port.DeviceOwner == "manila:share" && slices.ContainsFunc(h.shares, func(s share) bool { return c.ownsShare(s) && s.NetworkID != "" })
+func (h *observation) isSharePort(port object) bool {
+	return port.DeviceOwner == "manila:share" && slices.ContainsFunc(h.shares, func(s share) bool { return h.ownsShare(s) && s.NetworkID != "" })
 }
 
-func (c *Cloud) shareItems(h *observation) []sweep.Item {
+func (h *observation) shareItems() []sweep.Item {
 	var network []sweep.Key
-	for _, port := range filter(h.networkPorts, func(port object) bool { return c.isSharePort(h, port) }) {
+	for _, port := range filter(h.networkPorts, func(port object) bool { return h.isSharePort(port) }) {
 		network = append(network, sweep.Key{Kind: KindNetwork, ID: port.NetworkID})
 		for _, ip := range port.FixedIPs {
 			network = append(network, sweep.Key{Kind: KindSubnet, ID: ip.SubnetID})
@@ -90,17 +84,17 @@ func (c *Cloud) shareItems(h *observation) []sweep.Item {
 	var items []sweep.Item
 	for _, s := range h.shares {
 		origin := keyOf(kindShareSnapshot, s.SnapshotID)
-		if !c.ownsShare(s) {
+		if !h.ownsShare(s) {
 			if origin != nil {
 				items = append(items, dependant(kindShare, s.ID, s.Name, origin...))
 			}
 			continue
 		}
 		item := sweep.Item{
-			Resource: c.resource(kindShare, s.ID, s.Name, c.metadataEvidence(s.Metadata, manilaDriverKey)),
+			Resource: h.resource(kindShare, s.ID, s.Name, h.metadataEvidence(s.Metadata, manilaDriverKey)),
 			Before:   origin,
-			Data:     c.volumeData(c.share, "share", s.ID, s.SizeGiB, s.Metadata, c.otherCluster(s.Metadata)),
-			Remove:   func(ctx context.Context) error { return removeStored(ctx, c.share, "share", s.ID) },
+			Data:     h.volumeData(h.share, "share", s.ID, s.SizeGiB, s.Metadata, h.otherCluster(s.Metadata)),
+			Remove:   func(ctx context.Context) error { return removeStored(ctx, h.share, "share", s.ID) },
 		}
 		item.ByCluster = true
 		if s.NetworkID != "" {
@@ -108,7 +102,7 @@ func (c *Cloud) shareItems(h *observation) []sweep.Item {
 		}
 		items = append(items, item)
 		for _, taken := range filter(h.shareSnapshots, func(taken share) bool { return taken.ShareID == s.ID }) {
-			items = append(items, c.shareSnapshotItem(taken, item))
+			items = append(items, h.shareSnapshotItem(taken, item))
 		}
 	}
 	return items

@@ -3,7 +3,6 @@ package openstack
 import (
 	"cmp"
 	"context"
-	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -29,34 +28,28 @@ type loadBalancer struct {
 }
 
 // listLoadBalancers is quick by asking only about the networks of the cluster's ports.
-func (c *Cloud) listLoadBalancers(ctx context.Context, h *observation) error {
-	if c.loadBalancer == nil {
+func (h *observation) listLoadBalancers(ctx context.Context) error {
+	if h.loadBalancer == nil {
 		return nil
 	}
-	queries := []url.Values{{}}
-	if h.scope == sweep.Quick {
-		queries = nil
-		for _, id := range distinctValues(h.ports, func(port object) string { return port.NetworkID }) {
-			queries = append(queries, url.Values{"vip_network_id": {id}})
-		}
+	networkIDs := distinctValues(h.ports, func(port object) string { return port.NetworkID })
+	queries := h.quickly(mapped(networkIDs, func(id string) url.Values { return url.Values{"vip_network_id": {id}} })...)
+	for _, query := range queries {
+		query.Set("project_id", h.project.ID)
 	}
-	found, err := collect(ctx, queries, func(ctx context.Context, query url.Values) ([]loadBalancer, error) {
-		query.Set("project_id", c.project.ID)
-		return list[loadBalancer](ctx, c.loadBalancer, "lbaas/loadbalancers", "loadbalancers", query)
-	})
-	found = filter(found, func(b loadBalancer) bool { return b.ProjectID == c.project.ID && b.Status != "DELETED" })
-	h.loadBalancers = distinctBy(found, func(b loadBalancer) string { return b.ID })
+	found, err := listAny(ctx, h.loadBalancer, "lbaas/loadbalancers", "loadbalancers", queries, func(b loadBalancer) string { return b.ID })
+	h.loadBalancers = filter(found, func(b loadBalancer) bool { return b.ProjectID == h.project.ID && b.Status != "DELETED" })
 	return err
 }
 
 // addServiceAddresses finds the floating IPs of the cluster's load balancers.
-func (c *Cloud) addServiceAddresses(ctx context.Context, h *observation) error {
+func (h *observation) addServiceAddresses(ctx context.Context) error {
 	if h.scope == sweep.Full {
 		return nil
 	}
-	own := filter(h.loadBalancers, func(b loadBalancer) bool { return b.PortID != "" && c.balancerEvidence(h, b) != "" })
-	found, err := c.visibleWith(ctx, floatingIPs(), "port_id", distinctValues(own, func(b loadBalancer) string { return b.PortID }))
-	h.floatingIPs = distinct(append(h.floatingIPs, filter(found, c.isInProject)...))
+	own := filter(h.loadBalancers, func(b loadBalancer) bool { return b.PortID != "" && h.balancerEvidence(b) != "" })
+	found, err := h.visibleWith(ctx, floatingIPs(), "port_id", distinctValues(own, func(b loadBalancer) string { return b.PortID }))
+	h.floatingIPs = distinct(append(h.floatingIPs, filter(found, h.isInProject)...))
 	return err
 }
 
@@ -78,13 +71,13 @@ func (c *Cloud) namesAnotherCluster(description string) bool {
 	return name != "" && name != c.infraID
 }
 
-func (c *Cloud) balancerEvidence(h *observation, b loadBalancer) string {
+func (h *observation) balancerEvidence(b loadBalancer) string {
 	switch {
-	case slices.Contains(b.Tags, c.tag()):
-		return "tag " + c.tag()
-	case b.Description == c.tag(), c.describesOwnService(b.Description, serviceDescription):
+	case slices.Contains(b.Tags, h.tag()):
+		return "tag " + h.tag()
+	case b.Description == h.tag(), h.describesOwnService(b.Description, serviceDescription):
 		return "description " + b.Description
-	case strings.HasPrefix(b.Description, serviceDescription) && hasID(h.networks, b.NetworkID) && !c.namesAnotherCluster(b.Description):
+	case strings.HasPrefix(b.Description, serviceDescription) && hasID(h.networks, b.NetworkID) && !h.namesAnotherCluster(b.Description):
 		return "a Kubernetes service's, on the cluster's network"
 	}
 	return ""
@@ -95,35 +88,35 @@ func (h *observation) balancerAt(port object) *loadBalancer {
 	return first(h.loadBalancers, func(b loadBalancer) bool { return b.PortID == port.ID })
 }
 
-func (c *Cloud) isBalancerPort(h *observation, port object) bool {
-	return slices.ContainsFunc(h.loadBalancers, func(b loadBalancer) bool { return b.PortID == port.ID && c.balancerEvidence(h, b) != "" })
+func (h *observation) isBalancerPort(port object) bool {
+	return slices.ContainsFunc(h.loadBalancers, func(b loadBalancer) bool { return b.PortID == port.ID && h.balancerEvidence(b) != "" })
 }
 
-func (c *Cloud) loadBalancerItems(h *observation) []sweep.Item {
+func (h *observation) loadBalancerItems() []sweep.Item {
 	var items []sweep.Item
 	owners := map[string]string{} // by port
 	for _, b := range h.loadBalancers {
-		if evidence := c.balancerEvidence(h, b); evidence != "" {
+		if evidence := h.balancerEvidence(b); evidence != "" {
 			owners[b.PortID] = b.ID
-			resource := c.resource(kindLoadBalancer, b.ID, b.Name, evidence)
+			resource := h.resource(kindLoadBalancer, b.ID, b.Name, evidence)
 			resource.ByCluster = strings.HasPrefix(b.Description, serviceDescription)
-			items = append(items, sweep.Item{Resource: resource, Remove: func(ctx context.Context) error { return c.removeLoadBalancer(ctx, b.ID) }})
+			items = append(items, sweep.Item{Resource: resource, Remove: func(ctx context.Context) error { return h.removeLoadBalancer(ctx, b.ID) }})
 		}
 	}
 	// An address that the user gave a service has another description, and stays.
 	for _, address := range h.floatingIPs {
 		owner := owners[address.PortID]
 		switch {
-		case c.owns(address), c.namesAnotherCluster(address.Description):
+		case h.owns(address), h.namesAnotherCluster(address.Description):
 		case address.PortID != "" && owner != "" && strings.HasPrefix(address.Description, serviceAddressDescription):
-			item := c.objectItem(floatingIPs(), address, "made for load balancer "+owner)
+			item := h.objectItem(floatingIPs(), address, "made for load balancer "+owner)
 			// It goes first, so that an interrupted sweep leaves none detached.
 			item.ProvenBy = []sweep.Key{{Kind: kindLoadBalancer, ID: owner}}
 			items = append(items, item)
-		case address.PortID == "" && c.describesOwnService(address.Description, serviceAddressDescription):
-			item := c.objectItem(floatingIPs(), address, "description "+address.Description)
+		case address.PortID == "" && h.describesOwnService(address.Description, serviceAddressDescription):
+			item := h.objectItem(floatingIPs(), address, "description "+address.Description)
 			item.Name, item.Data = address.FloatingAddress, &sweep.Data{
-				Reason: "the cluster kept it when its service was deleted", Command: c.command("floating", "ip", "delete", address.ID),
+				Reason: "the cluster kept it when its service was deleted", Command: h.command("floating", "ip", "delete", address.ID),
 			}
 			items = append(items, item)
 		}
@@ -132,14 +125,12 @@ func (c *Cloud) loadBalancerItems(h *observation) []sweep.Item {
 }
 
 func (s *Session) removeLoadBalancer(ctx context.Context, id string) error {
-	var reply struct{ LoadBalancer loadBalancer }
-	err := request(ctx, s.loadBalancer, http.MethodGet, s.loadBalancer.ServiceURL("lbaas", "loadbalancers", id), nil, &reply)
-	status := reply.LoadBalancer.Status
-	if err != nil || status == "DELETED" {
+	b, err := get[loadBalancer](ctx, s.loadBalancer, "loadbalancer", "lbaas", "loadbalancers", id)
+	if err != nil || b.Status == "DELETED" {
 		return ignoreNotFound(err)
 	}
-	if !strings.HasPrefix(status, "PENDING_") {
+	if !strings.HasPrefix(b.Status, "PENDING_") {
 		err = remove(ctx, s.loadBalancer, "lbaas", "loadbalancers", id+"?cascade=true")
 	}
-	return cmp.Or(err, sweep.Pending("still "+status))
+	return cmp.Or(err, sweep.Pending("still "+b.Status))
 }

@@ -6,6 +6,8 @@ import (
 	"net/url"
 	"slices"
 
+	"github.com/samber/lo"
+
 	"provisioner/internal/sweep"
 )
 
@@ -32,17 +34,14 @@ func (c *Cloud) sharedItem(in collection, o object) sweep.Item {
 	return item
 }
 
-func (c *Cloud) sharedItems(h *observation) []sweep.Item {
-	var items []sweep.Item
-	for _, network := range h.sharedNetworks {
-		items = append(items, c.sharedItem(networks(), network))
-	}
+func (h *observation) sharedItems() []sweep.Item {
+	items := mapped(h.sharedNetworks, func(network object) sweep.Item { return h.sharedItem(networks(), network) })
 	for _, port := range h.sharedPorts {
-		item := c.sharedItem(ports(), port)
+		item := h.sharedItem(ports(), port)
 		untag := item.Remove
 		item.Before = every(KindSecurityGroup)
 		item.Remove = func(ctx context.Context) error {
-			if err := c.releasePort(ctx, h, port); err != nil {
+			if err := h.releasePort(ctx, port); err != nil {
 				return err
 			}
 			return untag(ctx)
@@ -53,12 +52,12 @@ func (c *Cloud) sharedItems(h *observation) []sweep.Item {
 }
 
 // releasePort takes the cluster's groups and its floating IP off the user's port.
-func (c *Cloud) releasePort(ctx context.Context, h *observation, port object) error {
+func (h *observation) releasePort(ctx context.Context, port object) error {
 	for _, address := range filter(h.floatingIPs, func(address object) bool { return address.PortID == port.ID }) {
-		if err := c.send(ctx, http.MethodPut, fields{"floatingip": fields{"port_id": nil}}, nil, "floatingips", address.ID); ignoreNotFound(err) != nil {
+		if err := h.send(ctx, http.MethodPut, fields{"floatingip": fields{"port_id": nil}}, nil, "floatingips", address.ID); ignoreNotFound(err) != nil {
 			return err
 		}
 	}
-	others := append([]string{}, filter(port.SecurityGroups, func(id string) bool { return !hasID(h.securityGroups, id) })...)
-	return ignoreNotFound(c.send(ctx, http.MethodPut, fields{"port": fields{"security_groups": others}}, nil, "ports", port.ID))
+	others := append([]string{}, lo.Without(port.SecurityGroups, ids(h.securityGroups)...)...)
+	return ignoreNotFound(h.send(ctx, http.MethodPut, fields{"port": fields{"security_groups": others}}, nil, "ports", port.ID))
 }

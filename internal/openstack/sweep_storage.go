@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 
 	"github.com/gophercloud/gophercloud/v2"
@@ -50,15 +49,7 @@ func (s *Session) volumeData(client *gophercloud.ServiceClient, kind, id string,
 }
 
 func addMetadata(ctx context.Context, client *gophercloud.ServiceClient, kind, id string, metadata fields) error {
-	return ignoreNotFound(request(ctx, client, http.MethodPost, client.ServiceURL(kind+"s", id, "metadata"), fields{"metadata": metadata}, nil))
-}
-
-// keyOf names one item, or none: a key without an ID would name all of the kind.
-func keyOf(kind, id string) []sweep.Key {
-	if id == "" {
-		return nil
-	}
-	return []sweep.Key{{Kind: kind, ID: id}}
+	return ignoreNotFound(request(ctx, client, http.MethodPost, fields{"metadata": metadata}, nil, kind+"s", id, "metadata"))
 }
 
 func gibibytes(n int) string { return fmt.Sprintf("%d GiB", n) }
@@ -75,22 +66,19 @@ func byteSize(n int64) string {
 // removeStored deletes a volume, share or snapshot. Cinder and Manila refuse
 // one that is busy with the status that they give a malformed request.
 func removeStored(ctx context.Context, client *gophercloud.ServiceClient, kind, id string) error {
-	var reply map[string]struct{ Status string }
-	if err := request(ctx, client, http.MethodGet, client.ServiceURL(kind+"s", id), nil, &reply); err != nil {
+	type stored struct{ Status string }
+	found, err := get[stored](ctx, client, kind, kind+"s", id)
+	switch status := found.Status; {
+	case err != nil:
 		return ignoreNotFound(err)
-	}
-	status := reply[kind].Status
-	if status == "error_deleting" {
+	case status == "error_deleting":
 		return failuref("the cloud failed to delete it; ask the operator")
-	}
-	if !slices.Contains([]string{"available", "inactive"}, status) && !strings.Contains(status, "error") {
+	case status != "available" && status != "inactive" && !strings.Contains(status, "error"):
 		return sweep.Pending("still " + status)
 	}
-	err := remove(ctx, client, kind+"s", id)
-	if gophercloud.ResponseCodeIs(err, http.StatusBadRequest) {
+	if err = remove(ctx, client, kind+"s", id); gophercloud.ResponseCodeIs(err, http.StatusBadRequest) {
 		// Nova deletes a root volume too, and may have come first.
-		again := request(ctx, client, http.MethodGet, client.ServiceURL(kind+"s", id), nil, &reply)
-		if again != nil || reply[kind].Status != status {
+		if now, again := get[stored](ctx, client, kind, kind+"s", id); again != nil || now != found {
 			err = nil
 		}
 	}

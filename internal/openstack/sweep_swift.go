@@ -3,12 +3,12 @@ package openstack
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"net/url"
 	"regexp"
 	"strconv"
 	"strings"
-	"sync"
+
+	"github.com/samber/lo"
 
 	"provisioner/internal/parallel"
 	"provisioner/internal/sweep"
@@ -31,14 +31,10 @@ type container struct {
 // swiftURL addresses the account, a container or an object. The slashes in an
 // object's name stay as they are, because Apache refuses escaped ones.
 func (s *Session) swiftURL(names ...string) string {
-	escaped := make([]string, len(names))
-	for i, name := range names {
-		escaped[i] = strings.ReplaceAll(url.PathEscape(name), "%2F", "/")
-	}
 	if len(names) == 0 {
 		return strings.TrimSuffix(s.objectStore.ServiceURL(), "/")
 	}
-	return s.objectStore.ServiceURL(escaped...)
+	return s.objectStore.ServiceURL(mapped(names, func(name string) string { return strings.ReplaceAll(url.PathEscape(name), "%2F", "/") })...)
 }
 
 // eachName visits the entries of the account or of a container that have the prefix,
@@ -47,14 +43,12 @@ func (s *Session) eachName(ctx context.Context, address, prefix string, visit fu
 	for marker := ""; ; {
 		var page []struct{ Name string }
 		query := url.Values{"format": {"json"}, "marker": {marker}, "prefix": {prefix}}
-		if err := request(ctx, s.objectStore, http.MethodGet, address+"?"+query.Encode(), nil, &page); err != nil {
+		_, err := s.objectStore.Get(ctx, address+"?"+query.Encode(), &page, anySuccess(nil, nil)) //nolint:bodyclose // gophercloud closes it
+		if err != nil || len(page) == 0 || page[len(page)-1].Name == marker {
 			return err
 		}
-		if len(page) == 0 || page[len(page)-1].Name == marker {
-			return nil
-		}
 		marker = page[len(page)-1].Name
-		err := parallel.Each(ctx, swiftRequests, page, func(ctx context.Context, entry struct{ Name string }) error { return visit(ctx, entry.Name) })
+		err = parallel.Each(ctx, swiftRequests, page, func(ctx context.Context, entry struct{ Name string }) error { return visit(ctx, entry.Name) })
 		if err != nil {
 			return err
 		}
@@ -63,25 +57,21 @@ func (s *Session) eachName(ctx context.Context, address, prefix string, visit fu
 
 // listContainers has to ask about each container: a listing has no metadata. It is
 // quick by asking only about those that are named for the cluster.
-func (c *Cloud) listContainers(ctx context.Context, h *observation) error {
-	if c.objectStore == nil {
+func (h *observation) listContainers(ctx context.Context) error {
+	if h.objectStore == nil {
 		return nil
 	}
-	var mu sync.Mutex
-	prefix := ""
-	if h.scope == sweep.Quick {
-		prefix = c.infraID
-	}
-	err := c.eachName(ctx, c.swiftURL(), prefix, func(ctx context.Context, name string) error {
-		reply, err := c.objectStore.Head(ctx, c.swiftURL(name), anySuccess(nil, nil)) //nolint:bodyclose // gophercloud closes it
+	prefix := lo.Ternary(h.scope == sweep.Quick, h.infraID, "")
+	err := h.eachName(ctx, h.swiftURL(), prefix, func(ctx context.Context, name string) error {
+		reply, err := h.objectStore.Head(ctx, h.swiftURL(name), anySuccess(nil, nil)) //nolint:bodyclose // gophercloud closes it
 		if err != nil {
 			return h.noteDenial(kindContainer, ignoreNotFound(fmt.Errorf("read container %s: %w", name, err)))
 		}
 		found := container{name: name, owner: reply.Header.Get("X-Container-Meta-" + ownerKey), givenName: reply.Header.Get("X-Container-Meta-Name")}
 		found.bytes, _ = strconv.ParseInt(reply.Header.Get("X-Container-Bytes-Used"), 10, 64) // it is only shown
 		if found.owner != "" {
-			mu.Lock()
-			defer mu.Unlock()
+			h.mu.Lock()
+			defer h.mu.Unlock()
 			h.containers = append(h.containers, found)
 		}
 		return nil
@@ -98,21 +88,20 @@ func (c *Cloud) isRegistry(found container) bool {
 	if found.givenName != "" {
 		return found.givenName == found.name && strings.HasPrefix(found.name, c.infraID+"-image-registry")
 	}
-	suffix, prefixed := strings.CutPrefix(found.name, c.infraID)
-	return prefixed && registrySuffix.MatchString(suffix)
+	return c.isNamed(found.name, registrySuffix)
 }
 
-func (c *Cloud) containerItems(h *observation) []sweep.Item {
+func (h *observation) containerItems() []sweep.Item {
 	var items []sweep.Item
-	for _, found := range filter(h.containers, func(found container) bool { return found.owner == c.infraID }) {
+	for _, found := range filter(h.containers, func(found container) bool { return found.owner == h.infraID }) {
 		item := sweep.Item{
-			Resource: c.resource(kindContainer, found.name, found.name, "metadata "+c.tag()),
-			Remove:   func(ctx context.Context) error { return c.removeContainer(ctx, found.name) },
+			Resource: h.resource(kindContainer, found.name, found.name, "metadata "+h.tag()),
+			Remove:   func(ctx context.Context) error { return h.removeContainer(ctx, found.name) },
 		}
-		if item.ByCluster = c.isRegistry(found); !item.ByCluster {
+		if item.ByCluster = h.isRegistry(found); !item.ByCluster {
 			item.Data = &sweep.Data{
 				Reason: "it is not the image registry's container", Size: byteSize(found.bytes),
-				Command: c.command("container", "delete", "--recursive", "--", found.name),
+				Command: h.command("container", "delete", "--recursive", "--", found.name),
 			}
 		}
 		items = append(items, item)
@@ -124,7 +113,8 @@ func (c *Cloud) containerItems(h *observation) []sweep.Item {
 // lags behind the deletions.
 func (s *Session) removeContainer(ctx context.Context, container string) error {
 	discard := func(ctx context.Context, names ...string) error {
-		return ignoreNotFound(request(ctx, s.objectStore, http.MethodDelete, s.swiftURL(names...), nil, nil))
+		_, err := s.objectStore.Delete(ctx, s.swiftURL(names...), anySuccess(nil, nil)) //nolint:bodyclose // gophercloud closes it
+		return ignoreNotFound(err)
 	}
 	err := s.eachName(ctx, s.swiftURL(container), "", func(ctx context.Context, object string) error { return discard(ctx, container, object) })
 	if err != nil {

@@ -2,6 +2,7 @@ package openstack
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strconv"
@@ -90,8 +91,8 @@ func (s *Session) delegated() cloudEntry {
 	return e
 }
 
-// environment returns the variables with which a child logs in as we did.
-func (s *Session) environment() []string {
+// ChildEnv returns the OS_* variables with which a child logs in as we did.
+func (s *Session) ChildEnv(context.Context) ([]string, error) {
 	e := s.delegated()
 	env := []string{
 		"OS_INSECURE=" + strconv.FormatBool(e.Insecure),
@@ -103,7 +104,7 @@ func (s *Session) environment() []string {
 		}
 	}
 	slices.Sort(env)
-	return env
+	return env, nil
 }
 
 // CredentialsFromVariables reads what ChildEnv passes. Without OS_AUTH_URL it

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"k8s.io/apimachinery/pkg/runtime"
+	"github.com/samber/lo"
 
 	"provisioner/backends/capi"
 	"provisioner/backends/capi/internal/openstackprovider"
@@ -86,29 +86,16 @@ func (*platform) Kinds() capi.Kinds {
 func (*platform) Permanent(message string) bool { return strings.HasPrefix(message, api.FailedPrefix) }
 
 func (p *platform) Inventory(cluster *capi.Object, machines []*capi.Object) *model.State {
-	state := &model.State{Machines: []model.Machine{}, Resources: []model.Resource{}}
-	if cluster != nil {
-		state.Resources = openstackprovider.Resources(decode[api.OpenStackCluster](cluster).Status.Resources)
-	}
-	for _, o := range machines {
-		status := decode[api.OpenStackMachine](o).Status
-		machine := model.Machine{Name: o.GetName(), Role: model.RoleControlPlane, ID: status.ServerID, Zone: status.FailureDomain, State: status.State}
-		if machine.Name == p.job.Identity.InfraID+"-bootstrap" {
-			machine.Role = model.RoleBootstrap
-		}
-		state.Machines = append(state.Machines, machine)
-		state.Resources = append(state.Resources, openstackprovider.Resources(status.Resources)...)
-		if machine.ID != "" {
+	state := &model.State{}
+	for _, o := range lo.Compact(append([]*capi.Object{cluster}, machines...)) {
+		var status api.MachineStatus             // a cluster's has the resources too
+		_ = convert(o.Object["status"], &status) // the API server has checked it
+		state.Resources = append(state.Resources, status.Resources...)
+		if name := o.GetName(); status.ServerID != "" {
 			state.Resources = append(state.Resources, model.Resource{
-				Kind: openstack.KindServer, ID: machine.ID, Name: machine.Name, Bootstrap: machine.Role == model.RoleBootstrap,
+				Kind: openstack.KindServer, ID: status.ServerID, Name: name, Bootstrap: name == p.job.Identity.InfraID+"-bootstrap",
 			})
 		}
 	}
 	return state
-}
-
-func decode[T any](o *capi.Object) (typed T) {
-	// The API server has checked it against the schema that T generated.
-	_ = runtime.DefaultUnstructuredConverter.FromUnstructured(o.Object, &typed)
-	return typed
 }

@@ -1,8 +1,10 @@
 package openstackprovider
 
 import (
+	"cmp"
 	"context"
 
+	"github.com/samber/lo"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -11,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	api "provisioner/backends/capi/internal/openstackprovider/v1alpha1"
+	"provisioner/internal/cluster"
 	"provisioner/internal/sweep"
 )
 
@@ -21,7 +24,7 @@ func (c *clusterController) register(m manager.Manager) error {
 		return referenced(o.GetNamespace(), o.(*clusterv1.Cluster).Spec.InfrastructureRef, api.ClusterKind)
 	})
 	return builder.ControllerManagedBy(m).
-		For(&api.OpenStackCluster{}, builder.WithPredicates(instructionsChanged())).
+		For(&api.OpenStackCluster{}, builder.OnlyMetadata, builder.WithPredicates(instructionsChanged())).
 		Watches(&clusterv1.Cluster{}, infrastructureOf, builder.WithPredicates(clusterChanged(clusterPaused))).
 		Complete(c)
 }
@@ -55,10 +58,12 @@ func (c *clusterController) Reconcile(ctx context.Context, request reconcile.Req
 }
 
 func (c *clusterController) ensure(ctx context.Context, o *api.OpenStackCluster) error {
-	wanted, err := describeCluster(o.Spec)
-	if err != nil {
-		return err
+	spec := o.Spec
+	wanted := &cluster.OpenStack{
+		Network: lo.FromPtr(cmp.Or(spec.Network.Managed, spec.Network.Existing)), ExternalNetworkID: spec.ExternalNetworkID,
+		SecurityGroups: spec.SecurityGroups, VIPPorts: spec.VIPPorts, ServerGroups: spec.ServerGroups,
 	}
+	wanted.Network.Existing = spec.Network.Managed == nil
 	cloud, err := c.logins.cloud(ctx, o)
 	if err != nil {
 		return err

@@ -5,9 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"reflect"
+	"slices"
 	"time"
 
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -21,6 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	api "provisioner/backends/capi/internal/openstackprovider/v1alpha1"
+	"provisioner/internal/model"
 	"provisioner/internal/openstack"
 	"provisioner/internal/redact"
 )
@@ -79,7 +81,7 @@ func (c *controller) advance(ctx context.Context, o object, cluster *clusterv1.C
 	}
 
 	before := o.DeepCopyObject().(object)
-	setPaused(o, paused)
+	setCondition(o, clusterv1.PausedCondition, paused, lo.Ternary(paused, clusterv1.PausedReason, clusterv1.NotPausedReason), "")
 	// Stored before the work, so that whoever pauses can wait for it to end. The
 	// reply shows a pause that came too early to find the condition.
 	if err := c.saveStatus(ctx, before, o); err != nil || paused || isPaused(cluster, o) {
@@ -126,10 +128,11 @@ func (c *controller) editFinalizer(ctx context.Context, o object, edit func(clie
 }
 
 func (c *controller) saveStatus(ctx context.Context, before, after object) error {
-	if reflect.DeepEqual(before, after) {
-		return nil
+	patch := client.MergeFrom(before)
+	if changes, err := patch.Data(after); err != nil || string(changes) == "{}" {
+		return err
 	}
-	return client.IgnoreNotFound(c.Status().Patch(ctx, after, client.MergeFrom(before)))
+	return client.IgnoreNotFound(c.Status().Patch(ctx, after, patch))
 }
 
 func isPaused(cluster *clusterv1.Cluster, o client.Object) bool {
@@ -137,26 +140,13 @@ func isPaused(cluster *clusterv1.Cluster, o client.Object) bool {
 	return annotated || (cluster != nil && clusterPaused(cluster))
 }
 
-func clusterPaused(cluster *clusterv1.Cluster) bool { return isTrue(cluster.Spec.Paused) }
-
-func isTrue(b *bool) bool { return b != nil && *b }
+func clusterPaused(cluster *clusterv1.Cluster) bool { return lo.FromPtr(cluster.Spec.Paused) }
 
 func setCondition(o object, kind string, holds bool, reason, message string) {
-	status := metav1.ConditionFalse
-	if holds {
-		status = metav1.ConditionTrue
-	}
 	meta.SetStatusCondition(&o.Progress().Conditions, metav1.Condition{
-		Type: kind, Status: status, Reason: reason, Message: message, ObservedGeneration: o.GetGeneration(),
+		Type: kind, Status: lo.Ternary(holds, metav1.ConditionTrue, metav1.ConditionFalse),
+		Reason: reason, Message: message, ObservedGeneration: o.GetGeneration(),
 	})
-}
-
-func setPaused(o object, paused bool) {
-	reason := clusterv1.NotPausedReason
-	if paused {
-		reason = clusterv1.PausedReason
-	}
-	setCondition(o, clusterv1.PausedCondition, paused, reason, "")
 }
 
 // setReady records a step's outcome, and says when to take the next.
@@ -182,11 +172,6 @@ func (c *controller) setReady(ctx context.Context, o object, err error) reconcil
 	return reconcile.Result{RequeueAfter: min(max(age/10, shortestPoll), longestPoll)}
 }
 
-func isWaiting(err error) bool {
-	_, waiting := errors.AsType[openstack.Waiting](err)
-	return waiting
-}
-
 // readOwner reads the object's owner of a kind of Cluster API's own, and
 // reports whether there is one.
 func (c *controller) readOwner(ctx context.Context, o client.Object, kind string, owner client.Object) (bool, error) {
@@ -207,7 +192,8 @@ func (c *controller) read(ctx context.Context, namespace, name string, into clie
 	return err == nil, client.IgnoreNotFound(err)
 }
 
-// instructionsChanged leaves out a change of status alone, which is our own.
+// instructionsChanged leaves out a change of status alone, which is our own. Our kinds
+// are watched by their metadata, so that a spec that cannot be read stops no other object.
 func instructionsChanged() predicate.Predicate {
 	return predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 		old, now := e.ObjectOld, e.ObjectNew
@@ -222,12 +208,8 @@ func clusterChanged(facts ...func(*clusterv1.Cluster) bool) predicate.Predicate 
 		// Every object of ours has a first event of its own.
 		CreateFunc: func(e event.CreateEvent) bool { return !e.IsInInitialList },
 		UpdateFunc: func(e event.UpdateEvent) bool {
-			for _, fact := range facts {
-				if fact(e.ObjectOld.(*clusterv1.Cluster)) != fact(e.ObjectNew.(*clusterv1.Cluster)) {
-					return true
-				}
-			}
-			return false
+			old, now := e.ObjectOld.(*clusterv1.Cluster), e.ObjectNew.(*clusterv1.Cluster)
+			return slices.ContainsFunc(facts, func(fact func(*clusterv1.Cluster) bool) bool { return fact(old) != fact(now) })
 		},
 	}
 }
@@ -238,4 +220,10 @@ func referenced(namespace string, ref clusterv1.ContractVersionedObjectReference
 		return nil
 	}
 	return []reconcile.Request{{NamespacedName: client.ObjectKey{Namespace: namespace, Name: ref.Name}}}
+}
+
+// recorded returns what a step found. One that failed may not have looked at
+// everything, so what was known before is kept.
+func recorded(known, found []model.Resource, stepErr error) []model.Resource {
+	return lo.Ternary(stepErr == nil, found, lo.Union(found, known))
 }

@@ -62,10 +62,7 @@ func (l *logins) cloud(ctx context.Context, c *api.OpenStackCluster) (*openstack
 		}
 		current.from = from
 	}
-	account, err := current.session.Account(ctx)
-	if err != nil {
-		return nil, err
-	}
+	account, _ := current.session.Account(ctx) // known since the login
 	// Elsewhere it would build a second cluster, or find nothing to delete.
 	if c.Spec.Account != "" && account != c.Spec.Account {
 		return nil, model.Refuse("the credentials are for %s, and the cluster is in %s", account, c.Spec.Account)

@@ -3,12 +3,15 @@ package openstackprovider
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -34,42 +37,63 @@ type machineController struct {
 	launches sync.Map
 }
 
-// family is a machine with the objects that it belongs to.
-type family struct {
+// ownedMachine is a machine with the objects that it belongs to.
+type ownedMachine struct {
 	*api.OpenStackMachine
 	owner          clusterv1.Machine
 	cluster        clusterv1.Cluster
 	infrastructure api.OpenStackCluster
 }
 
+func (f *ownedMachine) request() (openstack.ServerRequest, error) {
+	spec, status := f.infrastructure.Spec, f.infrastructure.Status
+	r := openstack.ServerRequest{
+		Server: f.Spec.Server, OwnGroups: f.Spec.OwnSecurityGroups, VIPPorts: spec.VIPPorts, SearchDomain: spec.SearchDomain,
+		Foundation:        &openstack.Foundation{NetworkID: status.NetworkID, SubnetID: status.SubnetID, GroupIDs: status.SecurityGroupIDs},
+		FloatingNetworkID: lo.Ternary(f.Spec.FloatingIP, spec.ExternalNetworkID, ""),
+	}
+	r.Name, r.PortName, r.Zone = f.Name, cmp.Or(r.PortName, f.Name), f.owner.Spec.FailureDomain
+
+	// A machine's deletion finds its parts by their names.
+	names := []string{r.PortName}
+	for _, group := range r.OwnGroups {
+		names = append(names, group.Name)
+	}
+	for _, name := range names {
+		if name != f.Name && !strings.HasPrefix(name, f.Name+"-") {
+			return r, model.Refuse("the name %q does not start with the machine's", name)
+		}
+	}
+	return r, nil
+}
+
 func (c *machineController) register(m manager.Manager) error {
 	infrastructureOf := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, o client.Object) []reconcile.Request {
 		return referenced(o.GetNamespace(), o.(*clusterv1.Machine).Spec.InfrastructureRef, api.MachineKind)
 	})
-	provisioned := func(c *clusterv1.Cluster) bool { return isTrue(c.Status.Initialization.InfrastructureProvisioned) }
+	provisioned := func(c *clusterv1.Cluster) bool { return lo.FromPtr(c.Status.Initialization.InfrastructureProvisioned) }
 	return builder.ControllerManagedBy(m).
-		For(&api.OpenStackMachine{}, builder.WithPredicates(instructionsChanged())).
+		For(&api.OpenStackMachine{}, builder.OnlyMetadata, builder.WithPredicates(instructionsChanged())).
 		Watches(&clusterv1.Machine{}, infrastructureOf, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(c.machinesOf), builder.WithPredicates(clusterChanged(clusterPaused, provisioned))).
 		Complete(c)
 }
 
 func (c *machineController) machinesOf(ctx context.Context, cluster client.Object) []reconcile.Request {
-	var machines api.OpenStackMachineList
+	var machines metav1.PartialObjectMetadataList
+	machines.SetGroupVersionKind(api.GroupVersion().WithKind(api.MachineKind + "List"))
 	err := c.List(ctx, &machines, client.InNamespace(cluster.GetNamespace()), client.MatchingLabels{clusterv1.ClusterNameLabel: cluster.GetName()})
 	if err != nil {
 		ctrllog.FromContext(ctx).Error(err, "list the machines of "+cluster.GetName())
 	}
-	requests := make([]reconcile.Request, len(machines.Items))
-	for i := range machines.Items {
-		requests[i].NamespacedName = client.ObjectKeyFromObject(&machines.Items[i])
-	}
-	return requests
+	return lo.Map(machines.Items, func(m metav1.PartialObjectMetadata, _ int) reconcile.Request {
+		return reconcile.Request{NamespacedName: client.ObjectKeyFromObject(&m)}
+	})
 }
 
 // Reconcile makes or removes one server.
 func (c *machineController) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	f := &family{OpenStackMachine: &api.OpenStackMachine{}}
+	f := &ownedMachine{OpenStackMachine: &api.OpenStackMachine{}}
 	if found, err := c.read(ctx, request.Namespace, request.Name, f.OpenStackMachine); !found {
 		return reconcile.Result{}, err
 	}
@@ -87,7 +111,7 @@ func (c *machineController) Reconcile(ctx context.Context, request reconcile.Req
 	return c.advance(ctx, f.OpenStackMachine, &f.cluster, steps{
 		ensure: func(ctx context.Context) error {
 			err := c.ensure(ctx, f)
-			if err != nil && !isWaiting(err) {
+			if _, waiting := errors.AsType[openstack.Waiting](err); err != nil && !waiting {
 				meta.RemoveStatusCondition(&f.Status.Conditions, partsReady)
 			}
 			return err
@@ -105,11 +129,11 @@ func (c *machineController) Reconcile(ctx context.Context, request reconcile.Req
 	})
 }
 
-func (c *machineController) ensure(ctx context.Context, f *family) error {
+func (c *machineController) ensure(ctx context.Context, f *ownedMachine) error {
 	if !f.infrastructure.Status.Initialization.Provisioned || !f.infrastructure.DeletionTimestamp.IsZero() {
 		return openstack.Waiting{For: "Cluster", Observation: "the cluster's network is not ready"}
 	}
-	wanted, err := describeServer(f)
+	wanted, err := f.request()
 	if err != nil {
 		return err
 	}
@@ -124,7 +148,7 @@ func (c *machineController) ensure(ctx context.Context, f *family) error {
 	if server == nil && f.Status.ServerID != "" { // its volume went with it
 		meta.RemoveStatusCondition(&f.Status.Conditions, partsReady)
 	}
-	observe(&f.Status, server)
+	observe(&f.Status, lo.FromPtr(server))
 	switch {
 	case f.Spec.ProviderID != "" && server == nil:
 		return model.Refuse("server %s was deleted by someone else, and a machine is never replaced", f.Name)
@@ -154,10 +178,7 @@ func (c *machineController) ensure(ctx context.Context, f *family) error {
 	return c.setProviderID(ctx, f.OpenStackMachine, server.ID)
 }
 
-func observe(status *api.MachineStatus, server *model.Machine) {
-	if server == nil {
-		server = &model.Machine{}
-	}
+func observe(status *api.MachineStatus, server model.Machine) {
 	status.ServerID, status.State, status.FailureDomain, status.Addresses = server.ID, server.State, server.Zone, nil
 	for _, a := range []clusterv1.MachineAddress{
 		{Type: clusterv1.MachineInternalIP, Address: server.PrivateAddress},
@@ -170,7 +191,7 @@ func observe(status *api.MachineStatus, server *model.Machine) {
 }
 
 // launch reads the user data last, as it may hold a token that is renewed.
-func (c *machineController) launch(ctx context.Context, cloud *openstack.Cloud, f *family, wanted openstack.ServerRequest) error {
+func (c *machineController) launch(ctx context.Context, cloud *openstack.Cloud, f *ownedMachine, wanted openstack.ServerRequest) error {
 	if wanted.ServerGroup != "" {
 		stored, _ := c.launches.LoadOrStore(client.ObjectKey{Namespace: f.Namespace, Name: wanted.ServerGroup}, &sync.Mutex{})
 		turn := stored.(*sync.Mutex)
@@ -188,7 +209,7 @@ func (c *machineController) launch(ctx context.Context, cloud *openstack.Cloud, 
 	if len(userData.Data["value"]) == 0 {
 		return model.Refuse("the Secret %s has no key \"value\"", *name)
 	}
-	if err := cloud.LaunchServer(ctx, wanted.Server, Resources(f.Status.Resources), userData.Data["value"]); err != nil {
+	if err := cloud.LaunchServer(ctx, wanted.Server, f.Status.Resources, userData.Data["value"]); err != nil {
 		return err
 	}
 	return openstack.ServerBuilding()
@@ -196,7 +217,7 @@ func (c *machineController) launch(ctx context.Context, cloud *openstack.Cloud, 
 
 // setProviderID patches a copy, since the reply would overwrite the new status.
 func (c *machineController) setProviderID(ctx context.Context, m *api.OpenStackMachine, serverID string) error {
-	changed := m.DeepCopy()
+	changed := m.DeepCopyObject().(*api.OpenStackMachine)
 	changed.Spec.ProviderID = providerIDPrefix + serverID
 	return c.Patch(ctx, changed, client.MergeFrom(m))
 }

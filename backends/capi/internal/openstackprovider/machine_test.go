@@ -15,6 +15,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	api "provisioner/backends/capi/internal/openstackprovider/v1alpha1"
+	"provisioner/internal/cluster"
+	"provisioner/internal/model"
 	"provisioner/internal/openstack"
 )
 
@@ -56,8 +58,8 @@ func TestAServerThatNovaDoesNotListIsNotTakenForDeleted(t *testing.T) {
 }
 
 func TestALaunchWithPartsThatHaveGoneIsNoFailure(t *testing.T) {
-	m := &api.OpenStackMachine{Spec: api.MachineSpec{Flavor: "f", ImageID: "i"}}
-	m.Status.Resources = []api.Resource{{Kind: openstack.KindPort, ID: "gone", Name: "m"}}
+	m := &api.OpenStackMachine{Spec: api.MachineSpec{Server: cluster.Server{Flavor: "f", ImageID: "i"}}}
+	m.Status.Resources = []model.Resource{{Kind: openstack.KindPort, ID: "gone", Name: "m"}}
 	setCondition(m, partsReady, true, reasonReady, "")
 	ready := reconciled(t, m, map[string]http.HandlerFunc{
 		"GET /flavors/detail": replying(`{"flavors": [{"id": "f"}]}`),

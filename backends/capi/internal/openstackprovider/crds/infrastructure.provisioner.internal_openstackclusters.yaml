@@ -2,8 +2,6 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
-  annotations:
-    controller-gen.kubebuilder.io/version: v0.20.1
   labels:
     cluster.x-k8s.io/v1beta2: v1alpha1
   name: openstackclusters.infrastructure.provisioner.internal
@@ -119,17 +117,27 @@ spec:
                     description: ManagedNetwork is a network to make, with one subnet.
                     properties:
                       cidr:
+                        format: cidr
                         type: string
                       name:
                         minLength: 1
                         type: string
                       nameservers:
                         items:
+                          anyOf:
+                          - format: ipv4
+                          - format: ipv6
                           type: string
                         type: array
                       poolEnd:
+                        anyOf:
+                        - format: ipv4
+                        - format: ipv6
                         type: string
                       poolStart:
+                        anyOf:
+                        - format: ipv4
+                        - format: ipv6
                         type: string
                       router:
                         description: Router is the name of a router to the external
@@ -166,6 +174,7 @@ spec:
                         properties:
                           cidrs:
                             items:
+                              format: cidr
                               type: string
                             type: array
                           description:
@@ -221,8 +230,14 @@ spec:
                   description: VIPPort is a port that is bound to no server.
                   properties:
                     address:
+                      anyOf:
+                      - format: ipv4
+                      - format: ipv6
                       type: string
                     floatingIP:
+                      anyOf:
+                      - format: ipv4
+                      - format: ipv6
                       description: FloatingIP exists already. It is attached, and
                         never tagged or deleted.
                       type: string

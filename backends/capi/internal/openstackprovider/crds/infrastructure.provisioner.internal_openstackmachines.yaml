@@ -2,8 +2,6 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
-  annotations:
-    controller-gen.kubebuilder.io/version: v0.20.1
   labels:
     cluster.x-k8s.io/v1beta2: v1alpha1
   name: openstackmachines.infrastructure.provisioner.internal
@@ -102,6 +100,7 @@ spec:
                         properties:
                           cidrs:
                             items:
+                              format: cidr
                               type: string
                             type: array
                           description:
