@@ -3,9 +3,9 @@ package client
 import (
 	"cmp"
 	"context"
-	"maps"
-	"slices"
 	"strings"
+
+	"github.com/samber/lo"
 
 	"provisioner/backends"
 	"provisioner/backends/capi"
@@ -19,13 +19,10 @@ import (
 )
 
 func findBackend(name string) (*backendKind, error) {
-	var names []string
-	for _, kind := range backendKinds {
-		if kind.name == name {
-			return &kind, nil
-		}
-		names = append(names, kind.name)
+	if kind, ok := lo.Find(backendKinds, func(k backendKind) bool { return k.name == name }); ok {
+		return &kind, nil
 	}
+	names := lo.Map(backendKinds, func(k backendKind, _ int) string { return k.name })
 	return nil, model.Refuse("the backend is %q, not %s", name, strings.Join(names, " or "))
 }
 
@@ -35,11 +32,7 @@ func (s *session) useBackend(o BackendOptions) error {
 		return err
 	}
 	for _, kind := range backendKinds {
-		given := kind.given(o)
-		for _, flag := range slices.Sorted(maps.Keys(given)) {
-			if !given[flag] {
-				continue
-			}
+		if flag := kind.ownFlag(o); flag != "" {
 			if o.Name = cmp.Or(o.Name, kind.name); o.Name != kind.name {
 				return model.Refuse("--%s is for the %s backend, not for %s", flag, kind.name, o.Name)
 			}
@@ -68,11 +61,7 @@ func (s *session) openBackend(name, dataDir string) (backends.Backend, error) {
 }
 
 func (s *session) openTerraform(job cloud.Job) (backends.Backend, error) {
-	backend, err := terraform.New(job, s.platform.module, s.backend.Terraform)
-	if err != nil {
-		return nil, err
-	}
-	return backend, nil
+	return terraform.New(job, s.platform.module, s.backend.Terraform)
 }
 
 func (s *session) exportTerraform(ctx context.Context, withSecrets bool) (map[string][]byte, error) {

@@ -5,6 +5,7 @@
 package client
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -14,11 +15,13 @@ import (
 	"sync"
 
 	"provisioner/internal/cloud"
+	"provisioner/internal/management"
 	"provisioner/internal/model"
 	"provisioner/internal/panics"
 	"provisioner/internal/progress"
 	"provisioner/internal/redact"
 	"provisioner/internal/workdir"
+	"provisioner/stages"
 )
 
 // Client runs commands. The zero value is ready, and safe for concurrent use.
@@ -78,6 +81,16 @@ func call[R any](c *Client, work func(*session) (*R, error)) (result *R, _ error
 	return result, failure
 }
 
+// callIn is call for a command that needs a directory.
+func callIn[R any](c *Client, dir string, work func(*session) (*R, error)) (*R, error) {
+	return call(c, func(s *session) (*R, error) {
+		if err := s.useDir(dir); err != nil {
+			return nil, err
+		}
+		return work(s)
+	})
+}
+
 func (s *session) report(e Event) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -122,5 +135,64 @@ func (s *session) keepLog(command string) error {
 	s.logFile = progress.NewReporter(progress.Options{Out: file, Style: progress.LogFile, Level: slog.LevelDebug})
 	s.mu.Unlock()
 	s.log.Debug("provisioner " + command + ", version " + s.Version)
+	return nil
+}
+
+// ErrNotServing means that no management plane runs in the directory. The
+// refusals of a teardown are in package stages.
+var ErrNotServing = management.ErrNotServing
+
+// Error is what every method fails with. errors.Is sees its causes. errors.As
+// does not, since they may hold secrets, and finds only a ConfigError.
+type Error struct {
+	// Stage is that of the first failure, if it was in one.
+	Stage stages.Stage
+	// Unsaved says why state could not be collected, if that failed.
+	Unsaved string
+	// Panicked marks a fault of ours, after which nothing is known.
+	Panicked bool
+
+	message string
+	config  bool
+	cause   error
+}
+
+func newError(err error, secrets *redact.Set) *Error {
+	e := &Error{message: secrets.String(err.Error()), cause: err}
+	if unsaved := failedCollection(err); unsaved != nil {
+		e.Unsaved = secrets.String(unsaved.Error())
+	}
+	// The first failure decides; what followed from it does not.
+	if first, ok := errors.AsType[*stages.Error](err); ok {
+		e.Stage, err = first.Stage, first
+	}
+	_, e.config = errors.AsType[*ConfigError](err)
+	return e
+}
+
+func (e *Error) Error() string { return e.message }
+
+// Is reports whether target is among the causes.
+func (e *Error) Is(target error) bool { return errors.Is(e.cause, target) }
+
+// Unwrap returns a ConfigError if the input or the set-up caused the failure.
+func (e *Error) Unwrap() error {
+	if e.config {
+		return &ConfigError{Err: errors.New(e.message)}
+	}
+	return nil
+}
+
+func failedCollection(err error) error {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		for _, part := range joined.Unwrap() {
+			if found := failedCollection(part); found != nil {
+				return found
+			}
+		}
+	}
+	if failure, ok := errors.AsType[*stages.Error](err); ok && failure.Stage == stages.StageCollect {
+		return failure
+	}
 	return nil
 }

@@ -2,9 +2,15 @@ package client
 
 import (
 	"context"
+	"log/slog"
+	"maps"
+	"slices"
+
+	"github.com/samber/lo"
 
 	"provisioner/backends"
 	"provisioner/internal/assets"
+	"provisioner/internal/cloud"
 	"provisioner/internal/reclaim"
 	"provisioner/internal/sweep"
 	"provisioner/stages"
@@ -22,17 +28,11 @@ type DestroyBootstrapOptions struct {
 // DestroyBootstrap removes the bootstrap machine and what exists for it alone,
 // even in preserve mode.
 func (c *Client) DestroyBootstrap(ctx context.Context, o DestroyBootstrapOptions) (*Cluster, error) {
-	return call(c, func(s *session) (*Cluster, error) {
-		if err := s.useDir(o.Dir); err != nil {
-			return nil, err
-		}
+	return callIn(c, o.Dir, func(s *session) (*Cluster, error) {
 		if err := s.load(ctx, Target{Dir: o.Dir}); err != nil {
 			return nil, err
 		}
-		runner, err := s.newRunner(o.Backend, o.Timeouts)
-		if err == nil {
-			err = s.keepLog("destroy bootstrap")
-		}
+		runner, err := s.newRunner(o.Backend, o.Timeouts, "destroy bootstrap")
 		if err != nil {
 			return nil, err
 		}
@@ -81,10 +81,7 @@ func (c *Client) Destroy(ctx context.Context, o DestroyOptions) (*DestroyResult,
 		if err := s.load(ctx, o.Target); err != nil {
 			return nil, err
 		}
-		runner, err := s.newRunner(o.Backend, o.Timeouts)
-		if err == nil && !o.DryRun {
-			err = s.keepLog("destroy")
-		}
+		runner, err := s.newRunner(o.Backend, o.Timeouts, lo.Ternary(o.DryRun, "", "destroy"))
 		if err != nil {
 			return nil, err
 		}
@@ -142,3 +139,51 @@ func (s *session) destroyingCloud(o DestroyOptions) *runnerCloud {
 	}
 	return c
 }
+
+// runnerCloud is a cloud as the runner sees it, under one policy for data.
+type runnerCloud struct {
+	cloud.Cloud
+	scope  sweep.Scope
+	policy sweep.Policy
+	// ask, if set, gets the reclaim policies from the cluster.
+	ask func(context.Context) (map[string]string, error)
+	// askAgain is for a user who was shown the lists, and may have changed a policy since.
+	askAgain bool
+	log      *slog.Logger
+	left     *backends.State
+}
+
+func (c *runnerCloud) Inventory(ctx context.Context) (*backends.State, error) {
+	listing, err := c.Observe(ctx, c.scope)
+	if err != nil {
+		return nil, err
+	}
+	switch {
+	case c.ask == nil || c.policy.IncludeData || !slices.ContainsFunc(listing.Items, sweep.Item.IsVolume):
+	case len(listing.Machines) == 0:
+		c.policy.NoAnswer = "the cluster has no machine left to ask"
+	default:
+		if c.policy.Reclaim, err = c.ask(ctx); err != nil {
+			c.policy.NoAnswer = "the cluster's API could not be asked"
+			c.log.Warn(c.policy.NoAnswer + " which volumes may go: " + err.Error())
+		}
+	}
+	return c.policy.State(listing), nil
+}
+
+func (c *runnerCloud) Destroy(ctx context.Context) (err error) {
+	if c.askAgain && c.policy.Reclaim != nil {
+		now, err := c.ask(ctx)
+		if err != nil {
+			now, c.policy.NoAnswer = map[string]string{}, "the cluster's API could not be asked again after the question"
+			c.log.Warn(c.policy.NoAnswer + ", so its volumes stay: " + err.Error())
+		}
+		// Nothing goes that the user was told would stay.
+		maps.DeleteFunc(now, func(id, policy string) bool { return policy == sweep.ReclaimDelete && c.policy.Reclaim[id] != policy })
+		c.policy.Reclaim = now
+	}
+	c.left, err = c.Cloud.Destroy(ctx, c.policy)
+	return err
+}
+
+func (c *runnerCloud) Remains() *backends.State { return c.left }

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/samber/lo"
+
 	"provisioner/internal/model"
 	"provisioner/internal/workdir"
 	"provisioner/stages"
@@ -36,28 +38,36 @@ type ExportResult struct {
 
 // Export writes the Terraform module, or the manifests.
 func (c *Client) Export(ctx context.Context, o ExportOptions) (*ExportResult, error) {
-	return call(c, func(s *session) (*ExportResult, error) {
+	return callIn(c, o.Dir, func(s *session) (*ExportResult, error) {
 		if err := checkEmpty(o.To); err != nil {
 			return nil, err
 		}
-		backend, err := s.backendToExport(o)
+		if o.Backend == "" {
+			journal, err := stages.ReadJournal(o.Dir)
+			if err != nil {
+				return nil, model.AsConfigError(err)
+			}
+			o.Backend = s.effectiveBackend(journal)
+		}
+		backend, err := findBackend(o.Backend)
 		if err != nil {
 			return nil, err
 		}
-		if err := s.loadAll(ctx, o.Dir); err != nil {
+		if err := s.loadAll(ctx); err != nil {
 			return nil, err
 		}
 		if err := s.job.Cloud.Resolve(ctx, s.job.Description); err != nil {
 			return nil, model.AsConfigError(err)
 		}
+		stored := lo.Ternary(o.IncludeSecrets, ". What was already stored in the cloud stays until the cluster is destroyed", "")
 		files, err := backend.export(s, ctx, o.IncludeSecrets)
 		if err != nil {
-			return nil, o.failure(err, "no file was written")
+			return nil, fmt.Errorf("%w; no file was written%s", err, stored)
 		}
 		names := slices.Sorted(maps.Keys(files))
 		for _, name := range names {
 			if err := workdir.WriteFile(filepath.Join(o.To, name), files[name]); err != nil {
-				return nil, o.failure(err, o.To+" is incomplete, so empty it before you export again")
+				return nil, fmt.Errorf("%w; %s is incomplete, so empty it before you export again%s", err, o.To, stored)
 			}
 		}
 		return &ExportResult{Backend: backend.name, Directory: o.To, Files: names, Secrets: o.IncludeSecrets}, nil
@@ -74,23 +84,4 @@ func checkEmpty(dir string) error {
 		return model.AsConfigError(fmt.Errorf("--to: %w", err))
 	}
 	return nil
-}
-
-func (s *session) backendToExport(o ExportOptions) (*backendKind, error) {
-	if o.Backend != "" {
-		return findBackend(o.Backend)
-	}
-	journal, err := stages.ReadJournal(o.Dir)
-	if err != nil {
-		return nil, model.AsConfigError(err)
-	}
-	return findBackend(s.effectiveBackend(journal))
-}
-
-// failure adds what a broken-off export leaves behind.
-func (o ExportOptions) failure(err error, onDisk string) error {
-	if o.IncludeSecrets {
-		onDisk += ". What was already stored in the cloud stays until the cluster is destroyed"
-	}
-	return fmt.Errorf("%w; %s", err, onDisk)
 }

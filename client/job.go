@@ -8,19 +8,16 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"provisioner/internal/assets"
 	"provisioner/internal/cluster"
 	"provisioner/internal/model"
 	"provisioner/internal/workdir"
+	"provisioner/stages"
 )
 
 // loadAll reads the whole asset directory and opens the cluster's cloud.
-func (s *session) loadAll(ctx context.Context, dir string) error {
-	if err := s.useDir(dir); err != nil {
-		return err
-	}
+func (s *session) loadAll(ctx context.Context) error {
 	if err := s.readAssets(); err != nil {
 		return err
 	}
@@ -56,16 +53,11 @@ func (s *session) identify(t Target) (err error) {
 	}
 	s.secrets.Add(assets.ReadSecrets(s.dir)...)
 	s.log.Debug("going on with metadata.json alone: " + err.Error())
-	s.job.Identity, err = readIdentity(s.dir)
-	return err
-}
-
-func readIdentity(dir string) (cluster.Identity, error) {
-	identity, err := cluster.ReadIdentity(dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		err = fmt.Errorf("%w; pass --dir the cluster's asset directory. If that is lost, `provisioner list` finds the cluster by its tags", err)
+	if s.job.Identity, err = cluster.ReadIdentity(s.dir); errors.Is(err, fs.ErrNotExist) {
+		err = fmt.Errorf("%w; pass --dir the cluster's asset directory. If that is lost, "+
+			"`provisioner list` finds the cluster by its tags", err)
 	}
-	return identity, model.AsConfigError(err)
+	return model.AsConfigError(err)
 }
 
 func (s *session) readAssets() error {
@@ -120,40 +112,28 @@ func (s *session) openCloud(ctx context.Context) (err error) {
 	if s.platform, err = findPlatform(string(s.job.Identity.Platform)); err != nil {
 		return err
 	}
-	opened, err := s.platform.open(ctx, s.job.Identity, s.log, s.secrets)
+	s.job.Log, s.job.Secrets, s.job.DataDir = s.log, s.secrets, workdir.Path(s.dir, workdir.Backend)
+	opened, err := s.platform.open(ctx, s.job)
 	if err != nil {
 		return model.AsConfigError(err)
 	}
-	s.closers = append(s.closers, opened)
-	s.job.Cloud, s.job.Log, s.job.Secrets = opened, s.log, s.secrets
-	s.job.DataDir = workdir.Path(s.dir, workdir.Backend)
+	s.job.Cloud, s.closers = opened, append(s.closers, opened)
 	return nil
 }
 
-func (p Place) platform() (*Platform, error) {
-	if p.Name == "" {
-		return nil, model.Refuse("give either %s", listPlatforms(", or ", func(p Platform) string { return "--" + p.PlaceFlag + ", for " + p.Title }))
+// newRunner wires the session's job to the runner. A command that changes the
+// cluster gives its name, and is logged in the directory.
+func (s *session) newRunner(backend BackendOptions, timeouts Timeouts, command string) (*stages.Runner, error) {
+	err := s.useBackend(backend)
+	if err == nil && command != "" {
+		err = s.keepLog(command)
 	}
-	return findPlatform(p.Platform)
-}
-
-func findPlatform(name string) (*Platform, error) {
-	for _, p := range platforms {
-		if p.Name == name {
-			return &p, nil
-		}
-	}
-	return nil, model.Refuse("the platform is %q, not %s", name, platformNames(" or "))
-}
-
-func platformNames(separator string) string {
-	return listPlatforms(separator, func(p Platform) string { return p.Name })
-}
-
-func listPlatforms(separator string, describe func(Platform) string) string {
-	var words []string
-	for _, p := range platforms {
-		words = append(words, describe(p))
-	}
-	return strings.Join(words, separator)
+	s.timeouts = timeouts.WithDefaults()
+	return &stages.Runner{
+		Dir: s.dir, InfraID: s.job.Identity.InfraID, Cloud: &runnerCloud{Cloud: s.job.Cloud},
+		Backend: s.backend.Name, DefaultBackend: backendKinds[0].name, OpenBackend: s.openBackend,
+		Bootstrap:        &bootstrapView{session: s, readOnly: command == ""},
+		ProvisionTimeout: s.timeouts.Provision, CollectTimeout: s.timeouts.Collect, DestroyTimeout: s.timeouts.Destroy,
+		Log: s.log, Redact: s.secrets.String,
+	}, err
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"github.com/kballard/go-shellquote"
+	"github.com/samber/lo"
 
 	"provisioner/internal/management"
 	"provisioner/internal/model"
@@ -109,13 +110,11 @@ func (c *Client) AddProvider(ctx context.Context, o ProviderOptions) (*ProviderC
 // RemoveProvider removes a provider, unless it has objects.
 func (c *Client) RemoveProvider(ctx context.Context, o ProviderOptions) (*ProviderChange, error) {
 	return onPlane(c, o.Dir, func(_ *session, plane management.Remote) (*ProviderChange, error) {
-		switch removed, err := plane.Remove(ctx, o.Name); {
-		case err != nil:
+		removed, err := plane.Remove(ctx, o.Name)
+		if err != nil {
 			return nil, err
-		case removed:
-			return &ProviderChange{Name: o.Name, Change: "removed"}, nil
 		}
-		return &ProviderChange{Name: o.Name, Change: "none"}, nil
+		return &ProviderChange{Name: o.Name, Change: lo.Ternary(removed, "removed", "none")}, nil
 	})
 }
 
@@ -131,10 +130,7 @@ func (c *Client) ListProviders(ctx context.Context, o ProviderOptions) (*Provide
 }
 
 func onPlane[R any](c *Client, dir string, work func(*session, management.Remote) (*R, error)) (*R, error) {
-	return call(c, func(s *session) (*R, error) {
-		if err := s.useDir(dir); err != nil {
-			return nil, err
-		}
+	return callIn(c, dir, func(s *session) (*R, error) {
 		result, err := work(s, management.Remote{Dir: workdir.Path(s.dir, "management")})
 		if errors.Is(err, ErrNotServing) {
 			err = model.Refuse("%s: %w; start one with `provisioner management serve --dir %s`", s.dir, err, shellquote.Join(dir))

@@ -3,8 +3,13 @@ package client
 import (
 	"cmp"
 	"context"
+	"slices"
+	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
+	"provisioner/backends"
 	"provisioner/internal/model"
 	"provisioner/internal/workdir"
 	"provisioner/stages"
@@ -54,7 +59,7 @@ func (s *session) liveStatus(ctx context.Context, t Target) (*StatusResult, erro
 	if err := s.load(ctx, t); err != nil {
 		return nil, err
 	}
-	runner, err := s.newRunner(BackendOptions{}, Timeouts{})
+	runner, err := s.newRunner(BackendOptions{}, Timeouts{}, "")
 	if err != nil {
 		return nil, err
 	}
@@ -89,4 +94,124 @@ func (s *session) recordedStatus(t Target) (*StatusResult, error) {
 		s.log.Warn("the machines cannot be shown: " + err.Error())
 	}
 	return &StatusResult{Cluster: *s.newCluster(journal, state), Timeline: list(journal.Timeline)}, nil
+}
+
+// Cluster is how a cluster stood when it was last seen.
+type Cluster struct {
+	InfraID string       `json:"infraID"`
+	Backend string       `json:"backend,omitempty"`
+	Account string       `json:"account,omitempty"`
+	Phase   stages.Phase `json:"phase"`
+	// Live is true if this call saw the cluster, and false if it only read the directory.
+	Live bool `json:"live"`
+	// Gone marks a cluster that was destroyed from elsewhere.
+	Gone bool `json:"gone,omitempty"`
+	// Preserved is true while preserve mode keeps the bootstrap machine.
+	Preserved bool `json:"preserved"`
+	// CollectedAt is when the machines and resources were seen, if ever.
+	CollectedAt time.Time           `json:"collectedAt,omitzero"`
+	Machines    []backends.Machine  `json:"machines"`
+	Resources   []backends.Resource `json:"resources"`
+	// Found is set where the cloud was searched for the cluster.
+	Found *bool           `json:"found,omitempty"`
+	Kept  []backends.Kept `json:"kept,omitempty"`
+
+	// Missing and Stopped name the control-plane machines of a built cluster that
+	// are absent, and that do not run. Down means that none runs.
+	Missing    []string    `json:"missing,omitempty"`
+	Stopped    []string    `json:"stopped,omitempty"`
+	Down       bool        `json:"down,omitempty"`
+	Duplicates []Duplicate `json:"duplicates,omitempty"`
+	// Unseen are the kinds that could not be listed, so that more may exist.
+	Unseen []backends.Unseen `json:"unseen,omitempty"`
+}
+
+// summarize returns nil for a run that could not take up the cluster's journal,
+// and so changed nothing.
+func (s *session) summarize(outcome *stages.Result) *Cluster {
+	if outcome == nil || outcome.Journal.InfraID != s.job.Identity.InfraID {
+		return nil
+	}
+	state := outcome.State
+	if state == nil {
+		var err error
+		if state, err = stages.ReadInventory(s.dir); err != nil {
+			s.log.Debug("the machines cannot be shown: " + err.Error())
+		}
+	}
+	cluster := s.newCluster(&outcome.Journal, state)
+	cluster.Live = outcome.State != nil
+	return cluster
+}
+
+// summarizeListing is summarize for a run that searches the cloud for the cluster.
+func (s *session) summarizeListing(outcome *stages.Result) *Cluster {
+	cluster := s.summarize(outcome)
+	if cluster != nil && cluster.Live {
+		cluster.Account, cluster.Found = outcome.Account, new(len(cluster.Resources)+len(cluster.Kept) > 0)
+	}
+	return cluster
+}
+
+func (s *session) newCluster(j *stages.Journal, state *backends.State) *Cluster {
+	state = cmp.Or(state, &backends.State{})
+	c := &Cluster{
+		InfraID: j.InfraID, Backend: j.Backend, Account: j.Account, Phase: j.Phase(),
+		Preserved:   j.Has(stages.MarkPreserved) && !j.BootstrapDestroyed && j.Phase() != stages.PhaseDestroyed,
+		CollectedAt: state.CollectedAt, Machines: list(state.Machines), Resources: list(state.Resources), Kept: state.Kept,
+		Gone: j.Gone, Duplicates: state.Duplicates(), Unseen: list(state.Unseen),
+	}
+	if j.Provisioned() && !c.CollectedAt.IsZero() && c.Phase != stages.PhaseDestroying && c.Phase != stages.PhaseDestroyed {
+		c.checkControlPlane(s.job.Description)
+	}
+	return c
+}
+
+// checkControlPlane finds no machine missing without a description.
+func (c *Cluster) checkControlPlane(d *Description) {
+	var found []string
+	for _, m := range c.Machines {
+		if m.Role != backends.RoleControlPlane {
+			continue
+		}
+		found = append(found, m.Name)
+		// Not every backend records a state.
+		if !slices.Contains([]string{"running", "active", ""}, strings.ToLower(m.State)) {
+			c.Stopped = append(c.Stopped, m.Name)
+		}
+	}
+	c.Down = len(c.Stopped) == len(found)
+	if d == nil {
+		return
+	}
+	// A cluster that replaces a machine gives the new one another name.
+	if wanted := d.ControlPlaneNames(); len(lo.Uniq(found)) < len(wanted) {
+		c.Missing = lo.Without(wanted, found...)
+	}
+}
+
+// list copies items, so that JSON has [] and never null.
+func list[T any](items []T) []T { return append([]T{}, items...) }
+
+// ListOptions say where List looks.
+type ListOptions struct{ Place Place }
+
+// ListResult is the clusters of one place.
+type ListResult struct {
+	Clusters []ListedCluster `json:"clusters"`
+}
+
+// List finds clusters by their tags, whoever made them.
+func (c *Client) List(ctx context.Context, o ListOptions) (*ListResult, error) {
+	return call(c, func(s *session) (*ListResult, error) {
+		platform, err := o.Place.platform()
+		if err != nil {
+			return nil, err
+		}
+		clusters, err := platform.list(ctx, o.Place.Name, s.log, s.secrets)
+		if err != nil {
+			return nil, err
+		}
+		return &ListResult{list(clusters)}, nil
+	})
 }

@@ -4,6 +4,10 @@ import (
 	"context"
 	"log/slog"
 	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/samber/lo"
 
 	"provisioner/backends"
 	"provisioner/backends/capi"
@@ -36,9 +40,10 @@ type Platform struct {
 	PlaceFlag, PlaceUsage string
 
 	// place is the field of an Identity that holds the name of a Place.
-	place func(*cluster.Identity) *string
-	open  func(context.Context, cluster.Identity, *slog.Logger, *redact.Set) (cloud.Cloud, error)
-	list  func(ctx context.Context, place string, _ *slog.Logger, _ *redact.Set) ([]cloud.Summary, error)
+	place    func(*cluster.Identity) *string
+	open     func(context.Context, cloud.Job) (cloud.Cloud, error)
+	list     func(ctx context.Context, place string, _ *slog.Logger, _ *redact.Set) ([]cloud.Summary, error)
+	overview func(*Description) Overview
 
 	module   terraform.Module
 	capi     func(job cloud.Job, identity, executable string) (capi.Platform, error)
@@ -50,7 +55,10 @@ type Platform struct {
 var platforms = []Platform{{
 	Name: AWS, Title: "AWS", PlaceFlag: "region", PlaceUsage: "the AWS `REGION`",
 	place: func(id *cluster.Identity) *string { return &id.Region },
-	open:  opener(aws.Open), list: aws.List, module: terraform.AWS{},
+	open: func(ctx context.Context, j cloud.Job) (cloud.Cloud, error) {
+		return aws.Open(ctx, j.Identity, j.Log, j.Secrets)
+	},
+	list: aws.List, module: terraform.AWS{},
 	capi: func(job cloud.Job, identity, _ string) (capi.Platform, error) {
 		parsed, err := capiaws.ParseIdentity(identity)
 		return capiaws.New(job, parsed), model.AsConfigError(err)
@@ -59,10 +67,24 @@ var platforms = []Platform{{
 		return management.AWS().Provider(ctx, store)
 	},
 	providerTools: management.AWS().Tools,
+	overview: func(d *Description) (o Overview) {
+		o.Place = "AWS " + d.Region + ", names " + string(d.Generation) + lo.Ternary(d.External, "", ", internal")
+		for _, set := range d.AWS.Workers {
+			o.Workers = append(o.Workers, []string{set.Name, strconv.Itoa(set.Replicas), set.Summary()})
+		}
+		if len(d.AWS.Subnets) == 0 {
+			o.Note = "A pool names no zones, so each zone of the region gets two subnets, a NAT\n" +
+				"gateway and an elastic IP. To use fewer, set zones for every pool."
+		}
+		return o
+	},
 }, {
 	Name: OpenStack, Title: "OpenStack", PlaceFlag: "cloud", PlaceUsage: "the OpenStack cloud's `NAME` in clouds.yaml",
 	place: func(id *cluster.Identity) *string { return &id.Cloud },
-	open:  opener(openstack.Open), list: openstack.List, module: terraform.OpenStack{},
+	open: func(ctx context.Context, j cloud.Job) (cloud.Cloud, error) {
+		return openstack.Open(ctx, j.Identity, j.Log, j.Secrets)
+	},
+	list: openstack.List, module: terraform.OpenStack{},
 	capi: func(job cloud.Job, identity, executable string) (capi.Platform, error) {
 		if identity != "" {
 			return nil, model.Refuse("--identity is for AWS: the OpenStack provider is given our own credentials")
@@ -72,38 +94,72 @@ var platforms = []Platform{{
 	provider: func(_ context.Context, store *tools.Store, executable string) (management.Provider, error) {
 		return capiopenstack.Provider(store, executable)
 	},
+	overview: func(d *Description) (o Overview) {
+		o.Place = "OpenStack cloud " + d.Cloud
+		for _, set := range d.OpenStack.Workers {
+			o.Workers = append(o.Workers, []string{set.Name, strconv.Itoa(set.Replicas), set.Summary()})
+		}
+		return o
+	},
 }}
 
 // backendKind is a way of building.
 type backendKind struct {
 	name string
-	// given says, by their flags, which options are set that only this backend takes.
-	given  func(BackendOptions) map[string]bool
-	open   func(*session, cloud.Job) (backends.Backend, error)
-	export func(s *session, ctx context.Context, withSecrets bool) (map[string][]byte, error)
-	tools  func(*session, *Platform) []tools.Tool
+	// ownFlag names an option that is set, and that only this backend takes.
+	ownFlag func(BackendOptions) string
+	open    func(*session, cloud.Job) (backends.Backend, error)
+	export  func(s *session, ctx context.Context, withSecrets bool) (map[string][]byte, error)
+	tools   func(*session, *Platform) []tools.Tool
 }
 
 // The first is the default.
 var backendKinds = []backendKind{{
 	name: Terraform, open: (*session).openTerraform, export: (*session).exportTerraform, tools: (*session).terraformTools,
-	given: func(o BackendOptions) map[string]bool {
-		return map[string]bool{"state-backend": o.Terraform.StateBackend != "", "state-config": len(o.Terraform.StateConfig) > 0}
+	ownFlag: func(o BackendOptions) string {
+		return lo.If(o.Terraform.StateBackend != "", "state-backend").ElseIf(len(o.Terraform.StateConfig) > 0, "state-config").Else("")
 	},
 }, {
 	name: CAPI, open: (*session).openCAPI, export: (*session).exportCAPI, tools: (*session).capiTools,
-	given: func(o BackendOptions) map[string]bool {
-		return map[string]bool{"management-kubeconfig": o.CAPI.Kubeconfig != "", "identity": o.CAPI.Identity != ""}
+	ownFlag: func(o BackendOptions) string {
+		return lo.If(o.CAPI.Identity != "", "identity").ElseIf(o.CAPI.Kubeconfig != "", "management-kubeconfig").Else("")
 	},
 }}
 
 // Platforms lists the kinds of cloud that are supported.
 func Platforms() []Platform { return slices.Clone(platforms) }
 
-// opener gives a cloud's Open the type of the table's column.
-func opener[C cloud.Cloud](open func(context.Context, cluster.Identity, *slog.Logger, *redact.Set) (C, error),
-) func(context.Context, cluster.Identity, *slog.Logger, *redact.Set) (cloud.Cloud, error) {
-	return func(ctx context.Context, id cluster.Identity, log *slog.Logger, secrets *redact.Set) (cloud.Cloud, error) {
-		return open(ctx, id, log, secrets)
+// Overview is what people are told of a Description besides its resources.
+type Overview struct {
+	Place, Note string
+	// Workers has a row for each machine set: its name, its replicas and a summary.
+	Workers [][]string
+}
+
+// OverviewOf takes the Description of a result.
+func OverviewOf(d *Description) Overview {
+	platform, _ := findPlatform(string(d.Platform))
+	return platform.overview(d)
+}
+
+func (p Place) platform() (*Platform, error) {
+	if p.Name == "" {
+		return nil, model.Refuse("give either %s", listPlatforms(", or ", func(p Platform) string { return "--" + p.PlaceFlag + ", for " + p.Title }))
 	}
+	return findPlatform(p.Platform)
+}
+
+func findPlatform(name string) (*Platform, error) {
+	if p, ok := lo.Find(platforms, func(p Platform) bool { return p.Name == name }); ok {
+		return &p, nil
+	}
+	return nil, model.Refuse("the platform is %q, not %s", name, platformNames(" or "))
+}
+
+func platformNames(separator string) string {
+	return listPlatforms(separator, func(p Platform) string { return p.Name })
+}
+
+func listPlatforms(separator string, describe func(Platform) string) string {
+	return strings.Join(lo.Map(platforms, func(p Platform, _ int) string { return describe(p) }), separator)
 }

@@ -4,7 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
+
+	"github.com/samber/lo"
 
 	"provisioner/internal/tools"
 )
@@ -28,8 +29,6 @@ type Tool struct {
 	Path   string `json:"path"`
 	// Source is flag, PATH, release or, for the tool directory, cache.
 	Source string `json:"source"`
-
-	tool tools.Tool
 }
 
 // ToolsResult is the tool directory, and where each tool is found.
@@ -39,66 +38,56 @@ type ToolsResult struct {
 }
 
 // ListTools says where each tool is found, and installs nothing.
-func (c *Client) ListTools(_ context.Context, o ToolsOptions) (*ToolsResult, error) {
-	return call(c, func(s *session) (*ToolsResult, error) { return s.findTools(o) })
+func (c *Client) ListTools(ctx context.Context, o ToolsOptions) (*ToolsResult, error) {
+	return call(c, func(s *session) (*ToolsResult, error) { return s.findTools(ctx, o, false) })
 }
 
 // InstallTools puts what is missing into the tool directory.
 func (c *Client) InstallTools(ctx context.Context, o ToolsOptions) (*ToolsResult, error) {
-	return call(c, func(s *session) (*ToolsResult, error) {
-		needed, err := s.neededTools(o)
-		if err != nil {
-			return nil, err
-		}
-		store := tools.NewStore(s.log)
-		for _, t := range needed {
-			install := store.Ensure
-			if o.IgnorePath && t.tool.Install != nil {
-				install = store.Install
-			}
-			if _, err := install(ctx, t.tool); err != nil {
-				return nil, fmt.Errorf("%w; what was installed before it is kept, so run the same command to go on", err)
-			}
-		}
-		return s.findTools(o)
-	})
+	return call(c, func(s *session) (*ToolsResult, error) { return s.findTools(ctx, o, true) })
 }
 
-func (s *session) findTools(o ToolsOptions) (*ToolsResult, error) {
-	needed, err := s.neededTools(o)
-	if err != nil {
-		return nil, err
-	}
-	store := tools.NewStore(s.log)
-	for i := range needed {
-		t := &needed[i]
-		location, err := store.Find(t.tool)
-		if err != nil && !errors.Is(err, tools.ErrNotFound) {
-			return nil, err
-		}
-		t.Found, t.Path, t.Source, t.tool = err == nil, location.Path, string(location.Source), tools.Tool{}
-	}
-	return &ToolsResult{store.Dir, needed}, nil
-}
-
-func (s *session) neededTools(o ToolsOptions) (needed []Tool, _ error) {
+func (s *session) findTools(ctx context.Context, o ToolsOptions, install bool) (*ToolsResult, error) {
 	if err := s.useBackend(o.Backend); err != nil {
 		return nil, err
 	}
 	if _, err := findPlatform(o.Platform); err != nil && o.Platform != "" {
 		return nil, err
 	}
-	for _, platform := range platforms {
+	store := tools.NewStore(s.log)
+	r := &ToolsResult{Directory: store.Dir}
+	needed, backendOf := s.neededTools(o.Platform)
+	for _, t := range needed {
+		if install {
+			fetch := lo.Ternary(o.IgnorePath && t.Install != nil, store.Install, store.Ensure)
+			if _, err := fetch(ctx, t); err != nil {
+				return nil, fmt.Errorf("%w; what was installed before it is kept, so run the same command to go on", err)
+			}
+		}
+		at, err := store.Find(t)
+		if err != nil && !errors.Is(err, tools.ErrNotFound) {
+			return nil, err
+		}
+		r.Tools = append(r.Tools, Tool{
+			Name: t.Name, Backend: backendOf[t.Name], Pinned: t.Version, Found: err == nil, Path: at.Path, Source: string(at.Source),
+		})
+	}
+	return r, nil
+}
+
+func (s *session) neededTools(platform string) (needed []tools.Tool, backendOf map[string]string) {
+	backendOf = map[string]string{}
+	for _, p := range platforms {
 		for _, backend := range backendKinds {
-			if o.Platform != "" && o.Platform != platform.Name || s.backend.Name != "" && s.backend.Name != backend.name {
+			if platform != "" && platform != p.Name || s.backend.Name != "" && s.backend.Name != backend.name {
 				continue
 			}
-			for _, t := range backend.tools(s, &platform) {
-				if !slices.ContainsFunc(needed, func(other Tool) bool { return other.Name == t.Name }) {
-					needed = append(needed, Tool{Name: t.Name, Backend: backend.name, Pinned: t.Version, tool: t})
+			for _, t := range backend.tools(s, &p) {
+				if backendOf[t.Name] == "" {
+					needed, backendOf[t.Name] = append(needed, t), backend.name
 				}
 			}
 		}
 	}
-	return needed, nil
+	return needed, backendOf
 }

@@ -4,9 +4,17 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/samber/lo"
 
 	"provisioner/backends"
 	"provisioner/internal/model"
+	"provisioner/internal/panics"
 	"provisioner/stages/internal/collection"
 )
 
@@ -25,6 +33,7 @@ const preserveWarning = "preserve mode keeps the bootstrap machine: this is for 
 	"cluster's stability. Remove the machine with `provisioner destroy bootstrap`"
 
 // Apply builds the cluster, or resumes building it.
+
 func (runner *Runner) Apply(ctx context.Context, options ApplyOptions) (*Result, error) {
 	return runner.locked(ctx, "apply", func(ctx context.Context, r *run) error {
 		if err := r.checkJournalForApply(); err != nil {
@@ -38,7 +47,7 @@ func (runner *Runner) Apply(ctx context.Context, options ApplyOptions) (*Result,
 		if !r.journal.Provisioned() || r.live == nil {
 			backend = cmp.Or(backend, r.DefaultBackend)
 		}
-		return collection.With(ctx, r.collectionConfig(backend), func(session *collection.Session) error {
+		return r.collecting(ctx, backend, false, func(session *collection.Session) error {
 			return r.apply(ctx, session, backend, options)
 		})
 	})
@@ -50,10 +59,7 @@ func (runner *Runner) CheckApply(ctx context.Context, options ApplyOptions) (*Re
 		if err := r.checkJournalForApply(); err != nil {
 			return err
 		}
-		if err := r.inspectAll(ctx); err != nil {
-			return err
-		}
-		return r.checkApply(ctx, options)
+		return r.preflight(ctx, options)
 	})
 }
 
@@ -69,11 +75,8 @@ func (r *run) apply(ctx context.Context, session *collection.Session, backend st
 		return err
 	}
 	receipt, err := session.Collect(ctx)
-	if err != nil {
+	if err != nil || options.NoWait {
 		return err
-	}
-	if options.NoWait {
-		return nil
 	}
 	if !r.journal.Has(MarkBootstrapComplete) {
 		if receipt, err = r.waitAndCollect(ctx, session); err != nil {
@@ -100,12 +103,12 @@ func (r *run) preflight(ctx context.Context, options ApplyOptions) error {
 	if err := r.inspect(ctx); err != nil {
 		return err
 	}
-	if r.live != nil && (r.exists() || r.journal.Account != "") {
-		if err := r.list(ctx, r.storeState); err != nil {
+	if r.readOnly || r.live != nil && (r.exists() || r.journal.Account != "") {
+		if err := r.list(ctx); err != nil {
 			return err
 		}
 	}
-	if err := r.checkApply(ctx, options); err != nil || r.journal.Provisioned() || r.Preflight == nil {
+	if err := r.checkApply(ctx, options); err != nil || r.readOnly || r.journal.Provisioned() || r.Preflight == nil {
 		return err
 	}
 	return r.Preflight(ctx)
@@ -118,6 +121,10 @@ func (r *run) checkApply(ctx context.Context, options ApplyOptions) error {
 	switch j := r.journal; {
 	case j.Gone:
 		return model.Refuse("nothing of cluster %s is in this account, %s: %w. %s", r.InfraID, r.account, ErrGone, again)
+	case j.Destroying && r.state != nil && len(r.state.Resources) == 0 && len(r.state.Unseen) > 0:
+		kinds := lo.Map(r.state.Unseen, func(u backends.Unseen, _ int) string { return u.Kind + " (" + u.Reason + ")" })
+		return model.Refuse("nothing of cluster %s was found in %s, but these could not be seen: %s. %s",
+			r.InfraID, r.account, strings.Join(kinds, ", "), again)
 	case j.Destroying:
 		return model.Refuse("a destroy of cluster %s was begun; finish it with `provisioner destroy` before you apply again", r.InfraID)
 	case j.Provisioned() && r.live != nil && r.state != nil && !r.state.Has(backends.RoleControlPlane) && !r.state.Has(backends.RoleWorker):
@@ -130,8 +137,7 @@ func (r *run) checkApply(ctx context.Context, options ApplyOptions) error {
 	// A run that died in its last moments leaves machines that bootstrap alone.
 	complete, err := r.Bootstrap.Complete(ctx)
 	if complete {
-		r.journal.add(MarkProvisioned)
-		r.journal.add(MarkBootstrapComplete)
+		r.journal.add(MarkProvisioned, MarkBootstrapComplete)
 	} else if sign := r.signOfLife(); sign != "" && errors.Is(err, ErrCannotTell) && !options.AssumeNotUp {
 		return model.Refuse("cluster %s may be running, since %s, but %w; nothing was changed. Building on could undo what the cluster "+
 			"has changed. Run this where the API can be reached or, if the cluster is not up, add --skip-preflight running-cluster",
@@ -205,5 +211,79 @@ func (r *run) diagnose(ctx context.Context) {
 	err := r.stage(ctx, StageDiagnose, func() error { return r.Bootstrap.Diagnose(ctx) })
 	if err != nil && ctx.Err() == nil {
 		r.Log.Warn(err.Error())
+	}
+}
+
+const (
+	// lastMarkTimeout bounds the attempt to tag a half-built cluster as preserved.
+	lastMarkTimeout = 15 * time.Second
+	// earlyMarkInterval is how often that is tried while Provision runs.
+	earlyMarkInterval = 5 * time.Second
+)
+
+// mark records a fact in the journal and then in the cloud.
+func (r *run) mark(ctx context.Context, mark Mark) error {
+	r.journal.add(mark)
+	if err := r.save(); err != nil {
+		return err
+	}
+	return r.publishMarks(ctx)
+}
+
+// publishMarks gives the cloud each mark that only the journal has.
+func (r *run) publishMarks(ctx context.Context) error {
+	for _, mark := range lo.Without(r.journal.Marks, r.cloudMarks...) {
+		if err := r.Cloud.Mark(ctx, mark); err != nil {
+			return fmt.Errorf("tag the cluster as %s: %w", mark, err)
+		}
+		r.cloudMarks = append(r.cloudMarks, mark)
+	}
+	return nil
+}
+
+// markingPreserved tags the cluster while provision runs. The bootstrap machine
+// exists minutes before that returns, and a kill may take the journal with it.
+func (r *run) markingPreserved(provision func(context.Context) error) func(context.Context) error {
+	if !r.journal.Has(MarkPreserved) {
+		return provision
+	}
+	return func(ctx context.Context) error {
+		marking, stop := context.WithCancel(ctx)
+		var running sync.WaitGroup
+		defer running.Wait()
+		defer stop()
+		running.Go(func() {
+			for {
+				select {
+				case <-marking.Done():
+					return
+				case <-time.After(earlyMarkInterval):
+				}
+				if err := panics.Catch(func() error { return r.restorePreserved(marking) }); err != nil {
+					r.Log.Debug(err.Error())
+				}
+			}
+		})
+		return provision(ctx)
+	}
+}
+
+// restorePreserved asks each time: a backend that is still making the tagged
+// resource may overwrite its tags.
+func (r *run) restorePreserved(ctx context.Context) error {
+	marks, err := r.Cloud.Marks(ctx)
+	if err != nil || slices.Contains(marks, MarkPreserved) {
+		return err
+	}
+	return r.Cloud.Mark(ctx, MarkPreserved)
+}
+
+// markHalfBuilt protects a bootstrap machine that a failed Provision may have
+// made. If nothing exists to carry the tag, there is no machine either.
+func (r *run) markHalfBuilt(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastMarkTimeout)
+	defer cancel()
+	if err := r.publishMarks(ctx); err != nil {
+		r.Log.Debug(err.Error())
 	}
 }

@@ -6,7 +6,8 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"slices"
+
+	"github.com/samber/lo"
 
 	"provisioner/backends"
 	"provisioner/internal/claim"
@@ -56,23 +57,15 @@ func (r *run) readRecord(ctx context.Context) (err error) {
 }
 
 func (r *run) awaitClaim(ctx context.Context) (*model.StoredRecord, error) {
-	directory, err := workdir.Identity(r.Dir)
-	if err != nil {
-		return nil, err
-	}
-	stored, err := claim.Await(ctx, r.live, directory, r.Log)
+	stored, err := claim.Await(ctx, r.live, r.directory, r.Log)
 	if held, ok := errors.AsType[*claim.HeldError](err); ok {
 		return nil, model.Refuse("%w %s: %s; nothing was changed. Run this again when it has ended", ErrClaimed, r.InfraID, held.Holder)
 	}
 	return stored, err
 }
 
-func (r *run) takeClaim(ctx context.Context, record model.Record, revision string, mayWatch bool) error {
-	directory, err := workdir.Identity(r.Dir)
-	if err != nil {
-		return err
-	}
-	record.Claim = model.Claim{Directory: directory, Run: randomID(), Holder: workdir.Process(r.command) + " in " + r.Dir}
+func (r *run) takeClaim(ctx context.Context, record model.Record, revision string, mayWatch bool) (err error) {
+	record.Claim = model.Claim{Directory: r.directory, Run: randomID(), Holder: workdir.Process(r.command) + " in " + r.Dir}
 	if r.claim, err = claim.Take(ctx, r.live, record, revision, mayWatch, r.lose); err != nil {
 		return fmt.Errorf("claim the cluster: %w", err)
 	}
@@ -89,11 +82,10 @@ func (r *run) makeRecord(ctx context.Context, record model.Record, mayWatch bool
 	err := r.takeClaim(ctx, record, "", mayWatch)
 	for errors.Is(err, model.ErrConflict) {
 		stored, awaitErr := r.awaitClaim(ctx)
-		directory, idErr := workdir.Identity(r.Dir)
-		if err := cmp.Or(awaitErr, idErr); err != nil {
-			return err
+		if awaitErr != nil {
+			return awaitErr
 		}
-		if stored == nil || stored.Claim.Directory != directory {
+		if stored == nil || stored.Claim.Directory != r.directory {
 			return changed
 		}
 		// A killed run of this directory asked for it, and the cloud was slow.
@@ -104,9 +96,8 @@ func (r *run) makeRecord(ctx context.Context, record model.Record, mayWatch bool
 	} else if err != nil {
 		return err
 	}
-	marks, machines, err := r.glance(ctx)
-	lostMark := slices.ContainsFunc(r.cloudMarks, func(mark Mark) bool { return !slices.Contains(marks, mark) })
-	if err == nil && (lostMark || len(r.machines) > 0 && len(machines) == 0) {
+	marks, machines, err := r.marksAndMachines(ctx)
+	if err == nil && (!lo.Every(marks, r.cloudMarks) || len(r.machines) > 0 && len(machines) == 0) {
 		return errors.Join(changed, r.deleteRecord(ctx))
 	}
 	if !r.claim.Watching() {
@@ -166,10 +157,7 @@ func (r *run) holdForDestroy(ctx context.Context, session *collection.Session, f
 }
 
 func (r *run) lockBackend(ctx context.Context, session *collection.Session) error {
-	directory, err := workdir.Identity(r.Dir)
-	if err == nil {
-		err = session.Lock(ctx, directory, r.lose)
-	}
+	err := session.Lock(ctx, r.directory, r.lose)
 	if errors.Is(err, backends.ErrLocked) {
 		return &backends.ConfigError{Err: err}
 	}

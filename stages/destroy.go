@@ -40,9 +40,7 @@ func (runner *Runner) Destroy(ctx context.Context, options DestroyOptions) (*Res
 		if err := r.startTeardown(ctx, func() error { return nil }); err != nil {
 			return err
 		}
-		config := r.collectionConfig(r.backend())
-		config.Sources = collection.CloudOnly
-		err := collection.With(ctx, config, func(session *collection.Session) error { return r.destroy(ctx, session, options) })
+		err := r.collecting(ctx, r.backend(), true, func(session *collection.Session) error { return r.destroy(ctx, session, options) })
 		if err != nil || !r.journal.Destroyed {
 			return err
 		}
@@ -87,12 +85,8 @@ func (r *run) destroy(ctx context.Context, session *collection.Session, options 
 		return r.deleteRecord(ctx) // of which a killed apply may have made a part
 	}
 	if options.Confirm != nil && len(state.Resources) > 0 {
-		agreed, err := options.Confirm(ctx, r.account, state)
-		if err != nil {
-			return err
-		}
-		if !agreed {
-			return ErrDeclined
+		if agreed, err := options.Confirm(ctx, r.account, state); err != nil || !agreed {
+			return cmp.Or(err, ErrDeclined)
 		}
 	}
 	r.removed = state.Resources
@@ -205,4 +199,65 @@ func (runner *Runner) previewDestroy(ctx context.Context, options DestroyOptions
 		r.removed = r.state.Resources
 		return r.checkAccount(ctx, options)
 	})
+}
+
+// DestroyBootstrapOptions are the choices of one DestroyBootstrap.
+type DestroyBootstrapOptions struct {
+	// Force removes the machine though bootstrap is not known to be complete.
+	Force bool
+}
+
+// DestroyBootstrap removes the bootstrap set and nothing else, whatever
+// preserve mode says.
+func (runner *Runner) DestroyBootstrap(ctx context.Context, options DestroyBootstrapOptions) (*Result, error) {
+	return runner.locked(ctx, "destroy bootstrap", func(ctx context.Context, r *run) error {
+		if err := r.startTeardown(ctx, func() error { return r.requireCompletion(ctx, options.Force) }); err != nil {
+			return err
+		}
+		return r.collecting(ctx, r.backend(), false, func(session *collection.Session) error {
+			if r.live == nil || r.exists() {
+				if err := r.hold(ctx, session, r.backend(), false, options.Force); err != nil {
+					return err
+				}
+			}
+			receipt, err := session.Collect(ctx)
+			if err != nil {
+				return err
+			}
+			return r.destroyBootstrap(ctx, session, receipt)
+		})
+	})
+}
+
+func (r *run) requireCompletion(ctx context.Context, force bool) error {
+	if force || r.journal.BootstrapDestroyed || r.journal.Has(MarkBootstrapComplete) {
+		return nil
+	}
+	reason := ""
+	if r.Bootstrap != nil {
+		if complete, err := r.Bootstrap.Complete(ctx); complete {
+			return r.mark(ctx, MarkBootstrapComplete)
+		} else if err != nil {
+			reason = " (" + err.Error() + ")"
+		}
+	}
+	return model.Refuse("%w%s; nothing was deleted. Run `provisioner apply` to wait for it, or pass --force", ErrNotComplete, reason)
+}
+
+func (r *run) destroyBootstrap(ctx context.Context, session *collection.Session, receipt *collection.Receipt) error {
+	err := r.stage(ctx, StageDestroyBootstrap, func() error {
+		err := within(ctx, r.DestroyTimeout, "--destroy-timeout", receipt.DestroyBootstrap)
+		if err == nil {
+			// A Provision that is yet to finish will make the machine again.
+			r.journal.BootstrapDestroyed = r.journal.Provisioned()
+		} else if r.journal.Has(MarkBootstrapComplete) {
+			err = fmt.Errorf("the cluster is up, but its bootstrap clean-up is incomplete: %w", err)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	_, err = session.Collect(ctx)
+	return err
 }

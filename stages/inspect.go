@@ -8,8 +8,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
 	"provisioner/backends"
-	"provisioner/internal/claim"
 	"provisioner/internal/model"
 	"provisioner/internal/parallel"
 )
@@ -49,7 +50,10 @@ func (runner *Runner) inspecting(ctx context.Context, then func(*run) error) (*R
 		if r.journal.InfraID != r.InfraID {
 			r.journal = r.newJournal()
 		}
-		if err := r.inspectAll(ctx); err != nil {
+		if err := r.inspect(ctx); err != nil {
+			return err
+		}
+		if err := r.list(ctx); err != nil {
 			return err
 		}
 		return then(r)
@@ -67,30 +71,15 @@ func (runner *Runner) reading(command string, work func(*run) error) (*Result, e
 	if err = work(r); r.state == nil {
 		return nil, err
 	}
-	result := r.result()
-	if r.record != nil && !r.record.Unreadable {
-		result.Holder, result.Place = claim.Holder(r.record), r.record.Place
-	}
-	return result, err
+	return r.result(), err
 }
 
-func (r *run) inspectAll(ctx context.Context) error {
-	if err := r.inspect(ctx); err != nil {
-		return err
-	}
-	return r.list(ctx, func(state *backends.State) error {
-		r.see(state)
-		r.state = state
-		return nil
-	})
-}
-
-func (r *run) list(ctx context.Context, keep func(*backends.State) error) error {
+func (r *run) list(ctx context.Context) error {
 	state, err := r.Cloud.Inventory(ctx)
 	if err != nil {
 		return err
 	}
-	return keep(state)
+	return r.storeState(state)
 }
 
 // inspect is where every command starts. It checks the account, takes the claim
@@ -107,7 +96,7 @@ func (r *run) inspect(ctx context.Context) (err error) {
 	if err := r.readRecord(ctx); err != nil {
 		return model.AsConfigError(err)
 	}
-	if r.cloudMarks, r.machines, err = r.glance(ctx); err != nil {
+	if r.cloudMarks, r.machines, err = r.marksAndMachines(ctx); err != nil {
 		return model.AsConfigError(err)
 	}
 	if r.live != nil && r.exists() {
@@ -115,13 +104,11 @@ func (r *run) inspect(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	for _, mark := range r.cloudMarks {
-		r.journal.add(mark)
-	}
+	r.journal.add(r.cloudMarks...)
 	return nil
 }
 
-func (r *run) glance(ctx context.Context) (marks []Mark, machines []backends.Machine, err error) {
+func (r *run) marksAndMachines(ctx context.Context) (marks []Mark, machines []backends.Machine, err error) {
 	steps := []parallel.Step{parallel.Into(&marks, r.Cloud.Marks)}
 	if r.live != nil {
 		steps = append(steps, parallel.Into(&machines, r.live.Machines))
@@ -148,7 +135,7 @@ func (r *run) correctJournal() error {
 	j.Gone = false
 	// The journal may speak of an earlier build, whose machine was no longer needed.
 	if j.Has(MarkBootstrapComplete) && !slices.Contains(r.cloudMarks, MarkBootstrapComplete) {
-		j.Marks = slices.DeleteFunc(j.Marks, func(mark Mark) bool { return mark == MarkBootstrapComplete })
+		j.Marks = lo.Without(j.Marks, MarkBootstrapComplete)
 		j.add(MarkProvisioned)
 	}
 	if (&backends.State{Machines: r.machines}).Has(backends.RoleBootstrap) {
@@ -165,8 +152,8 @@ func (r *run) correctJournal() error {
 	return nil
 }
 
-// see takes in a state that was just collected or listed.
-func (r *run) see(state *backends.State) {
+// reconcile dates a state that was just collected or listed, and corrects the journal by it.
+func (r *run) reconcile(state *backends.State) {
 	state.CollectedAt = time.Now().UTC()
 	for _, d := range state.Duplicates() {
 		if text := fmt.Sprintf("%s %s exists %d times: %s", d.Kind, d.Name, len(d.IDs), strings.Join(d.IDs, ", ")); !r.duplicates[text] {
@@ -185,13 +172,15 @@ func (r *run) see(state *backends.State) {
 	if hasBootstrap || len(state.Unseen) == 0 {
 		j.BootstrapDestroyed = j.Provisioned() && !hasBootstrap
 	}
+	empty := len(state.Resources) == 0
 	switch built := j.Account != "" && (j.Build != "" || j.Provisioned()); {
 	case j.Destroyed:
-	case built && len(state.Resources) == 0:
+	case built && empty && len(state.Unseen) == 0:
 		j.Gone = r.claim == nil
-	case built && j.Provisioned() && !r.exists():
-		j.Destroying = true // some other program's destroy left this
-	case r.readOnly && j.Account == "" && len(state.Resources) > 0:
+	case built && (empty || j.Gone || j.Provisioned()) && !r.exists():
+		// A destroy from elsewhere has left something, or may have where we cannot see.
+		j.Gone, j.Destroying = false, true
+	case r.readOnly && j.Account == "" && !empty:
 		j.Account = r.account
 	}
 }
@@ -212,13 +201,12 @@ func (r *run) signOfLife() string {
 	if r.live == nil || r.state == nil || !r.state.Has(backends.RoleControlPlane) {
 		return ""
 	}
-	made := slices.IndexFunc(r.state.Resources, func(resource backends.Resource) bool { return resource.ByCluster })
+	made, hasMade := lo.Find(r.state.Resources, func(resource backends.Resource) bool { return resource.ByCluster })
 	switch {
 	case r.state.Has(backends.RoleWorker):
 		return "it has workers"
-	case made >= 0:
-		resource := r.state.Resources[made]
-		return "it has made " + resource.Kind + " " + cmp.Or(resource.Name, resource.ID)
+	case hasMade:
+		return "it has made " + made.Kind + " " + cmp.Or(made.Name, made.ID)
 	case r.journal.Backend == "" && !r.state.Has(backends.RoleBootstrap):
 		return "it has a control plane and no bootstrap machine"
 	}

@@ -3,9 +3,13 @@ package stages
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
+
+	"provisioner/backends"
 	"provisioner/internal/workdir"
 )
 
@@ -112,11 +116,7 @@ func (j *Journal) Phase() Phase {
 	return PhaseNotApplied
 }
 
-func (j *Journal) add(mark Mark) {
-	if !j.Has(mark) {
-		j.Marks = append(j.Marks, mark)
-	}
-}
+func (j *Journal) add(marks ...Mark) { j.Marks = lo.Union(j.Marks, marks) }
 
 // ReadJournal reads the journal of an asset directory: nil if there is none.
 func ReadJournal(dir string) (*Journal, error) {
@@ -134,4 +134,54 @@ func ReadJournal(dir string) (*Journal, error) {
 		return nil, err
 	}
 	return &j, nil
+}
+
+// InventoryVersion is the format version of inventory.json and its copies.
+const InventoryVersion = 1
+
+const fileTimeLayout = "20060102T150405.000Z"
+
+type inventoryFile struct {
+	Version int    `json:"version"`
+	InfraID string `json:"infraID"`
+	backends.State
+}
+
+// ReadInventory reads the state last collected in a directory: nil if none was.
+func ReadInventory(dir string) (*backends.State, error) {
+	var file inventoryFile
+	found, err := workdir.ReadJSON(workdir.Path(dir, workdir.Inventory), InventoryVersion, &file)
+	if err != nil || !found {
+		return nil, err
+	}
+	return &file.State, nil
+}
+
+func (r *run) storeState(state *backends.State) error {
+	r.reconcile(state)
+	if r.readOnly {
+		r.state = state
+		return nil
+	}
+	for name, content := range state.Files {
+		if !filepath.IsLocal(name) {
+			return fmt.Errorf("the backend's file %q lies outside the asset directory", name)
+		}
+		if err := workdir.WriteFile(filepath.Join(r.Dir, name), content); err != nil {
+			return err
+		}
+	}
+	if err := r.writeInventory(state, workdir.Inventory); err != nil {
+		return err
+	}
+	r.state = state
+	return nil
+}
+
+func (r *run) writeInventory(state *backends.State, path ...string) error {
+	file := inventoryFile{Version: InventoryVersion, InfraID: r.InfraID, State: *state}
+	// Readers get [] and never null.
+	file.Machines = append([]backends.Machine{}, state.Machines...)
+	file.Resources = append([]backends.Resource{}, state.Resources...)
+	return workdir.WriteJSON(workdir.Path(r.Dir, path...), file)
 }

@@ -33,6 +33,7 @@ type account struct {
 	machines []backends.Machine
 	network  bool
 	complete bool
+	unseen   []backends.Unseen
 
 	provisions int
 	// takes is how long a Provision or a sweep lasts.
@@ -111,7 +112,7 @@ func (a *account) Machines(context.Context) (machines []backends.Machine, _ erro
 func (a *account) Inventory(context.Context) (*backends.State, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	state := &backends.State{Source: backends.SourceCloud, Machines: slices.Clone(a.machines)}
+	state := &backends.State{Source: backends.SourceCloud, Machines: slices.Clone(a.machines), Unseen: a.unseen}
 	if a.network {
 		state.Resources = append(state.Resources, backends.Resource{Kind: "vpc", ID: "vpc-1"})
 	}
@@ -279,6 +280,28 @@ func TestAClusterThatWasDestroyedElsewhereIsGone(t *testing.T) {
 		a.ok(a.destroy())
 		if second := a.ok(a.apply(toTheEnd)).Journal.Build; first == "" || second == "" || first == second {
 			t.Errorf("the builds are %q and %q", first, second)
+		}
+	})
+}
+
+func TestAClusterIsNotCalledGoneWhileAKindCannotBeSeen(t *testing.T) {
+	inAccount(t, func(t *testing.T, cloud *account, a, b *directory) {
+		a.ok(a.apply(toTheEnd))
+		b.ok(b.destroy())
+		for range 2 { // the second time, the journal says that it is gone
+			cloud.unseen = []backends.Unseen{{Kind: "volume", Reason: "denied"}}
+			if j := a.ok(a.Inspect(t.Context())).Journal; j.Gone || j.Phase() != stages.PhaseDestroying {
+				t.Errorf("the journal is %+v", j)
+			}
+			a.refused("could not be seen: volume (denied)")(a.CheckApply(t.Context(), toTheEnd))
+			a.refused("could not be seen: volume (denied)")(a.apply(toTheEnd))
+			cloud.unseen = nil
+			a.refused("is in this account")(a.apply(toTheEnd))
+		}
+		cloud.unseen = []backends.Unseen{{Kind: "volume", Reason: "denied"}}
+		a.ok(a.destroy())
+		if a.ok(a.apply(toTheEnd)); cloud.provisions != 2 {
+			t.Errorf("%d builds", cloud.provisions)
 		}
 	})
 }

@@ -23,6 +23,8 @@ type run struct {
 	command string
 	number  int
 	journal *Journal
+	// directory tells Dir from its copies. Only a run that holds its lock has one.
+	directory string
 	// readOnly runs change neither the cloud nor the directory.
 	readOnly bool
 	// stop ends the work, once a lock is lost.
@@ -52,6 +54,9 @@ func (runner *Runner) locked(ctx context.Context, command string, work func(cont
 	if err != nil {
 		return nil, err
 	}
+	if r.directory, err = workdir.Identity(r.Dir); err != nil {
+		return nil, err
+	}
 	ctx, r.stop = context.WithCancelCause(ctx)
 	defer r.stop(nil)
 	err = panics.Catch(func() error { return work(ctx, r) })
@@ -59,7 +64,11 @@ func (runner *Runner) locked(ctx context.Context, command string, work func(cont
 }
 
 func (r *run) result() *Result {
-	return &Result{Journal: *r.journal, Account: r.account, State: r.state, Removed: r.removed}
+	result := &Result{Journal: *r.journal, Account: r.account, State: r.state, Removed: r.removed}
+	if r.readOnly && r.record != nil && !r.record.Unreadable {
+		result.Holder, result.Place = claim.Holder(r.record), r.record.Place
+	}
+	return result
 }
 
 func (runner *Runner) newRun(command string) (*run, error) {
@@ -167,37 +176,22 @@ func (r *run) end(ctx context.Context, err error) {
 	progress.Stage(r.Log, string(entry.Stage), string(entry.Outcome), entry.End.Sub(entry.Start))
 }
 
-// collectionConfig is for the named backend, or for none.
-func (r *run) collectionConfig(backend string) collection.Config {
+// collecting calls work with a session over the named backend, or over none.
+func (r *run) collecting(ctx context.Context, backend string, cloudOnly bool, work func(*collection.Session) error) error {
 	config := collection.Config{
-		Cloud:          r.Cloud,
-		Store:          r.storeState,
-		Retain:         r.retainState,
-		CollectTimeout: cmp.Or(r.CollectTimeout, DefaultCollectTimeout),
-		Observe:        r.observeCollection,
-	}
-	if r.live != nil {
-		config.Sources = collection.Both
-	}
-	if cloud, ok := r.Cloud.(DataKeeper); ok {
-		config.Remains = cloud.Remains
+		Cloud: r.Cloud, Store: r.storeState, CollectTimeout: cmp.Or(r.CollectTimeout, DefaultCollectTimeout),
+		AlwaysList: r.live != nil, CloudOnly: cloudOnly,
+		Retain: func(state *backends.State, teardown string) error {
+			return r.writeInventory(state, workdir.Collected, state.CollectedAt.Format(fileTimeLayout)+"-before-"+teardown+".json")
+		},
+		Observe: func(collect func() error) error {
+			return r.stage(context.Background(), StageCollect, collect) // a signal does not end a collection
+		},
 	}
 	if backend != "" && r.OpenBackend != nil {
-		config.Open = func() (backends.Backend, error) {
-			return r.OpenBackend(backend, workdir.Path(r.Dir, workdir.Backend))
-		}
+		config.Open = func() (backends.Backend, error) { return r.OpenBackend(backend, workdir.Path(r.Dir, workdir.Backend)) }
 	}
-	return config
-}
-
-// observeCollection takes no context, because a signal does not end a collection.
-func (r *run) observeCollection(collect func() error) error {
-	return r.stage(context.Background(), StageCollect, func() error {
-		if err := collect(); err != nil {
-			return fmt.Errorf("%w; nothing more is deleted until the state is saved", err)
-		}
-		return nil
-	})
+	return collection.With(ctx, config, work)
 }
 
 var errDeadline = errors.New("not finished")

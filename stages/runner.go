@@ -18,10 +18,12 @@ package stages
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"time"
 
 	"provisioner/backends"
+	"provisioner/internal/model"
 )
 
 // Runner runs commands on one cluster. Dir, InfraID and Cloud are required.
@@ -83,3 +85,78 @@ type Result struct {
 	// Removed is what Destroy found to remove.
 	Removed []backends.Resource
 }
+
+// Mark is a fact about a run that is kept as a tag in the cloud, so that it
+// holds in every directory.
+type Mark = model.Mark
+
+// The marks. None is ever taken back while the cluster exists.
+const (
+	MarkProvisioned       = model.MarkProvisioned
+	MarkBootstrapComplete = model.MarkBootstrapComplete
+	MarkPreserved         = model.MarkPreserved
+)
+
+// Cloud is one cluster's place in a cloud, reached without any backend.
+// Every method is safe to repeat. Marks and Mark may be called, from another
+// goroutine, while the backend's Provision runs.
+//
+// A Cloud whose Destroy may keep data, or fail to see some kinds, also has the
+// method Remains() *backends.State, for the listing on which it last succeeded.
+type Cloud interface {
+	// Account identifies the account or project that the credentials act in.
+	Account(ctx context.Context) (string, error)
+	// Marks returns the marks found in the cloud: none if there is no cluster.
+	Marks(ctx context.Context) ([]Mark, error)
+	// Mark stores a mark. It fails if nothing exists yet that could carry it.
+	Mark(ctx context.Context, mark Mark) error
+	// Inventory lists exactly what Destroy would act on, and changes nothing.
+	Inventory(ctx context.Context) (*backends.State, error)
+	// RemoveBootstrap removes whatever is left of the bootstrap set.
+	RemoveBootstrap(ctx context.Context) error
+	// Destroy removes the cluster. It succeeds only when a fresh listing has no
+	// Resources; at the context's deadline it names each blocker.
+	Destroy(ctx context.Context) error
+}
+
+// liveCloud is a Cloud that holds the cluster's record. Its word then counts
+// above the journal's and the backend's.
+type liveCloud interface {
+	model.RecordStore
+	// Machines is a cheap part of Inventory.
+	Machines(ctx context.Context) ([]backends.Machine, error)
+}
+
+// Error is the failure of one stage. A run that meets several joins them, and
+// errors.As finds the first.
+type Error struct {
+	Stage Stage
+	Err   error
+}
+
+func (e *Error) Error() string { return string(e.Stage) + ": " + e.Err.Error() }
+
+func (e *Error) Unwrap() error { return e.Err }
+
+// Refusals come wrapped in a backends.ConfigError, and have deleted nothing.
+var (
+	// ErrPreserved refuses to destroy a cluster with a preserved bootstrap machine.
+	ErrPreserved = errors.New("preserve mode kept the bootstrap machine")
+	// ErrProtected refuses to destroy a cluster whose machines the cloud protects.
+	ErrProtected = errors.New("the cloud protects machines from deletion")
+	// ErrGone refuses to go on with a cluster that was destroyed from elsewhere.
+	ErrGone = errors.New("it was destroyed from elsewhere")
+	// ErrClaimed refuses to change a cluster that another command is changing.
+	ErrClaimed = errors.New("another command is at work on cluster")
+	// ErrNotComplete refuses to remove a bootstrap machine that may be needed.
+	ErrNotComplete = errors.New("bootstrap is not known to be complete")
+)
+
+// ErrDeclined means that the destroy's confirmation was answered with no.
+var ErrDeclined = errors.New("not confirmed; nothing was deleted")
+
+// ErrLockLost means that a run stopped because another may have taken over.
+var ErrLockLost = errors.New("a lock on the cluster was lost")
+
+// ErrCannotTell is wrapped by a Bootstrap whose cluster gave no answer at all.
+var ErrCannotTell = errors.New("the cluster's API cannot be asked")

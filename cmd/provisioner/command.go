@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"io"
 	"slices"
 
 	"github.com/urfave/cli/v2"
@@ -18,37 +17,47 @@ type command struct {
 	description string
 	examples    []string
 	// argument names the one argument that the command needs, if any.
-	argument string
-	flags    []cli.Flag
-	// backend, if set, is filled from the flags of the backends, which the command then takes.
-	backend     *client.BackendOptions
+	argument    string
+	flags       []cli.Flag
 	subcommands []command
 	hidden      bool
 	// safeWithoutResult says that a failure with no result has left the cloud as it was.
 	safeWithoutResult bool
-	// run may return a result beside an error: both are reported.
-	run func(ctx context.Context, s *session) (*result, error)
+
+	// Those of these that are set are filled from their flags, which the command then takes.
+	dir     *string
+	target  *client.Target
+	backend *client.BackendOptions
+	// prepare, if set, checks or completes the options.
+	prepare func(*session) error
+	run     action
 }
 
-// result is what a command puts on stdout: its value as JSON, or else text.
-type result struct {
-	value     any
-	writeText func(io.Writer)
-}
+// action may leave a result in the session beside its error: both are reported.
+type action func(context.Context, *session) error
 
-// show makes a result of a value that may be nil.
-func show[V any](value *V, writeText func(io.Writer, *V)) *result {
-	if value == nil {
-		return nil
+// calling is the action that calls a method of the client, and shows its result, if any.
+func calling[O, R any](method func(*client.Client, context.Context, O) (*R, error), options *O, show func(*session, *R)) action {
+	return func(ctx context.Context, s *session) error {
+		r, err := method(s.client, ctx, *options)
+		if r != nil {
+			s.result, s.failure = r, err
+			show(s, r)
+		}
+		return err
 	}
-	return &result{value, func(w io.Writer) { writeText(w, value) }}
 }
 
 func (c command) allFlags() []cli.Flag {
-	if c.backend == nil {
-		return slices.Concat(c.flags, globalFlags())
+	flags := slices.Clone(c.flags)
+	if c.target != nil {
+		flags = append(flags, stringFlag("infra-id", nil, "the cluster's `ID`, in place of a directory"))
+		flags = append(flags, placeFlags()...)
 	}
-	return slices.Concat(c.flags, backendFlags(c.backend), globalFlags())
+	if c.backend != nil {
+		flags = append(flags, backendFlags(c.backend)...)
+	}
+	return append(flags, globalFlags()...)
 }
 
 // program is one invocation.

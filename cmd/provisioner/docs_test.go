@@ -23,7 +23,7 @@ func disarm(commands []command) (examples []string) {
 	for i := range commands {
 		c := &commands[i]
 		if c.run != nil {
-			c.run = func(context.Context, *session) (*result, error) { return nil, nil }
+			c.prepare, c.run = nil, func(context.Context, *session) error { return nil }
 		}
 		for _, flag := range c.flags {
 			if key, ok := flag.(*cli.StringSliceFlag); ok {
@@ -65,7 +65,7 @@ func TestEveryCommandThatIsShownIsAccepted(t *testing.T) {
 			commands := allCommands()
 			disarm(commands)
 			var complaint strings.Builder
-			if runOneOf(t.Context(), commands, args, streams{nil, io.Discard, &complaint}) != exitOK {
+			if run(t.Context(), commands, args, streams{nil, io.Discard, &complaint}) != exitOK {
 				t.Errorf("%s: %s: %s", page, match[1], &complaint)
 			}
 			shown++

@@ -1,10 +1,6 @@
 package main
 
 import (
-	"context"
-	"fmt"
-	"io"
-
 	"github.com/kballard/go-shellquote"
 	"github.com/urfave/cli/v2"
 
@@ -25,27 +21,27 @@ func exportCommand() command {
 			fileFlag("to", &o.To, "a new or empty `DIRECTORY`"),
 			boolFlag("include-secrets", &o.IncludeSecrets, "write the secret user data too; this stores bootstrap.ign in the cloud"),
 		},
-		run: func(ctx context.Context, s *session) (*result, error) {
-			if o.Dir = s.dir; o.To == "" {
-				return nil, usageError(s.cli, "--to is missing")
+		prepare: func(s *session) error {
+			if o.To == "" {
+				return usageError(s.cli, "--to is missing")
 			}
-			r, err := s.client.Export(ctx, o)
-			return show(r, writeExported), err
+			return nil
 		},
+		dir: &o.Dir, run: calling((*client.Client).Export, &o, (*session).showExported),
 	}
 }
 
-func writeExported(w io.Writer, r *client.ExportResult) {
-	fmt.Fprintf(w, "Wrote %s to %s.\n", count(len(r.Files), "file"), r.Directory)
+func (s *session) showExported(r *client.ExportResult) {
+	s.printf("Wrote %s to %s.\n", count(len(r.Files), "file"), r.Directory)
 	if r.Secrets {
-		fmt.Fprintln(w, "They hold secrets, and the bootstrap machine's link to bootstrap.ign expires.")
-		fmt.Fprintln(w, "That file is stored in the cloud until the cluster is destroyed.")
+		s.println("They hold secrets, and the bootstrap machine's link to bootstrap.ign expires.")
+		s.println("That file is stored in the cloud until the cluster is destroyed.")
 	} else {
-		fmt.Fprintln(w, "Secrets, such as the bootstrap machine's user data, were left out;\n--include-secrets writes them.")
+		s.println("Secrets, such as the bootstrap machine's user data, were left out;\n--include-secrets writes them.")
 	}
 	if r.Backend == client.Terraform {
-		fmt.Fprintln(w, "Next:", shellquote.Join("terraform", "-chdir="+r.Directory, "init"))
+		s.println("Next:", shellquote.Join("terraform", "-chdir="+r.Directory, "init"))
 	} else {
-		fmt.Fprintln(w, "Next: review the files, which are numbered in the order to apply them in")
+		s.println("Next: review the files, which are numbered in the order to apply them in")
 	}
 }

@@ -1,11 +1,18 @@
 package main
 
 import (
+	"errors"
+	"fmt"
+	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	"github.com/urfave/cli/v2"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"provisioner/client"
 	"provisioner/internal/model"
@@ -87,7 +94,7 @@ func backendFlag(to *string) cli.Flag {
 func backendFlags(o *client.BackendOptions) []cli.Flag {
 	return slices.Concat([]cli.Flag{backendFlag(&o.Name)}, terraformProgramFlags(&o.Terraform), []cli.Flag{
 		stringFlag("state-backend", &o.Terraform.StateBackend, "keep Terraform's state in a backend of `TYPE`, such as s3; remembered"),
-		&cli.GenericFlag{Name: "state-config", Value: &stateSettings{},
+		&cli.StringSliceFlag{Name: "state-config", KeepSpace: true,
 			Usage: "a setting of that backend as `KEY=VALUE`, or @FILE with one on each line;\nmay be repeated"},
 		stringFlag("state-unlock", &o.Terraform.UnlockID, "break the lock with this `ID`, which a dead run left on the state"),
 		fileFlag("management-kubeconfig", &o.CAPI.Kubeconfig, "capi: use the management cluster of this `FILE`"),
@@ -111,33 +118,23 @@ func planeProgramFlags(o *client.PlanePrograms) []cli.Flag {
 	}
 }
 
-func platformNames() string {
-	var names []string
-	for _, p := range client.Platforms() {
-		names = append(names, p.Name)
-	}
-	return strings.Join(names, " or ")
+func placeFlags() []cli.Flag {
+	return lo.Map(client.Platforms(), func(p client.Platform, _ int) cli.Flag { return stringFlag(p.PlaceFlag, nil, p.PlaceUsage) })
 }
 
-func placeFlags() (flags []cli.Flag) {
-	for _, p := range client.Platforms() {
-		flags = append(flags, &cli.StringFlag{Name: p.PlaceFlag, Usage: p.PlaceUsage})
-	}
-	return flags
-}
-
-// targetFlags name a cluster that has no directory.
-func targetFlags() []cli.Flag {
-	return append([]cli.Flag{&cli.StringFlag{Name: "infra-id", Usage: "the cluster's `ID`, in place of a directory"}}, placeFlags()...)
+func platformNames(separator string) string {
+	return strings.Join(lo.Map(client.Platforms(), func(p client.Platform, _ int) string { return p.Name }), separator)
 }
 
 // readFlags reads what no single flag can fill.
-func (s *session) readFlags(backend *client.BackendOptions) (err error) {
+func (s *session) readFlags(cmd command) (err error) {
 	// An unset variable in a script must not turn into a default.
-	for _, name := range []string{"infra-id", "management-kubeconfig", "bootstrap"} {
-		if s.cli.IsSet(name) && s.cli.String(name) == "" {
-			return model.Refuse("--%s is empty", name)
-		}
+	isEmpty := func(name string) bool { return s.cli.IsSet(name) && s.cli.String(name) == "" }
+	if name, found := lo.Find([]string{"infra-id", "management-kubeconfig", "bootstrap"}, isEmpty); found {
+		return model.Refuse("--%s is empty", name)
+	}
+	if name, found := lo.Find([]string{"file", "install-config"}, isEmpty); found {
+		return usageError(s.cli, "--%s is empty", name)
 	}
 	s.target = client.Target{InfraID: s.cli.String("infra-id")}
 	if _, given := global(s.cli, "dir"); given || s.target.InfraID == "" {
@@ -152,8 +149,75 @@ func (s *session) readFlags(backend *client.BackendOptions) (err error) {
 		}
 		s.placeFlag, s.target.Place = p.PlaceFlag, client.Place{Platform: p.Name, Name: s.cli.String(p.PlaceFlag)}
 	}
-	if settings, ok := s.cli.Generic("state-config").(*stateSettings); ok {
-		backend.Terraform.StateConfig, err = settings.parse()
+	if cmd.dir != nil {
+		*cmd.dir = s.dir
+	}
+	if cmd.target != nil {
+		*cmd.target = s.target
+	}
+	if cmd.backend != nil {
+		cmd.backend.Terraform.StateConfig, err = parseStateSettings(s.cli.StringSlice("state-config"))
+	}
+	if err == nil && cmd.prepare != nil {
+		return cmd.prepare(s)
 	}
 	return model.AsConfigError(err)
+}
+
+// parseStateSettings reads the values of --state-config. No error quotes one.
+func parseStateSettings(arguments []string) (map[string]string, error) {
+	settings := map[string]string{}
+	for _, argument := range arguments {
+		path, isFile := strings.CutPrefix(argument, "@")
+		if !isFile {
+			key, value, ok := strings.Cut(argument, "=")
+			if !ok {
+				return nil, errors.New("--state-config takes KEY=VALUE or @FILE")
+			}
+			settings[key] = value
+			continue
+		}
+		if err := readStateSettings(path, settings); err != nil {
+			return nil, fmt.Errorf("--state-config: %w", err)
+		}
+	}
+	return settings, nil
+}
+
+func readStateSettings(path string, settings map[string]string) error {
+	content, err := os.ReadFile(path)
+	if err == nil {
+		content, _, err = transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), content)
+	}
+	if err != nil {
+		return err
+	}
+	for number, line := range strings.Split(string(content), "\n") {
+		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
+			continue
+		}
+		key, value, ok := strings.Cut(line, "=")
+		if !ok {
+			return fmt.Errorf("line %d of %s is not KEY=VALUE", number+1, path)
+		}
+		if settings[strings.TrimSpace(key)], ok = settingValue(strings.TrimSpace(value)); !ok {
+			return fmt.Errorf("line %d of %s has a value that begins with a quote and is not one quoted string", number+1, path)
+		}
+	}
+	return nil
+}
+
+// settingValue also reads a string as Terraform's own files of settings have
+// it: in quotes, and perhaps with a comment behind it.
+func settingValue(text string) (value string, ok bool) {
+	if !strings.HasPrefix(text, `"`) {
+		return text, true
+	}
+	quoted, err := strconv.QuotedPrefix(text)
+	if err != nil {
+		return "", false
+	}
+	value, err = strconv.Unquote(quoted)
+	rest := strings.TrimSpace(text[len(quoted):])
+	return value, err == nil && (rest == "" || strings.HasPrefix(rest, "#") || strings.HasPrefix(rest, "//"))
 }

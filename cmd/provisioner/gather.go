@@ -1,9 +1,6 @@
 package main
 
 import (
-	"context"
-	"fmt"
-	"io"
 	"slices"
 
 	"github.com/urfave/cli/v2"
@@ -27,20 +24,16 @@ func gatherCommand() command {
 		flags: slices.Concat(sshFlags(&o.SSH), timeoutFlags(&o.Timeouts, "gather"), []cli.Flag{
 			stringFlag("bootstrap", &o.Bootstrap, "the bootstrap machine's `ADDRESS`, in place of the cloud's"),
 			listFlag("master", &o.Masters, "a control-plane `ADDRESS`, in place of the cloud's"),
-		}, targetFlags()),
-		run: func(ctx context.Context, s *session) (*result, error) {
-			o.Target = s.target
-			r, err := s.client.Gather(ctx, o)
-			return show(r, writeGathered), err
-		},
+		}),
+		target: &o.Target, run: calling((*client.Client).Gather, &o, (*session).showGathered),
 	}
 }
 
-func writeGathered(w io.Writer, r *client.GatherResult) {
+func (s *session) showGathered(r *client.GatherResult) {
 	if r.Diagnosis != nil {
-		fmt.Fprintln(w, r.Diagnosis)
+		s.println(r.Diagnosis)
 	}
-	fmt.Fprintf(w, "Wrote %s (%s).\n", r.Path, count(r.Files, "file"))
+	s.printf("Wrote %s (%s).\n", r.Path, count(r.Files, "file"))
 }
 
 func analyzeCommand() command {
@@ -55,13 +48,7 @@ func analyzeCommand() command {
 		},
 		flags: []cli.Flag{&cli.StringFlag{Name: "file", Destination: &o.File, TakesFile: true,
 			Usage: "the `BUNDLE`, relative to --dir", DefaultText: "the newest one there"}},
-		run: func(ctx context.Context, s *session) (*result, error) {
-			if s.cli.IsSet("file") && o.File == "" {
-				return nil, usageError(s.cli, "--file is empty")
-			}
-			o.Dir = s.dir
-			r, err := s.client.Analyze(ctx, o)
-			return show(r, func(w io.Writer, r *client.AnalyzeResult) { fmt.Fprint(w, r.Diagnosis) }), err
-		},
+		dir: &o.Dir,
+		run: calling((*client.Client).Analyze, &o, func(s *session, r *client.AnalyzeResult) { s.printf("%s", r.Diagnosis) }),
 	}
 }

@@ -4,10 +4,16 @@ package main
 
 import (
 	"context"
+	"errors"
 	"io"
+	"log/slog"
 	"os"
+	"os/signal"
+	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/go-logr/logr"
 	"github.com/urfave/cli/v2"
@@ -23,7 +29,7 @@ type streams struct {
 func main() {
 	// Libraries must not write around the reporter, which removes secrets.
 	klog.SetLogger(logr.Discard())
-	os.Exit(run(context.Background(), os.Args, streams{os.Stdin, os.Stdout, os.Stderr}))
+	os.Exit(run(context.Background(), allCommands(), os.Args, streams{os.Stdin, os.Stdout, os.Stderr}))
 }
 
 func allCommands() []command {
@@ -34,11 +40,7 @@ func allCommands() []command {
 }
 
 // run is the whole program, and returns its exit code.
-func run(ctx context.Context, args []string, files streams) int {
-	return runOneOf(ctx, allCommands(), args, files)
-}
-
-func runOneOf(ctx context.Context, commands []command, args []string, files streams) int {
+func run(ctx context.Context, commands []command, args []string, files streams) int {
 	p := &program{streams: files, args: args}
 	app := &cli.App{
 		Name:  "provisioner",
@@ -78,4 +80,71 @@ func argumentLast(args []string, commands []command) []string {
 		}
 	}
 	return args
+}
+
+// version is set when a release is linked.
+var version string
+
+func currentVersion() string {
+	if version != "" {
+		return version
+	}
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}
+
+func versionCommand() command {
+	return command{
+		name:     "version",
+		usage:    "print the version",
+		examples: []string{"provisioner version", "provisioner version --output json"},
+		run: func(_ context.Context, s *session) error {
+			platform := runtime.GOOS + "/" + runtime.GOARCH
+			s.result = map[string]string{"version": currentVersion(), "go": runtime.Version(), "platform": platform}
+			s.printf("provisioner %s, %s, %s\n", currentVersion(), runtime.Version(), platform)
+			return nil
+		},
+	}
+}
+
+var errInterrupted = errors.New("interrupted")
+
+// cancelOnSignal cancels the context at the first signal, so that state is
+// collected, and ends the process at the second.
+func cancelOnSignal(parent context.Context, log *slog.Logger) (ctx context.Context, stop func()) {
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		signal.Notify(signals, syscall.SIGHUP)
+	}
+	// Ctrl-C also ends the `tee` that we write to; that must not kill us.
+	brokenPipes := make(chan os.Signal, 1)
+	signal.Notify(brokenPipes, syscall.SIGPIPE)
+
+	ctx, cancel := context.WithCancelCause(parent)
+	stopped := make(chan struct{})
+	go func() {
+		for {
+			select {
+			case <-stopped:
+				return
+			case received := <-signals:
+				switch {
+				case ctx.Err() == nil:
+					cancel(errInterrupted)
+					go log.Warn("stopping once the state is saved; a second signal stops at once")
+				case received != syscall.SIGHUP: // a closing terminal sends two
+					os.Exit(exitInterrupted)
+				}
+			}
+		}
+	}()
+	return ctx, func() {
+		signal.Stop(signals)
+		signal.Stop(brokenPipes)
+		close(stopped)
+		cancel(nil)
+	}
 }

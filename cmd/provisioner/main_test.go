@@ -16,7 +16,7 @@ import (
 func invoke(t *testing.T, args ...string) (code int, stdout, stderr string) {
 	t.Helper()
 	var out, errOut strings.Builder
-	code = run(t.Context(), append([]string{"provisioner"}, args...), streams{strings.NewReader(""), &out, &errOut})
+	code = run(t.Context(), allCommands(), append([]string{"provisioner"}, args...), streams{strings.NewReader(""), &out, &errOut})
 	return code, out.String(), errOut.String()
 }
 

@@ -41,7 +41,7 @@ func TestScripts(t *testing.T) {
 			"accepts": func(ts *testscript.TestScript, _ bool, args []string) {
 				commands := allCommands()
 				disarm(commands)
-				if runOneOf(context.Background(), commands, args, streams{nil, io.Discard, ts.Stderr()}) != exitOK {
+				if run(context.Background(), commands, args, streams{nil, io.Discard, ts.Stderr()}) != exitOK {
 					ts.Fatalf("the command line was refused")
 				}
 			},

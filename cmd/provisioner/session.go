@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"strings"
 
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
@@ -28,6 +29,12 @@ type session struct {
 	client   *client.Client
 	log      *slog.Logger
 	reporter *progress.Reporter
+
+	// A command puts its result on stdout as JSON, or else its text. The failure
+	// is the error that came with the result.
+	result  any
+	text    strings.Builder
+	failure error
 }
 
 func (p *program) execute(c *cli.Context, cmd command, fullName string) error {
@@ -42,20 +49,19 @@ func (p *program) execute(c *cli.Context, cmd command, fullName string) error {
 	ctx, stop := cancelOnSignal(c.Context, s.log)
 	defer stop()
 
-	var outcome *result
 	returned := false // after a panic, nothing is known
 	err = panics.Catch(func() (err error) {
-		if err = s.readFlags(cmd.backend); err == nil {
-			outcome, err = cmd.run(ctx, s)
+		if err = s.readFlags(cmd); err == nil {
+			err = cmd.run(ctx, s)
 		}
 		returned = !clientError(err).Panicked
 		return err
 	})
 	p.exitCode = exitCode(ctx, err)
-	if reportErr := s.report(outcome, err, p.exitCode); reportErr != nil && p.exitCode == exitOK {
+	if reportErr := s.report(err, p.exitCode); reportErr != nil && p.exitCode == exitOK {
 		return fmt.Errorf("write the result: %w", reportErr)
 	}
-	endedEarly := returned && err != nil && outcome == nil
+	endedEarly := returned && err != nil && s.result == nil
 	if endedEarly && cmd.safeWithoutResult && !s.json {
 		s.log.Info("this run changed nothing in the cloud")
 	}
@@ -77,7 +83,7 @@ func (p *program) newSession(c *cli.Context, command string) (*session, error) {
 		return nil, usageError(c, "--output is %q, not text or json", output)
 	case isTerminal(s.stderr) && os.Getenv("TERM") != "dumb":
 		options.Style, options.Color = progress.Live, os.Getenv("NO_COLOR") == ""
-		options.Size = func() (int, int) { return terminalSize(s.stderr) }
+		options.Size = func() (int, int) { return terminalSize(s.stderr.(*os.File)) }
 	}
 	// An unset variable in a script must not turn into the current directory.
 	if s.dir, _ = global(c, "dir"); s.dir == "" {
@@ -96,11 +102,9 @@ func isTerminal(stream any) bool {
 }
 
 // terminalSize is that of a classic terminal wherever none can be read.
-func terminalSize(stream any) (columns, rows int) {
-	if file, ok := stream.(*os.File); ok {
-		if columns, rows, err := term.GetSize(int(file.Fd())); err == nil && columns > 0 {
-			return columns, rows
-		}
+func terminalSize(file *os.File) (columns, rows int) {
+	if columns, rows, err := term.GetSize(int(file.Fd())); err == nil && columns > 0 {
+		return columns, rows
 	}
 	return 80, 24
 }

@@ -2,12 +2,12 @@ package main
 
 import (
 	"cmp"
-	"context"
-	"fmt"
-	"io"
+	"strconv"
 	"strings"
 	"time"
 
+	"github.com/kballard/go-shellquote"
+	"github.com/samber/lo"
 	"github.com/urfave/cli/v2"
 
 	"provisioner/client"
@@ -26,55 +26,42 @@ func statusCommand() command {
 			"provisioner status --dir mycluster --live --output json",
 			"provisioner status --infra-id demo-x7k2p --region us-east-2",
 		},
-		flags: append([]cli.Flag{boolFlag("live", &o.Live, "ask the cloud")}, targetFlags()...),
-		run: func(ctx context.Context, s *session) (*result, error) {
-			o.Target = s.target
-			r, err := s.client.Status(ctx, o)
-			if err != nil {
-				return nil, err
-			}
-			status := statusResult{StatusResult: r}
-			if !r.Running && r.Holder == "" {
-				status.Next = s.nextCommand(&r.Cluster)
-			}
-			return &result{status, status.writeText}, nil
-		},
+		flags:  []cli.Flag{boolFlag("live", &o.Live, "ask the cloud")},
+		target: &o.Target, run: calling((*client.Client).Status, &o, (*session).showStatus),
 	}
 }
 
-type statusResult struct {
-	*client.StatusResult
-	Next string `json:"next,omitempty"`
-}
-
-func (r statusResult) writeText(w io.Writer) {
-	sum := summary{Cluster: &r.Cluster, Next: r.Next, recordedAt: cmp.Or(r.CollectedAt, r.RecordedAt)}
-	sum.writeCluster(w)
+func (s *session) showStatus(r *client.StatusResult) {
+	sum := summary{Cluster: &r.Cluster, recordedAt: cmp.Or(r.CollectedAt, r.RecordedAt)}
+	if !r.Running && r.Holder == "" {
+		sum.Next = s.nextCommand(&r.Cluster)
+	}
+	s.result = struct {
+		*client.StatusResult
+		Next string `json:"next,omitempty"`
+	}{r, sum.Next}
+	s.showSummary(sum)
 	if r.Backend != "" {
-		fmt.Fprintf(w, "\nBackend: %s\nAccount: %s\n", r.Backend, r.Account)
+		s.printf("\nBackend: %s\nAccount: %s\n", r.Backend, r.Account)
 	}
 	if r.StatePlace != "" {
-		fmt.Fprintln(w, "Shared state:", r.StatePlace)
+		s.println("Shared state:", r.StatePlace)
 	}
 	if r.Holder != "" {
-		fmt.Fprintln(w, "At work on it now:", r.Holder)
+		s.println("At work on it now:", r.Holder)
 	}
-	for rest := r.Timeline; len(rest) > 0; {
-		length := 1
-		for length < len(rest) && rest[length].Run == rest[0].Run {
-			length++
-		}
-		writeRun(w, rest[:length], r.Running && length == len(rest))
-		rest = rest[length:]
+	runs := lo.PartitionBy(r.Timeline, func(e stages.Entry) int { return e.Run })
+	for i, entries := range runs {
+		s.showRun(entries, r.Running && i == len(runs)-1)
 	}
-	sum.writeNext(w)
+	s.showNext(sum)
 }
 
 // With the other columns, a timeline this wide fits 80.
 const timelineWidth = 30
 
-// writeRun draws one command's stages against the time that the command took.
-func writeRun(w io.Writer, entries []stages.Entry, running bool) {
+// showRun draws one command's stages against the time that the command took.
+func (s *session) showRun(entries []stages.Entry, running bool) {
 	now := time.Now()
 	end := func(e stages.Entry) time.Time {
 		switch {
@@ -91,7 +78,7 @@ func writeRun(w io.Writer, entries []stages.Entry, running bool) {
 		return min(max(int(float64(t.Sub(start))/float64(span)*timelineWidth), 0), timelineWidth)
 	}
 
-	fmt.Fprintf(w, "\n%s, %s, %s\n", entries[0].Command, start.Local().Format(time.DateTime), progress.Duration(span))
+	s.printf("\n%s, %s, %s\n", entries[0].Command, start.Local().Format(time.DateTime), progress.Duration(span))
 	for _, e := range entries {
 		from := min(column(e.Start), timelineWidth-1)
 		length := max(column(end(e))-from, 1)
@@ -105,9 +92,49 @@ func writeRun(w io.Writer, entries []stages.Entry, running bool) {
 			outcome, took = "killed", ""
 		}
 		bar := strings.Repeat("·", from) + strings.Repeat("█", length) + strings.Repeat("·", timelineWidth-from-length)
-		fmt.Fprintf(w, "  %-18s %s %7s  %s\n", e.Stage, bar, took, outcome)
+		s.printf("  %-18s %s %7s  %s\n", e.Stage, bar, took, outcome)
 		if first, _, _ := strings.Cut(e.Error, "\n"); first != "" {
-			fmt.Fprintf(w, "    %s\n", first)
+			s.printf("    %s\n", first)
 		}
 	}
+}
+
+func listCommand() command {
+	var o client.ListOptions
+	return command{
+		name:              "list",
+		usage:             "find clusters by their tags, whoever made them",
+		examples:          []string{"provisioner list --region us-east-2", "provisioner list --cloud openstack"},
+		flags:             placeFlags(),
+		safeWithoutResult: true,
+		prepare: func(s *session) error {
+			o.Place = s.target.Place
+			return nil
+		},
+		run: calling((*client.Client).List, &o, (*session).showList),
+	}
+}
+
+func (s *session) showList(r *client.ListResult) {
+	if len(r.Clusters) == 0 {
+		s.println("No cluster was found.")
+		return
+	}
+	rows := [][]string{{"INFRA ID", "AGE", "MACHINES", "BOOTSTRAP"}}
+	for _, c := range r.Clusters {
+		since, bootstrap := "unknown", "none"
+		if !c.Created.IsZero() {
+			since = age(c.Created)
+		}
+		if c.BootstrapRunning {
+			bootstrap = "running"
+		}
+		machines := strconv.Itoa(c.Machines)
+		if c.DataOnly {
+			machines = "only data is left"
+		}
+		rows = append(rows, []string{c.InfraID, since, machines, bootstrap})
+	}
+	s.showTable(rows)
+	s.printf("\nTo see what one holds:\n  provisioner destroy --dry-run %s --infra-id ID\n", shellquote.Join("--"+s.placeFlag, s.target.Place.Name))
 }

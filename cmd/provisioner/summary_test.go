@@ -14,13 +14,13 @@ import (
 // failWith runs the real command line over a client that ended as given.
 func failWith(t *testing.T, args string, cluster *client.Cluster, failure error) (stdout, stderr string) {
 	t.Helper()
-	run := func(_ context.Context, s *session) (*result, error) {
-		return s.summarize(cluster, failure), failure
-	}
+	method := func(*client.Client, context.Context, struct{}) (*client.Cluster, error) { return cluster, failure }
+	end := calling(method, &struct{}{}, (*session).showCluster)
 	apply, destroy := applyCommand(), destroyCommand()
-	apply.run, destroy.run, destroy.subcommands[0].run = run, run, run
+	apply.run, destroy.run, destroy.subcommands[0].run = end, end, end
+	destroy.prepare = nil
 	var out, errOut strings.Builder
-	runOneOf(t.Context(), []command{apply, destroy}, strings.Fields("provisioner "+args), streams{nil, &out, &errOut})
+	run(t.Context(), []command{apply, destroy}, strings.Fields("provisioner "+args), streams{nil, &out, &errOut})
 	return out.String(), errOut.String()
 }
 
@@ -75,6 +75,16 @@ func TestASummarySaysNoMoreThanWasSeen(t *testing.T) {
 		stdout, _ := failWith(t, "apply", &cluster, nil)
 		if !strings.Contains(stdout, want) || strings.Contains(stdout, "is up") != strings.HasPrefix(want, "is up") {
 			t.Errorf("want %q:\n%s", want, stdout)
+		}
+	}
+}
+
+func TestASummaryDoesNotDenyWhatCouldNotBeSeen(t *testing.T) {
+	for _, phase := range []stages.Phase{stages.PhaseDestroying, stages.PhaseNotApplied} {
+		cluster := &client.Cluster{Live: true, Phase: phase, Found: new(false), Unseen: []backends.Unseen{{Kind: "volume"}}}
+		stdout, _ := failWith(t, "apply", cluster, nil)
+		if !strings.Contains(stdout, "that could be seen") || !strings.Contains(stdout, "Could not be seen: volume") {
+			t.Errorf("%s:\n%s", phase, stdout)
 		}
 	}
 }

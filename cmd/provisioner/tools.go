@@ -1,9 +1,6 @@
 package main
 
 import (
-	"context"
-	"fmt"
-	"io"
 	"slices"
 
 	"github.com/urfave/cli/v2"
@@ -17,7 +14,7 @@ func toolsCommand() command {
 	choices := func(more ...cli.Flag) []cli.Flag {
 		return slices.Concat([]cli.Flag{
 			stringFlag("backend", &o.Backend.Name, "only for the backend `NAME`: terraform or capi"),
-			stringFlag("platform", &o.Platform, "only for the cloud `NAME`: "+platformNames()),
+			stringFlag("platform", &o.Platform, "only for the cloud `NAME`: "+platformNames(" or ")),
 		}, more, terraformProgramFlags(&o.Backend.Terraform))
 	}
 	return command{
@@ -28,23 +25,17 @@ func toolsCommand() command {
 				"directory. Building the Cluster API controllers needs Go.",
 			examples: []string{"provisioner tools install --backend=capi", tools.DirVariable + "=offline provisioner tools install --ignore-path"},
 			flags:    choices(boolFlag("ignore-path", &o.IgnorePath, "also install what is found elsewhere, for use on another machine")),
-			run: func(ctx context.Context, s *session) (*result, error) {
-				r, err := s.client.InstallTools(ctx, o)
-				return show(r, writeTools), err
-			},
+			run:      calling((*client.Client).InstallTools, &o, (*session).showTools),
 		}, {
 			name: "list", usage: "show where each program is found",
 			examples: []string{"provisioner tools list"},
 			flags:    choices(),
-			run: func(ctx context.Context, s *session) (*result, error) {
-				r, err := s.client.ListTools(ctx, o)
-				return show(r, writeTools), err
-			},
+			run:      calling((*client.Client).ListTools, &o, (*session).showTools),
 		}},
 	}
 }
 
-func writeTools(w io.Writer, r *client.ToolsResult) {
+func (s *session) showTools(r *client.ToolsResult) {
 	rows, missing := [][]string{{"NAME", "PINNED", "FOUND"}}, 0
 	for _, tool := range r.Tools {
 		where := tool.Path
@@ -56,9 +47,9 @@ func writeTools(w io.Writer, r *client.ToolsResult) {
 		}
 		rows = append(rows, []string{tool.Name, tool.Pinned, where})
 	}
-	writeTable(w, rows)
-	fmt.Fprintf(w, "\nThe tool directory is %s.\n", r.Directory)
+	s.showTable(rows)
+	s.printf("\nThe tool directory is %s.\n", r.Directory)
 	if missing > 0 {
-		fmt.Fprintln(w, "What is missing is installed when first needed, or now by\n`provisioner tools install`.")
+		s.println("What is missing is installed when first needed, or now by\n`provisioner tools install`.")
 	}
 }

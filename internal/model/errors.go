@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"syscall"
 )
 
@@ -38,10 +39,9 @@ func IsOutage(err error) bool {
 	if _, decided := errors.AsType[*ConfigError](err); decided {
 		return false
 	}
-	for _, cause := range []error{context.DeadlineExceeded, syscall.ENOSPC, syscall.EDQUOT, syscall.EIO} {
-		if errors.Is(err, cause) {
-			return true
-		}
+	causes := []error{context.DeadlineExceeded, syscall.ENOSPC, syscall.EDQUOT, syscall.EIO}
+	if slices.ContainsFunc(causes, func(cause error) bool { return errors.Is(err, cause) }) {
+		return true
 	}
 	if request, ok := errors.AsType[*url.Error](err); ok && (errors.Is(request, io.EOF) || errors.Is(request, io.ErrUnexpectedEOF)) {
 		return true

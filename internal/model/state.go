@@ -5,6 +5,8 @@ package model
 import (
 	"slices"
 	"time"
+
+	"github.com/samber/lo"
 )
 
 // State is what exists of a cluster, in a form that is the same for every
@@ -99,12 +101,7 @@ type Unseen struct {
 
 // BootstrapMachine returns the bootstrap machine, if there is one.
 func (s *State) BootstrapMachine() (Machine, bool) {
-	for _, m := range s.Machines {
-		if m.Role == RoleBootstrap {
-			return m, true
-		}
-	}
-	return Machine{}, false
+	return lo.Find(s.Machines, func(m Machine) bool { return m.Role == RoleBootstrap })
 }
 
 // Has reports whether there is a machine of the role.

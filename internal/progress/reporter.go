@@ -4,9 +4,15 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/mitchellh/go-wordwrap"
+	"github.com/samber/lo"
+
+	"provisioner/internal/parallel"
 )
 
 // Style is how progress is shown.
@@ -48,9 +54,24 @@ const transferLineInterval = 10 * time.Second
 func NewReporter(options Options) *Reporter {
 	r := &Reporter{options: options, announced: map[string]time.Time{}}
 	if options.Style == Live {
-		r.live = startLiveView(options)
+		r.live = &liveView{options: options}
+		// A view that panics stands still; the next event draws it in a caller that catches.
+		parallel.Go(func() {
+			for r.redraw() {
+				time.Sleep(redrawInterval)
+			}
+		}, func(error) {})
 	}
 	return r
+}
+
+func (r *Reporter) redraw() (open bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.live != nil {
+		r.live.draw(time.Now(), "")
+	}
+	return r.live != nil
 }
 
 // Close takes the live view off the screen. Later events become plain lines.
@@ -58,7 +79,8 @@ func (r *Reporter) Close() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.live != nil {
-		r.live.stop()
+		r.live.active = nil
+		r.live.draw(time.Now(), "")
 		r.live = nil
 	}
 }
@@ -86,4 +108,204 @@ func (r *Reporter) Report(e Event) {
 	default:
 		fmt.Fprintf(out, "%s %-5s %s\n", e.Time.Format(time.TimeOnly), e.Level, e)
 	}
+}
+
+const (
+	redrawInterval = 100 * time.Millisecond
+	barWidth       = 20
+	// A line that wrapped would spoil the count of lines to move up by.
+	wrapOff, wrapOn = "\x1b[?7l", "\x1b[?7h"
+	// Not from the first column, where tmux would take it for clearing the screen.
+	eraseBelow = "\r \x1b[J\r"
+)
+
+// Select Graphic Rendition parameters.
+const (
+	dim    = "2"
+	red    = "31"
+	green  = "32"
+	yellow = "33"
+	cyan   = "36"
+)
+
+var spinner = []rune("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏")
+
+// liveView lets what has finished scroll by, and redraws below it what is
+// still going on. Its Reporter's lock guards it.
+type liveView struct {
+	options Options
+	active  []*activity
+	drawn   bool
+}
+
+func (v *liveView) show(e Event) {
+	if e.Type != EventMessage && v.options.Level > slog.LevelInfo {
+		return
+	}
+	if line := v.apply(e); line != "" {
+		v.draw(e.Time, line+"\n")
+	}
+}
+
+type activity struct {
+	key, title, detail string
+	nested             bool
+	since              time.Time
+}
+
+// apply updates what is active, and returns the line that stays, if any.
+func (v *liveView) apply(e Event) string {
+	kind, name, state := e.Type, Printable(e.Name), e.State
+	key := string(kind) + " " + e.Kind + " " + name
+	switch kind {
+	case EventStage:
+		if state == "started" {
+			v.begin(key, name, false, e.Time)
+			return ""
+		}
+		took := v.end(key, e.Time)
+		v.active = nil // whatever the stage left unfinished is over too
+		if state == "succeeded" {
+			return v.paint(green, "✓ ") + name + v.paint(dim, took)
+		}
+		if state == "skipped" {
+			return v.paint(dim, "- "+name+" skipped")
+		}
+		return v.paint(red, "✗ ") + name + " " + state + v.paint(dim, took)
+	case EventResource:
+		title := Printable(e.Kind) + " " + name
+		if state == string(Creating) || state == string(Deleting) {
+			v.begin(key, state+" "+title, true, e.Time)
+			return ""
+		}
+		return v.paint(dim, "  "+state+" ") + title + v.paint(dim, v.end(key, e.Time))
+	case EventWait, EventTransfer:
+		return v.applyLasting(e, key, name)
+	}
+	return v.message(e)
+}
+
+func (v *liveView) applyLasting(e Event, key, name string) string {
+	isWait := e.Type == EventWait
+	switch {
+	case e.State == "ended" && isWait:
+		return v.paint(dim, "  waited for ") + name + v.paint(dim, v.end(key, e.Time))
+	case e.State == "ended":
+		return "  " + e.String() + v.paint(dim, v.end(key, e.Time))
+	case isWait:
+		v.begin(key, "waiting for "+name, true, e.Time).detail = Printable(e.Observation)
+	default:
+		v.begin(key, name, true, e.Time).detail = bar(e.Done, e.Total) + e.amount()
+	}
+	return ""
+}
+
+func (v *liveView) message(e Event) string {
+	switch {
+	case e.Level < v.options.Level:
+		return ""
+	case e.Level >= slog.LevelError:
+		return v.labelled(red, "error:", e.String())
+	case e.Level >= slog.LevelWarn:
+		return v.labelled(yellow, "warning:", e.String())
+	}
+	return "  " + v.wrap(e.String())
+}
+
+func (v *liveView) labelled(style, label, text string) string {
+	return v.paint(style, label) + strings.TrimPrefix(v.wrap(label+" "+text), label)
+}
+
+// wrap breaks lines between words, and indents all but the first.
+func (v *liveView) wrap(text string) string {
+	const margin = "    "
+	columns, _ := v.options.Size()
+	return strings.ReplaceAll(wordwrap.WrapString(text, uint(max(columns-len(margin), 1))), "\n", "\n"+margin)
+}
+
+func (v *liveView) begin(key, title string, nested bool, now time.Time) *activity {
+	a, found := lo.Find(v.active, func(a *activity) bool { return a.key == key })
+	if !found {
+		a = &activity{key: key, title: title, nested: nested, since: now}
+		v.active = append(v.active, a)
+	}
+	return a
+}
+
+// end returns how long the activity took, as a suffix.
+func (v *liveView) end(key string, now time.Time) string {
+	i := slices.IndexFunc(v.active, func(a *activity) bool { return a.key == key })
+	if i < 0 {
+		return ""
+	}
+	took := now.Sub(v.active[i].since)
+	v.active = slices.Delete(v.active, i, i+1)
+	return " " + Duration(took)
+}
+
+// draw erases the active block, writes text that stays, and draws the block.
+// The cursor rests at the block's top, so that a line which another program
+// writes to the terminal stays, and leaves no stale part of the block above it.
+func (v *liveView) draw(now time.Time, lasting string) {
+	var out strings.Builder
+	if v.drawn {
+		out.WriteString(eraseBelow)
+	}
+	out.WriteString(lasting)
+	lines := v.block(now)
+	if v.drawn = len(lines) > 0; v.drawn {
+		fmt.Fprintf(&out, "%s%s\n%s\x1b[%dA", wrapOff, strings.Join(lines, "\n"), wrapOn, len(lines))
+	}
+	if out.Len() > 0 {
+		_, _ = io.WriteString(v.options.Out, out.String())
+	}
+}
+
+func (v *liveView) block(now time.Time) []string {
+	if len(v.active) == 0 {
+		return nil
+	}
+	columns, rows := v.options.Size()
+	frame := string(spinner[now.UnixMilli()/redrawInterval.Milliseconds()%int64(len(spinner))])
+	var lines []string
+	for i, a := range v.active {
+		// A block taller than the screen could not be erased.
+		if len(lines) >= max(rows/2, 2) {
+			return append(lines, v.paint(dim, fmt.Sprintf("  and %d more", len(v.active)-i)))
+		}
+		indent, elapsed := "", " "+Duration(max(now.Sub(a.since), 0))
+		if a.nested {
+			indent = "  "
+		}
+		title := shorten(a.title, columns-len(indent)-len(elapsed)-3)
+		lines = append(lines, indent+v.paint(cyan, frame)+" "+title+v.paint(dim, elapsed))
+		if a.detail != "" {
+			lines = append(lines, v.paint(dim, "      "+shorten(a.detail, columns-7)))
+		}
+	}
+	return lines
+}
+
+func (v *liveView) paint(style, text string) string {
+	if !v.options.Color || text == "" {
+		return text
+	}
+	return "\x1b[" + style + "m" + text + "\x1b[0m"
+}
+
+func bar(done, total int64) string {
+	if total <= 0 {
+		return ""
+	}
+	filled := int(min(done, total) * barWidth / total)
+	return strings.Repeat("█", filled) + strings.Repeat("░", barWidth-filled) + " "
+}
+
+// shorten makes text one line of at most width characters.
+func shorten(text string, width int) string {
+	runes := []rune(strings.Join(strings.Fields(text), " "))
+	if len(runes) <= width {
+		return string(runes)
+	}
+	return string(runes[:max(width-1, 0)]) + "…"
 }

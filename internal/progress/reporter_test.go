@@ -76,9 +76,9 @@ func TestLiveBlockFitsTheTerminal(t *testing.T) {
 	for i := range 40 {
 		Resource(log, "subnet", strings.Repeat("x", i), Creating)
 	}
-	r.live.mu.Lock()
+	r.mu.Lock()
 	lines := r.live.block(time.Now())
-	r.live.mu.Unlock()
+	r.mu.Unlock()
 	Stage(log, "provision", "succeeded", time.Second)
 	r.Close()
 

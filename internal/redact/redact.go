@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"net/url"
 	"regexp"
 	"slices"
@@ -91,4 +93,42 @@ func encodings(secret string) []string {
 		}
 	}
 	return forms
+}
+
+var (
+	urlQuery    = regexp.MustCompile(`(https?://[^\s"'?\\]+\?)(?:[^\s"'\\]|\\u0026)*(?:[^\s"'\\:,.)])`)
+	signedQuery = regexp.MustCompile(`(?i)sig|token|credential|hmac|auth|key`)
+)
+
+// SignedURLs removes the whole query of each URL that looks signed. Download
+// sites name their signatures as they please, so no list of names would do.
+func SignedURLs(text string) string {
+	if !strings.Contains(text, "?") {
+		return text
+	}
+	return urlQuery.ReplaceAllStringFunc(text, func(url string) string {
+		address, query, _ := strings.Cut(url, "?")
+		if !signedQuery.MatchString(query) {
+			return url
+		}
+		return address + "?" + Placeholder
+	})
+}
+
+var duplicateName = regexp.MustCompile(`(?s)duplicate name "(.*?)" in list: `)
+
+// KubeconfigError replaces those of client-go's errors that quote a kubeconfig's
+// secrets, which no Set knows while the file cannot be read.
+func KubeconfigError(err error) error {
+	if err == nil {
+		return nil
+	}
+	// The list that follows has every user's token and key.
+	if match := duplicateName.FindStringSubmatch(err.Error()); match != nil {
+		return fmt.Errorf("two entries of one list are named %q; remove or rename one", match[1])
+	}
+	if strings.Contains(err.Error(), "invalid 'proxy-url'") {
+		return errors.New("its proxy-url is not an http, https or socks5 URL; in a password, characters such as # / ? must be percent-encoded")
+	}
+	return err
 }

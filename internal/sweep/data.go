@@ -3,9 +3,15 @@ package sweep
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
+	"strings"
+	"time"
+
+	"github.com/samber/lo"
 
 	"provisioner/internal/model"
+	"provisioner/internal/parallel"
 )
 
 // Data describes an item that holds people's data. The cluster's tag proves who
@@ -54,9 +60,9 @@ type Policy struct {
 
 // State says what a sweep of the listing would remove, and what it would keep.
 func (p Policy) State(listing Listing) *model.State {
-	doomed, kept := p.divide(listing)
+	toDelete, kept := p.divide(listing)
 	g := graph{known: map[Key]*task{}}
-	g.merge(doomed)
+	g.merge(toDelete)
 	obstacles := g.obstacles()
 	state := &model.State{
 		Source: model.SourceCloud, Machines: listing.Machines, Resources: []model.Resource{}, Kept: kept, Unseen: listing.Unseen,
@@ -72,12 +78,9 @@ func (p Policy) State(listing Listing) *model.State {
 }
 
 // divide parts a listing into what is to go and what stays.
-func (p Policy) divide(listing Listing) (doomed []Item, kept []model.Kept) {
+func (p Policy) divide(listing Listing) (toDelete []Item, kept []model.Kept) {
 	p = p.withRecordedAnswers(listing)
-	items := map[Key]Item{}
-	for _, item := range listing.Items {
-		items[item.Key()] = item
-	}
+	items := lo.KeyBy(listing.Items, Item.Key)
 	stays := map[Key]model.Kept{}
 	var keep func(item Item, reason string, always bool)
 	keep = func(item Item, reason string, always bool) {
@@ -99,18 +102,13 @@ func (p Policy) divide(listing Listing) (doomed []Item, kept []model.Kept) {
 			keep(item, reason, item.Data.Always || item.Foreign)
 		}
 	}
-	for _, item := range listing.Items {
-		if _, stays := stays[item.Key()]; !stays {
-			doomed = append(doomed, item)
-		}
-	}
 	for key, k := range stays {
 		if !items[key].Foreign {
 			kept = append(kept, k)
 		}
 	}
 	slices.SortFunc(kept, func(a, b model.Kept) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.ID, b.ID)) })
-	return doomed, kept
+	return lo.Reject(listing.Items, func(item Item, _ int) bool { return lo.HasKey(stays, item.Key()) }), kept
 }
 
 // lasting returns an item's own reason to stay, if that holds as long as another's.
@@ -145,4 +143,83 @@ func (p Policy) reasonToKeep(item Item) string {
 		return "its reclaim policy is unknown: " + p.NoAnswer
 	}
 	return "no persistent volume of the cluster names it"
+}
+
+// AnswerTag is the tag, or key of metadata, that carries the answer Delete past
+// the end of the cluster's API. Its value is "Delete VOLUME-ID TIME": a copy on
+// a restored volume names another ID, and so says nothing.
+const AnswerTag = "provisioner-reclaim"
+
+// answerLife is how long an answer holds while the control plane lives, in
+// which someone may change the policy.
+const answerLife = time.Hour
+
+func answerFor(id string, now time.Time) string {
+	return ReclaimDelete + " " + id + " " + now.UTC().Format(time.RFC3339)
+}
+
+// withRecordedAnswers fills in Reclaim from the tags, if the API gave none.
+func (p Policy) withRecordedAnswers(listing Listing) Policy {
+	if p.Reclaim != nil {
+		return p
+	}
+	alive := slices.ContainsFunc(listing.Machines, func(m model.Machine) bool { return m.Role == model.RoleControlPlane })
+	p.Reclaim, p.NoAnswer = map[string]string{}, cmp.Or(p.NoAnswer, "the cluster's API was not asked")
+	for _, item := range volumes(listing) {
+		when, named := strings.CutPrefix(item.Data.Answer, ReclaimDelete+" "+item.ID+" ")
+		if at, err := time.Parse(time.RFC3339, when); named && err == nil && (!alive || time.Since(at) < answerLife) {
+			p.Reclaim[item.ID] = ReclaimDelete
+		}
+	}
+	return p
+}
+
+func volumes(listing Listing) []Item {
+	return lo.Filter(listing.Items, func(item Item, _ int) bool { return item.IsVolume() && item.Data.Record != nil })
+}
+
+// recordAnswers settles the policy for the whole sweep, and makes the tags say
+// the same before any machine goes.
+func (r *run) recordAnswers(ctx context.Context) error {
+	asked := r.Policy.Reclaim != nil
+	r.Policy = r.Policy.withRecordedAnswers(r.listing)
+	if r.Policy.IncludeData {
+		return nil
+	}
+	return r.eachVolume(func(item Item) error {
+		switch goes := r.Policy.Reclaim[item.ID] == ReclaimDelete; {
+		case goes && asked:
+			if err := item.Data.Record(ctx, answerFor(item.ID, time.Now())); err != nil && ctx.Err() == nil {
+				r.Log.Warn(fmt.Sprintf("cannot tag %s with its reclaim policy, so it stays if this run is cut off: %v", label(item.Resource), err))
+			}
+		case !goes && item.Data.Answer != "":
+			return r.erase(ctx, item)
+		}
+		return nil
+	})
+}
+
+func (r *run) eraseAnswers(ctx context.Context) error {
+	return r.eachVolume(func(item Item) error {
+		if r.Policy.Reclaim[item.ID] != ReclaimDelete {
+			return nil
+		}
+		return r.erase(ctx, item)
+	})
+}
+
+func (r *run) erase(ctx context.Context, item Item) error {
+	if err := item.Data.Record(ctx, ""); err != nil && r.Classify(err) != Gone {
+		return fmt.Errorf("remove the outdated tag %s from %s, by which a later run would delete it: %w", AnswerTag, label(item.Resource), err)
+	}
+	return nil
+}
+
+func (r *run) eachVolume(do func(Item) error) error {
+	var group parallel.Group
+	group.SetLimit(r.Parallel)
+	for _, item := range volumes(r.listing) {
+		group.Go(func() error { return do(item) })
+	}
+	return group.Wait()
 }

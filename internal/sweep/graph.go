@@ -4,6 +4,8 @@ import (
 	"errors"
 	"slices"
 	"time"
+
+	"github.com/samber/lo"
 )
 
 type status int
@@ -56,27 +58,16 @@ type graph struct {
 // merge replaces the graph's content with a fresh listing, and returns the
 // tasks that are no longer in it.
 func (g *graph) merge(items []Item) (unlisted []*task) {
-	listed := map[Key]*task{}
-	var first, rest []*task
-	for _, item := range items {
-		if listed[item.Key()] != nil {
-			continue
-		}
-		t := g.adopt(item)
-		listed[item.Key()] = t
-		if item.Creator || item.Early {
-			first = append(first, t)
-		} else {
-			rest = append(rest, t)
-		}
-	}
+	tasks := lo.Map(lo.UniqBy(items, Item.Key), func(item Item, _ int) *task { return g.track(item) })
+	listed := lo.KeyBy(tasks, (*task).Key)
 	unlisted = slices.DeleteFunc(g.tasks, func(t *task) bool { return listed[t.Key()] != nil })
+	first, rest := lo.FilterReject(tasks, func(t *task, _ int) bool { return t.Creator || t.Early })
 	g.tasks = slices.Concat(first, rest)
-	g.link(listed)
+	g.link()
 	return unlisted
 }
 
-func (g *graph) adopt(item Item) *task {
+func (g *graph) track(item Item) *task {
 	t := g.known[item.Key()]
 	if t == nil || t.Remove == nil {
 		t = &task{}
@@ -92,27 +83,19 @@ func (g *graph) adopt(item Item) *task {
 	return t
 }
 
-func (g *graph) link(listed map[Key]*task) {
+func (g *graph) link() {
 	named := map[Key][]*task{}
-	for key, t := range listed {
-		named[key] = append(named[key], t)
-		named[Key{Kind: key.Kind}] = append(named[Key{Kind: key.Kind}], t)
+	for _, t := range g.tasks {
+		named[t.Key()] = append(named[t.Key()], t)
+		named[Key{Kind: t.Kind}] = append(named[Key{Kind: t.Kind}], t)
 	}
-	order := func(first, then *task) {
-		if first != then {
-			then.needs = append(then.needs, first)
-		}
+	others := func(t *task, keys []Key) []*task {
+		return lo.Without(lo.FlatMap(keys, func(key Key, _ int) []*task { return named[key] }), t)
 	}
 	for _, t := range g.tasks {
-		for _, key := range t.After {
-			for _, other := range named[key] {
-				order(other, t)
-			}
-		}
-		for _, key := range slices.Concat(t.Before, t.ProvenBy) {
-			for _, other := range named[key] {
-				order(t, other)
-			}
+		t.needs = append(t.needs, others(t, t.After)...)
+		for _, other := range others(t, slices.Concat(t.Before, t.ProvenBy)) {
+			other.needs = append(other.needs, t)
 		}
 	}
 	for _, t := range g.tasks {

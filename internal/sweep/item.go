@@ -8,6 +8,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
+
+	"github.com/samber/lo"
 
 	"provisioner/internal/model"
 )
@@ -114,3 +117,45 @@ func IsPending(err error) bool {
 // Pending is what Remove returns while a deletion is under way. The observation
 // is shown to the user, as in "still shutting-down".
 func Pending(observation string) error { return &pendingError{observation} }
+
+const mostWaitingNamed = 12
+
+// Blocker is a resource that did not go, for a reason of its own.
+type Blocker struct {
+	Resource model.Resource
+	Err      error
+}
+
+// Error is the result of a sweep that left something behind.
+type Error struct {
+	// Cause is the context's or the listing's error, if one ended the sweep.
+	Cause    error
+	Blockers []Blocker
+	// Waiting were not touched, because something else had to go first.
+	Waiting []model.Resource
+	// Untouched means that the cloud refused every deletion that was asked for.
+	Untouched bool
+}
+
+func (e *Error) Error() string {
+	text := lo.Ternary(e.Untouched, "nothing was removed", "not everything was removed")
+	if e.Cause != nil {
+		text += ": " + e.Cause.Error()
+	}
+	for _, b := range e.Blockers {
+		text += fmt.Sprintf("\n  %s: %v", label(b.Resource), b.Err)
+	}
+	names := lo.Map(e.Waiting, func(r model.Resource, _ int) string { return label(r) })
+	if more := len(names) - mostWaitingNamed; more > 0 {
+		names = append(names[:mostWaitingNamed], fmt.Sprintf("and %d more", more))
+	}
+	if len(names) > 0 {
+		text += "\n  still waiting their turn: " + strings.Join(names, ", ")
+	}
+	return text
+}
+
+// Unwrap returns the cause and each blocker's error.
+func (e *Error) Unwrap() []error {
+	return append(lo.Compact([]error{e.Cause}), lo.Map(e.Blockers, func(b Blocker, _ int) error { return b.Err })...)
+}

@@ -24,8 +24,8 @@ const (
 	firstRelist, longestRelist = 2 * time.Second, 30 * time.Second
 	// Once a sweep is bound to fail, refusals are retried only for this long
 	// after the last progress: their cause is likely the failed item.
-	lostCausePatience = 5 * time.Second
-	mostVanishings    = 5
+	patienceAfterFailure = 5 * time.Second
+	maxNotFoundLists     = 5
 )
 
 // Sweep removes one set of resources.
@@ -92,8 +92,8 @@ type run struct {
 	inFlight int
 	wait     *progress.Wait
 
-	// holding is set while the listing is one that creators may have outdated.
-	holding bool
+	// provisional is set while the listing is one that creators may have outdated.
+	provisional bool
 
 	listing     Listing
 	listed      time.Time
@@ -103,13 +103,11 @@ type run struct {
 	progressed time.Time
 }
 
+// loop lists and deletes in turn, until a listing has nothing to delete.
 func (r *run) loop(ctx context.Context) (done bool, cause error) {
 	for {
-		if err := r.list(ctx); err != nil {
-			return false, err
-		}
-		if len(r.tasks) == 0 {
-			return true, nil
+		if err := r.list(ctx); err != nil || len(r.tasks) == 0 {
+			return err == nil, err
 		}
 		if again := r.work(ctx); !again {
 			return false, context.Cause(ctx)
@@ -126,7 +124,7 @@ func (r *run) list(ctx context.Context) error {
 		// Gone means here that something vanished between two calls, or, if it
 		// keeps happening, that an endpoint is wrong.
 		if verdict := r.Classify(err); ctx.Err() == nil {
-			if verdict == Permanent || verdict == Gone && attempt >= mostVanishings {
+			if verdict == Permanent || verdict == Gone && attempt >= maxNotFoundLists {
 				return fmt.Errorf("list resources: %w", err)
 			} else if verdict == Retry {
 				r.Log.Warn(fmt.Sprintf("cannot list resources, trying again: %v", err))
@@ -148,19 +146,14 @@ func (r *run) take(ctx context.Context, listing Listing) error {
 			return err
 		}
 	}
-	doomed, _ := r.Policy.divide(listing)
-	r.finish(r.merge(doomed))
-	r.listed, r.changed, r.holding = time.Now(), false, r.creatorsRemain()
-	return nil
-}
-
-// finish reports the deletions whose end a listing saw before their next attempt.
-func (r *run) finish(unlisted []*task) {
-	for _, t := range unlisted {
-		if t.status == pending {
+	toDelete, _ := r.Policy.divide(listing)
+	for _, t := range r.merge(toDelete) {
+		if t.status == pending { // the listing saw its deletion end before the next attempt did
 			r.noteDeleted(t)
 		}
 	}
+	r.listed, r.changed, r.provisional = time.Now(), false, r.creatorsRemain()
+	return nil
 }
 
 func (r *run) noteDeleted(t *task) {
@@ -176,14 +169,14 @@ func (r *run) noteDeleted(t *task) {
 // work acts on the current listing, and says whether another could help.
 func (r *run) work(ctx context.Context) (listAgain bool) {
 	for ctx.Err() == nil {
-		if r.holding && !r.creatorsRemain() {
+		if r.provisional && !r.creatorsRemain() {
 			return true
 		}
 		next := r.startDue(ctx)
 		if r.inFlight == 0 && next.IsZero() {
 			return r.changed
 		}
-		if r.lostCause() {
+		if r.boundToFail() {
 			return false
 		}
 		if r.any(func(t *task) bool { return t.status == refused }) && time.Since(r.listed) >= r.relistPause {
@@ -217,11 +210,11 @@ func (r *run) creatorsRemain() bool {
 // mayStart keeps a cluster whole for as long as one of its machines may live on.
 func (r *run) mayStart(t *task) bool {
 	undecided := func(t *task) bool { return t.Creator && t.status != pending && t.status != gone }
-	return t.ready() && (!r.holding || t.first || t.Early && !r.any(undecided))
+	return t.ready() && (!r.provisional || t.first || t.Early && !r.any(undecided))
 }
 
-func (r *run) lostCause() bool {
-	return r.inFlight == 0 && time.Since(r.progressed) > lostCausePatience &&
+func (r *run) boundToFail() bool {
+	return r.inFlight == 0 && time.Since(r.progressed) > patienceAfterFailure &&
 		r.any(func(t *task) bool { return t.status == failed }) &&
 		!r.any(func(t *task) bool { return r.mayStart(t) && t.status != refused })
 }

@@ -23,27 +23,16 @@ type Cloud interface {
 	Destroy(ctx context.Context) error
 }
 
-// Sources says whom a collection asks.
-type Sources int
-
-// The sources. Without a backend, or without its data, there is only the cloud.
-const (
-	// Backend takes the backend's word.
-	Backend Sources = iota
-	// Both takes what exists from the cloud, and the backend's Files.
-	Both
-	// CloudOnly is for a destroy, which must work without the backend's records.
-	CloudOnly
-)
-
 // Config is what a Session works with.
 type Config struct {
 	// Open makes the backend. If it is nil, there is only the cloud.
 	Open  func() (backends.Backend, error)
 	Cloud Cloud
-	// Remains, if set, returns what a successful Destroy has left.
-	Remains func() *backends.State
-	Sources Sources
+	// AlwaysList takes what exists from the cloud, and from the backend only its
+	// Files. Without it, the cloud is listed only if the backend has no data.
+	AlwaysList bool
+	// CloudOnly is for a destroy, which must work without the backend's records.
+	CloudOnly bool
 	// Store puts a collected state on disk.
 	Store func(*backends.State) error
 	// Retain keeps a copy, which later collections leave alone, of the state
@@ -132,13 +121,15 @@ func (s *Session) Collect(ctx context.Context) (*Receipt, error) {
 
 	receipt := &Receipt{session: s}
 	err := s.config.Observe(func() (err error) {
-		if receipt.state, receipt.fromBackend, err = s.read(ctx); err != nil {
-			if ctx.Err() != nil {
-				return fmt.Errorf("not finished after %s (--collect-timeout): %w", s.config.CollectTimeout, err)
-			}
-			return err
+		if receipt.state, receipt.fromBackend, err = s.read(ctx); err == nil {
+			err = s.config.Store(receipt.state)
+		} else if ctx.Err() != nil {
+			err = fmt.Errorf("not finished after %s (--collect-timeout): %w", s.config.CollectTimeout, err)
 		}
-		return s.config.Store(receipt.state)
+		if err != nil {
+			return fmt.Errorf("%w; nothing more is deleted until the state is saved", err)
+		}
+		return nil
 	})
 	if err != nil {
 		return nil, err
@@ -149,29 +140,107 @@ func (s *Session) Collect(ctx context.Context) (*Receipt, error) {
 
 func (s *Session) read(ctx context.Context) (state *backends.State, fromBackend bool, err error) {
 	var listed *backends.State
-	list := parallel.Into(&listed, s.config.Cloud.Inventory)
 	// Neither source is cut short by the other's failure.
 	var listing parallel.Group
-	if s.config.Sources == Both {
-		listing.Go(func() error { return list(ctx) })
+	if s.config.AlwaysList {
+		listing.Go(func() error { return parallel.Into(&listed, s.config.Cloud.Inventory)(ctx) })
 	}
-	if s.backend != nil && s.config.Sources != CloudOnly {
+	if s.backend != nil && !s.config.CloudOnly {
 		err = panics.Catch(func() error { return parallel.Into(&state, s.backend.CollectState)(ctx) })
 		if fromBackend = !errors.Is(err, backends.ErrNoData); !fromBackend {
 			state, err = nil, nil
 		}
 	}
-	if s.config.Sources == Both {
+	if s.config.AlwaysList {
 		if err = errors.Join(err, listing.Wait()); state != nil && listed != nil {
 			listed.Files = state.Files
 		}
 		state = listed
 	} else if !fromBackend {
-		err = list(ctx)
-		state = listed
+		state, err = s.config.Cloud.Inventory(ctx)
 	}
 	if err == nil && state == nil {
 		err = errors.New("the collection returned no state")
 	}
 	return state, fromBackend, err
+}
+
+// Receipt proves that the current state is on disk, and is good for one
+// teardown. A later change or collection voids it.
+type Receipt struct {
+	session     *Session
+	state       *backends.State
+	fromBackend bool
+}
+
+// ErrVoid is a fault of the caller: a teardown without a current collection.
+var ErrVoid = errors.New("refusing to delete: the collected state is not current")
+
+// State returns what was collected.
+func (r *Receipt) State() *backends.State { return r.state }
+
+// DestroyBootstrap removes the bootstrap set: first what the backend knows of,
+// then whatever the cloud still holds of it.
+func (r *Receipt) DestroyBootstrap(ctx context.Context) error {
+	if err := r.use(ctx, "destroy-bootstrap"); err != nil {
+		return err
+	}
+	if r.fromBackend {
+		err := r.session.backend.DestroyBootstrap(ctx)
+		if err != nil && !errors.Is(err, backends.ErrNoData) {
+			return err
+		}
+	}
+	return r.session.config.Cloud.RemoveBootstrap(ctx)
+}
+
+// Destroy removes the cluster, and then the backend's outside records of it. It
+// calls begin once nothing can refuse any more, before the first deletion.
+func (r *Receipt) Destroy(ctx context.Context, begin func(context.Context) error) error {
+	if err := r.use(ctx, "destroy"); err != nil {
+		return err
+	}
+	s := r.session
+	releaser, releases := s.backend.(backends.Releaser)
+	if releases {
+		if err := releaser.Suspend(ctx); err != nil {
+			return fmt.Errorf("stop the backend from rebuilding the cluster: %w", err)
+		}
+	}
+	if err := begin(ctx); err != nil {
+		return err
+	}
+	if err := s.config.Cloud.Destroy(ctx); err != nil {
+		return err
+	}
+	// Destroy succeeds only on an empty listing, so that was a collection.
+	s.attempted = true
+	left := &backends.State{Source: backends.SourceCloud}
+	if cloud, ok := s.config.Cloud.(interface{ Remains() *backends.State }); ok {
+		left = cloud.Remains()
+	}
+	if err := s.config.Store(left); err != nil {
+		return err
+	}
+	if releases {
+		if err := releaser.Forget(ctx); err != nil {
+			return fmt.Errorf("the cloud is clean, but the backend's records remain: %w", err)
+		}
+	}
+	return nil
+}
+
+func (r *Receipt) use(ctx context.Context, teardown string) error {
+	if r == nil || r.session == nil || r.session.current != r {
+		return ErrVoid
+	}
+	// Collection outlives a signal; the deletion after it must not begin.
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if err := r.session.config.Retain(r.state, teardown); err != nil {
+		return err
+	}
+	r.session.Expire()
+	return nil
 }
