@@ -16,7 +16,7 @@ import (
 
 // Server is one Nova machine.
 type Server struct {
-	Name     string `json:"name"`
+	Name     string `json:"name,omitempty"`
 	PortName string `json:"portName,omitempty" tf:"port"`
 	Flavor   string `json:"flavor" tf:"flavor"`
 	Zone     string `json:"zone,omitempty" tf:"zone,omitempty"`
@@ -25,9 +25,9 @@ type Server struct {
 	ImageID     string `json:"imageID,omitempty" tf:"image_id"`
 	ServerGroup string `json:"serverGroup,omitempty" tf:"server_group,omitempty"`
 	// SecurityGroups names the description's own; ExtraGroupIDs are the user's.
-	SecurityGroups  []string          `json:"securityGroups" tf:"security_groups"`
-	ExtraGroupIDs   []string          `json:"extraGroupIDs,omitempty"`
-	ExtraNetworkIDs []string          `json:"extraNetworkIDs,omitempty"`
+	SecurityGroups  []string          `json:"securityGroups,omitempty" tf:"security_groups"`
+	ExtraGroupIDs   []string          `json:"additionalSecurityGroupIDs,omitempty"`
+	ExtraNetworkIDs []string          `json:"additionalNetworkIDs,omitempty"`
 	Metadata        map[string]string `json:"metadata" tf:"metadata"`
 	ConfigDrive     bool              `json:"configDrive,omitempty" tf:"config_drive"`
 	// RootVolume is nil for the flavor's own disk.
