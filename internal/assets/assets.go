@@ -26,8 +26,6 @@ type Assets struct {
 	BootstrapIgnition []byte
 	MasterIgnition    []byte
 	Kubeconfig        []byte
-	// BootstrapSSHKey is a PEM private key, or nil without the state file.
-	BootstrapSSHKey []byte
 
 	Metadata *Metadata
 	// Config is the install-config that is baked into the assets.
@@ -70,7 +68,6 @@ func (a *Assets) read() error {
 	var metadataErr, stateErr error
 	a.Metadata, metadataErr = ReadMetadata(a.Dir)
 	a.State, stateErr = readState(a.Dir)
-	a.BootstrapSSHKey = a.State.BootstrapKey.Priv
 	a.password, _ = ReadFile(a.Dir, PasswordFile) // read only so that it can be redacted
 	a.PointerCAs = map[string][]byte{}
 	return errors.Join(metadataErr, a.readBootstrap(), a.readPointer(MasterFile),

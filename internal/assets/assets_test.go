@@ -75,7 +75,7 @@ func TestEitherCopyOfTheInstallConfigIsEnough(t *testing.T) {
 		c := write(t, sample.Options{OldNames: oldNames, Files: map[string][]byte{clusterConfig: nil}})
 		a, err := assets.Load(c.Dir)
 		must(t, err)
-		if a.Config.Domain() != c.Domain || a.State.Image.Compute != sample.AMI || !bytes.Equal(a.BootstrapSSHKey, c.BootstrapSSHKey.Private) {
+		if a.Config.Domain() != c.Domain || a.State.Image.Compute != sample.AMI || !bytes.Equal(a.State.BootstrapKey.Priv, c.BootstrapSSHKey.Private) {
 			t.Errorf("from the state file: %s, %+v", a.Config.Domain(), a.State.Image)
 		}
 		replace(t, c.Dir, assets.StateFile, nil)

@@ -73,3 +73,12 @@ func TestGoldenDescriptions(t *testing.T) {
 		})
 	}
 }
+
+func TestResourcesKeepTheirOrder(t *testing.T) {
+	d := describe(t, load(t, sample.Options{}))
+	for range 20 {
+		if diff := cmp.Diff(d.Resources("capi"), d.Resources("capi")); diff != "" {
+			t.Fatal(diff)
+		}
+	}
+}

@@ -49,7 +49,8 @@ func (b *builder) readMachines() {
 	for _, source := range b.objects("Machine") {
 		m := newMachine(source, "spec", "providerSpec", "value")
 		// Without the label, the file's name tells.
-		if role := source.Text("metadata", "labels", roleLabel); role == master || role == "" && strings.Contains(source.File, masterFiles) {
+		role := source.Text("metadata", "labels", roleLabel)
+		if role == master || role == "" && strings.Contains(source.File, masterFiles) {
 			b.addMaster(m)
 		} else {
 			b.workers = append(b.workers, m)

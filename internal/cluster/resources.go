@@ -83,10 +83,10 @@ func (d *Description) awsNetworkResources(backend string) []Resource {
 				}
 			}
 		}
-		tables := lo.UniqMap(a.Subnets, func(s Subnet, _ int) Resource {
+		tables := lo.Map(a.Subnets, func(s Subnet, _ int) Resource {
 			return Resource{Kind: "route-table", Name: d.RouteTable(s) + when(s.Public && backend == clusterAPI, "-"+s.Zone)}
 		})
-		resources = append(resources, tables...)
+		resources = append(resources, lo.Uniq(tables)...)
 	}
 	resources = append(resources, lo.Map(a.SecurityGroups, groupResource)...)
 	if backend == clusterAPI && d.Generation == UpTo415 {

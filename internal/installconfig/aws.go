@@ -78,9 +78,7 @@ func (c *Config) settleHostedZone() {
 	aws := c.Platform.AWS
 	if aws.HostedZone = strings.TrimPrefix(aws.HostedZone, "/hostedzone/"); aws.HostedZone != "" {
 		c.matches(awsPath+".hostedZone", aws.HostedZone, zoneIDPattern, "a hosted zone's ID")
-		if len(aws.VPC.Subnets) == 0 {
-			c.Source.Errorf(awsPath+".hostedZone", "an existing zone needs existing subnets, in vpc.subnets")
-		}
+		c.errorIf(len(aws.VPC.Subnets) == 0, awsPath+".hostedZone", "an existing zone needs existing subnets, in vpc.subnets")
 	}
 	switch path := awsPath + ".hostedZoneRole"; {
 	case aws.HostedZoneRole == "":
@@ -95,9 +93,7 @@ func (c *Config) settleHostedZone() {
 
 func (c *Config) checkUserTags() {
 	tags := c.Platform.AWS.UserTags
-	if len(tags) > maxUserTags {
-		c.Source.Errorf(awsPath+".userTags", "it has %d tags, and at most %d are allowed", len(tags), maxUserTags)
-	}
+	c.errorIf(len(tags) > maxUserTags, awsPath+".userTags", "it has %d tags, and at most %d are allowed", len(tags), maxUserTags)
 	for _, key := range slices.Sorted(maps.Keys(tags)) {
 		path, value := awsPath+".userTags."+key, tags[key]
 		switch {
@@ -127,9 +123,7 @@ func (c *Config) checkEndpoints() {
 		endpoint, path := &c.Platform.AWS.ServiceEndpoints[i], document.Index(awsPath+".serviceEndpoints", i)
 		c.required(path+".name", endpoint.Name)
 		c.required(path+".url", endpoint.URL)
-		if seen[endpoint.Name] {
-			c.Source.Errorf(path+".name", "%.60q is listed twice", endpoint.Name)
-		}
+		c.errorIf(seen[endpoint.Name], path+".name", "%.60q is listed twice", endpoint.Name)
 		seen[endpoint.Name] = true
 		endpoint.URL = endpoint.Address()
 		parsed, err := url.Parse(endpoint.URL)
@@ -173,15 +167,12 @@ func (c *Config) settleSubnets() {
 		path := document.Index(subnetsPath, i) + ".id"
 		c.required(path, subnet.ID)
 		c.matches(path, subnet.ID, subnetIDPattern, "a subnet's ID")
-		if slices.Contains(ids, subnet.ID) {
-			c.Source.Errorf(path, "%s is listed twice", subnet.ID)
-		}
+		c.errorIf(slices.Contains(ids, subnet.ID), path, "%s is listed twice", subnet.ID)
 		ids = append(ids, subnet.ID)
 	}
 	// openshift-install's own conversion leaves both, with the same IDs.
-	if len(old) > 0 && !lo.ElementsMatch(old, ids) {
-		c.Source.Errorf(awsPath+".subnets", "it is the deprecated spelling of vpc.subnets, which lists other subnets; keep one")
-	}
+	c.errorIf(len(old) > 0 && !lo.ElementsMatch(old, ids), awsPath+".subnets",
+		"it is the deprecated spelling of vpc.subnets, which lists other subnets; keep one")
 	c.checkSubnetRoles()
 }
 
@@ -195,12 +186,9 @@ func (c *Config) checkSubnetRoles() {
 	for i, subnet := range subnets {
 		path := document.Index(subnetsPath, i) + ".roles"
 		roles := lo.Map(subnet.Roles, func(role subnetRole, _ int) string { return role.Type })
-		if len(roles) == 0 {
-			c.Source.Errorf(path, "either every subnet has roles or none has")
-		}
-		if slices.Contains(roles, internalLBRole) && slices.Contains(roles, externalLBRole) {
-			c.Source.Errorf(path, "%s needs a private subnet and %s a public one", internalLBRole, externalLBRole)
-		}
+		c.errorIf(len(roles) == 0, path, "either every subnet has roles or none has")
+		c.errorIf(slices.Contains(roles, internalLBRole) && slices.Contains(roles, externalLBRole), path,
+			"%s needs a private subnet and %s a public one", internalLBRole, externalLBRole)
 		for j, role := range roles {
 			rolePath := document.Index(path, j) + ".type"
 			c.required(rolePath, role)
@@ -222,7 +210,6 @@ func (c *Config) checkSubnetRoles() {
 	if len(missing) > 0 {
 		c.Source.Errorf(subnetsPath, "no subnet has the role %s", alternatives(missing))
 	}
-	if count[ingressLBRole] > maxIngressSubnets {
-		c.Source.Errorf(subnetsPath, "at most %d subnets can have the role %s", maxIngressSubnets, ingressLBRole)
-	}
+	c.errorIf(count[ingressLBRole] > maxIngressSubnets, subnetsPath,
+		"at most %d subnets can have the role %s", maxIngressSubnets, ingressLBRole)
 }

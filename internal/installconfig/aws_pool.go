@@ -80,9 +80,8 @@ func (c *Config) settleAWSPools() {
 			c.Source.Errorf(at+field, "%s", fault)
 		})
 		restricted := strings.HasPrefix(aws.Region, "cn-") || strings.Contains(aws.Region, "-iso")
-		if restricted && own.AMIID == "" && *pool.Replicas > 0 && !c.Source.Generated {
-			c.Source.Errorf(defaultsPath+".amiID", "it is required in %s, where the release has no AMI and none can be copied", aws.Region)
-		}
+		c.errorIf(restricted && own.AMIID == "" && *pool.Replicas > 0 && !c.Source.Generated, defaultsPath+".amiID",
+			"it is required in %s, where the release has no AMI and none can be copied", aws.Region)
 	})
 }
 
@@ -94,9 +93,8 @@ func (c *Config) checkAWSPool(path string, pool AWSPool) {
 	c.matches(path+".iamRole", pool.IAMRole, iamNamePattern, "a role's name")
 	c.matches(path+".iamProfile", pool.IAMProfile, iamNamePattern, "an instance profile's name")
 	c.oneOf(path+".metadataService.authentication", pool.MetadataService.Authentication, "Optional", "Required")
-	if pool.IAMRole != "" && pool.IAMProfile != "" {
-		c.Source.Errorf(path+".iamRole", "it cannot be given with iamProfile, which has its own role")
-	}
+	c.errorIf(pool.IAMRole != "" && pool.IAMProfile != "", path+".iamRole",
+		"it cannot be given with iamProfile, which has its own role")
 	c.distinct(path+".zones", pool.Zones)
 	for i, zone := range pool.Zones {
 		if regionPattern.MatchString(aws.Region) && (!strings.HasPrefix(zone, aws.Region) || zone == aws.Region) {
@@ -105,12 +103,9 @@ func (c *Config) checkAWSPool(path string, pool AWSPool) {
 	}
 	groups, groupsPath := pool.AdditionalSecurityGroupIDs, path+".additionalSecurityGroupIDs"
 	c.ids(groupsPath, groups, groupIDPattern, "a security group's ID")
-	if len(groups) > maxExtraGroups {
-		c.Source.Errorf(groupsPath, "at most %d are allowed", maxExtraGroups)
-	}
-	if len(groups) > 0 && len(aws.VPC.Subnets) == 0 {
-		c.Source.Errorf(groupsPath, "existing groups need existing subnets, in platform.aws.vpc.subnets")
-	}
+	c.errorIf(len(groups) > maxExtraGroups, groupsPath, "at most %d are allowed", maxExtraGroups)
+	c.errorIf(len(groups) > 0 && len(aws.VPC.Subnets) == 0, groupsPath,
+		"existing groups need existing subnets, in platform.aws.vpc.subnets")
 }
 
 // WithDefaults fills in openshift-install's size and type.

@@ -214,9 +214,7 @@ func (c *Config) settlePools() {
 	c.ControlPlane.Architecture = cmp.Or(c.ControlPlane.Architecture, "amd64")
 	c.eachPool(func(path string, pool *Pool) {
 		pool.Replicas = cmp.Or(pool.Replicas, new(defaultReplicas))
-		if *pool.Replicas < 0 {
-			c.Source.Errorf(path+".replicas", "it cannot be negative")
-		}
+		c.errorIf(*pool.Replicas < 0, path+".replicas", "it cannot be negative")
 		pool.Architecture = cmp.Or(pool.Architecture, c.ControlPlane.Architecture)
 		c.oneOf(path+".architecture", pool.Architecture, "amd64", "arm64", "ppc64le", "s390x")
 	})

@@ -58,7 +58,8 @@ func (n *Networking) settleRanges() (all []network) {
 	}
 
 	path := lo.Ternary(len(n.ClusterNetwork) > 0, "networking.clusterNetwork", "networking.clusterNetworks")
-	n.ClusterNetwork = firstList(n.ClusterNetwork, n.OldClusterNetworks, []ClusterNetwork{{CIDR: netip.MustParsePrefix("10.128.0.0/14")}})
+	usual := []ClusterNetwork{{CIDR: netip.MustParsePrefix("10.128.0.0/14")}}
+	n.ClusterNetwork = firstList(n.ClusterNetwork, n.OldClusterNetworks, usual)
 	for i, entry := range n.ClusterNetwork {
 		all = append(all, network{document.Index(path, i) + ".cidr", "cluster network", entry.CIDR})
 	}
@@ -98,9 +99,7 @@ func (c *Config) checkProxy() {
 	if c.Proxy == nil {
 		return
 	}
-	if c.Proxy.HTTP == "" && c.Proxy.HTTPS == "" {
-		c.Source.Errorf("proxy", "it needs httpProxy or httpsProxy")
-	}
+	c.errorIf(c.Proxy.HTTP == "" && c.Proxy.HTTPS == "", "proxy", "it needs httpProxy or httpsProxy")
 	c.checkProxyURL("proxy.httpProxy", c.Proxy.HTTP, "http")
 	c.checkProxyURL("proxy.httpsProxy", c.Proxy.HTTPS, "http", "https")
 	if c.Proxy.NoProxy == "*" {
@@ -109,9 +108,8 @@ func (c *Config) checkProxy() {
 	if bad := slices.DeleteFunc(c.Proxy.Exemptions(), validExemption); len(bad) > 0 {
 		c.Source.Errorf("proxy.noProxy", "it must be * alone, or addresses, networks and domains between commas, with .example.com for all of a domain; not %.60q", bad)
 	}
-	if strings.ContainsAny(c.Proxy.NoProxy, " \t\n") && !c.Source.Generated {
-		c.Source.Errorf("proxy.noProxy", "openshift-install allows no spaces in it")
-	}
+	c.errorIf(strings.ContainsAny(c.Proxy.NoProxy, " \t\n") && !c.Source.Generated, "proxy.noProxy",
+		"openshift-install allows no spaces in it")
 }
 
 func validExemption(entry string) bool {
@@ -143,8 +141,6 @@ func (c *Config) checkProxyURL(path, address string, schemes ...string) {
 	}
 	pods := lo.Map(c.Networking.ClusterNetwork, func(entry ClusterNetwork, _ int) netip.Prefix { return entry.CIDR })
 	for _, prefix := range slices.Concat(c.Networking.ServiceNetwork, pods) {
-		if prefix.Contains(host) {
-			c.Source.Errorf(path, "the proxy's address %s lies in the cluster's own network %s", host, prefix)
-		}
+		c.errorIf(prefix.Contains(host), path, "the proxy's address %s lies in the cluster's own network %s", host, prefix)
 	}
 }

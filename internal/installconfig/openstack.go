@@ -78,12 +78,9 @@ func IsImageURL(image string) bool { return strings.Contains(image, "://") }
 
 func (c *Config) settleOpenStack() {
 	o := c.Platform.OpenStack
-	if strings.Contains(c.Metadata.Name, ".") {
-		c.Source.Errorf("metadata.name", "on OpenStack it cannot hold a dot")
-	}
-	if c.Publish == PublishInternal {
-		c.Source.Errorf("publish", "Internal is not available on OpenStack; leave out externalNetwork instead")
-	}
+	c.errorIf(strings.Contains(c.Metadata.Name, "."), "metadata.name", "on OpenStack it cannot hold a dot")
+	c.errorIf(c.Publish == PublishInternal, "publish",
+		"Internal is not available on OpenStack; leave out externalNetwork instead")
 	c.oneOf("credentialsMode", c.CredentialsMode, "Passthrough")
 	o.LoadBalancer.Type = cmp.Or(o.LoadBalancer.Type, "OpenShiftManagedDefault")
 	c.oneOf(openStackPath+".loadBalancer.type", o.LoadBalancer.Type, "OpenShiftManagedDefault", userManaged)
@@ -100,12 +97,11 @@ func (c *Config) settleOpenStack() {
 	c.settleOpenStackPools()
 }
 
-// moveDeprecated moves a field's value to the field that replaced it.
-func moveDeprecated[T comparable](c *Config, oldPath, newName string, old, current *T) {
+// moveOld moves a field's value to the field that replaced it.
+func moveOld[T comparable](c *Config, oldPath, newName string, old, current *T) {
 	var zero T
-	if *old != zero && *current != zero && *old != *current {
-		c.Source.Errorf(oldPath, "it is the deprecated spelling of %s, which says otherwise; keep one", newName)
-	}
+	c.errorIf(*old != zero && *current != zero && *old != *current, oldPath,
+		"it is the deprecated spelling of %s, which says otherwise; keep one", newName)
 	*current, *old = cmp.Or(*current, *old), zero
 }
 
@@ -117,9 +113,7 @@ func (c *Config) settleExistingSubnet() {
 	for i, fixed := range port.FixedIPs {
 		at := document.Index(path+".fixedIPs", i) + ".subnet"
 		c.matches(at+".id", fixed.Subnet.ID, uuidPattern, "a UUID")
-		if fixed.Subnet == (Reference{}) {
-			c.Source.Errorf(at, "it needs an id or a name")
-		}
+		c.errorIf(fixed.Subnet == (Reference{}), at, "it needs an id or a name")
 		if i > 0 {
 			c.refuse(at, "a second subnet, for dual-stack networking")
 		}
@@ -127,18 +121,16 @@ func (c *Config) settleExistingSubnet() {
 	if o.OldMachinesSubnet != "" {
 		c.matches(openStackPath+".machinesSubnet", o.OldMachinesSubnet, uuidPattern, "a UUID")
 		port.FixedIPs = firstList(port.FixedIPs, make([]FixedIP, 1))
-		moveDeprecated(c, openStackPath+".machinesSubnet", "controlPlanePort.fixedIPs[0].subnet.id", &o.OldMachinesSubnet, &port.FixedIPs[0].Subnet.ID)
+		moveOld(c, openStackPath+".machinesSubnet", "controlPlanePort.fixedIPs[0].subnet.id",
+			&o.OldMachinesSubnet, &port.FixedIPs[0].Subnet.ID)
 	}
-	if len(port.FixedIPs) == 0 && port.Network != (Reference{}) {
-		c.Source.Errorf(path+".fixedIPs", "it is required, to say which subnet of the network to use")
-	}
-	if len(port.FixedIPs) > 0 && len(o.ExternalDNS) > 0 {
-		c.Source.Errorf(openStackPath+".externalDNS", "it cannot be set on an existing subnet; give that subnet its name servers yourself")
-	}
+	c.errorIf(len(port.FixedIPs) == 0 && port.Network != (Reference{}), path+".fixedIPs",
+		"it is required, to say which subnet of the network to use")
+	c.errorIf(len(port.FixedIPs) > 0 && len(o.ExternalDNS) > 0, openStackPath+".externalDNS",
+		"it cannot be set on an existing subnet; give that subnet its name servers yourself")
 	for i, server := range o.ExternalDNS {
-		if !server.Is4() || slices.Index(o.ExternalDNS, server) < i {
-			c.Source.Errorf(document.Index(openStackPath+".externalDNS", i), "it must be an IPv4 address, listed once")
-		}
+		c.errorIf(!server.Is4() || slices.Index(o.ExternalDNS, server) < i, document.Index(openStackPath+".externalDNS", i),
+			"it must be an IPv4 address, listed once")
 	}
 }
 
@@ -185,7 +177,7 @@ func nthAddress(network netip.Prefix, number int) netip.Addr {
 func (c *Config) settleFloatingIPs() {
 	o := c.Platform.OpenStack
 	apiName := lo.Ternary(o.APIFloatingIP.IsValid(), "apiFloatingIP", "lbFloatingIP")
-	moveDeprecated(c, openStackPath+".lbFloatingIP", "apiFloatingIP", &o.OldLBFloatingIP, &o.APIFloatingIP)
+	moveOld(c, openStackPath+".lbFloatingIP", "apiFloatingIP", &o.OldLBFloatingIP, &o.APIFloatingIP)
 	check := func(name string, address netip.Addr) {
 		switch path := openStackPath + "." + name; {
 		case !address.IsValid():
@@ -199,9 +191,8 @@ func (c *Config) settleFloatingIPs() {
 	}
 	check(apiName, o.APIFloatingIP)
 	check("ingressFloatingIP", o.IngressFloatingIP)
-	if o.APIFloatingIP.IsValid() && o.APIFloatingIP == o.IngressFloatingIP {
-		c.Source.Errorf(openStackPath+".ingressFloatingIP", "%s is also the API's floating IP", o.APIFloatingIP)
-	}
+	c.errorIf(o.APIFloatingIP.IsValid() && o.APIFloatingIP == o.IngressFloatingIP, openStackPath+".ingressFloatingIP",
+		"%s is also the API's floating IP", o.APIFloatingIP)
 }
 
 func (c *Config) checkImage() {
@@ -213,9 +204,8 @@ func (c *Config) checkImage() {
 		return
 	}
 	parsed, err := url.Parse(o.ClusterOSImage)
-	if err != nil || !slices.Contains([]string{"http", "https", "file"}, parsed.Scheme) {
-		c.Source.Errorf(openStackPath+".clusterOSImage", "it must be the name of an image, or an http, https or file URL")
-	}
+	c.errorIf(err != nil || !slices.Contains([]string{"http", "https", "file"}, parsed.Scheme), openStackPath+".clusterOSImage",
+		"it must be the name of an image, or an http, https or file URL")
 }
 
 // OpenStackPool is a pool's platform.openstack, or defaultMachinePlatform.
@@ -247,7 +237,7 @@ func (p OpenStackPool) FailureDomains() int {
 
 func (c *Config) settleOpenStackPools() {
 	o := c.Platform.OpenStack
-	moveDeprecated(c, openStackPath+".computeFlavor", "defaultMachinePlatform.type", &o.OldComputeFlavor, &o.DefaultMachinePlatform.Type)
+	moveOld(c, openStackPath+".computeFlavor", "defaultMachinePlatform.type", &o.OldComputeFlavor, &o.DefaultMachinePlatform.Type)
 	c.settleOpenStackPool(openStackPath+".defaultMachinePlatform", &o.DefaultMachinePlatform)
 	defaults := o.DefaultMachinePlatform
 	o.DefaultMachinePlatform = OpenStackPool{}
@@ -258,9 +248,8 @@ func (c *Config) settleOpenStackPools() {
 		own := &pool.Platform.OpenStack
 		c.settleOpenStackPool(path, own)
 		own.inherit(defaults)
-		if own.Type == "" && *pool.Replicas > 0 {
-			c.Source.Errorf(path+".type", "a flavor is required, here or in platform.openstack.defaultMachinePlatform.type")
-		}
+		c.errorIf(own.Type == "" && *pool.Replicas > 0, path+".type",
+			"a flavor is required, here or in platform.openstack.defaultMachinePlatform.type")
 		volume := lo.FromPtr(own.RootVolume)
 		lengths := []int{len(own.Zones), len(volume.Types), len(volume.Zones)}
 		if len(lo.Without(lengths, 0, 1, own.FailureDomains())) > 0 {
@@ -283,18 +272,13 @@ func (c *Config) settleOpenStackPool(path string, pool *OpenStackPool) {
 		return
 	}
 	path += ".rootVolume"
-	if volume.OldType != "" && len(volume.Types) > 0 && !c.Source.Generated {
-		c.Source.Errorf(path+".type", "it is the deprecated spelling of types; keep one")
-	}
+	c.errorIf(volume.OldType != "" && len(volume.Types) > 0 && !c.Source.Generated, path+".type",
+		"it is the deprecated spelling of types; keep one")
 	if volume.OldType != "" {
 		volume.Types, volume.OldType = firstList(volume.Types, []string{volume.OldType}), ""
 	}
-	if len(volume.Types) == 0 && !c.Source.Generated {
-		c.Source.Errorf(path+".types", "it is required")
-	}
-	if volume.Size < minRootVolumeGiB && !c.Source.Generated {
-		c.Source.Errorf(path+".size", "it must be at least %d GiB", minRootVolumeGiB)
-	}
+	c.errorIf(len(volume.Types) == 0 && !c.Source.Generated, path+".types", "it is required")
+	c.errorIf(volume.Size < minRootVolumeGiB && !c.Source.Generated, path+".size", "it must be at least %d GiB", minRootVolumeGiB)
 }
 
 func (p *OpenStackPool) inherit(defaults OpenStackPool) {

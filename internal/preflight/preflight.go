@@ -65,7 +65,7 @@ type Report struct {
 // Run runs the checks concurrently. Its error is for an unknown name in Skip or
 // a cancelled context; whether the checks passed is the report's Err.
 func Run(ctx context.Context, checks []Check, options Options) (*Report, error) {
-	names := lo.UniqMap(checks, func(check Check, _ int) string { return check.Name })
+	names := lo.Uniq(lo.Map(checks, func(check Check, _ int) string { return check.Name }))
 	if unknown := lo.Without(options.Skip, names...); len(unknown) > 0 {
 		slices.Sort(names)
 		return nil, model.Refuse("--skip-preflight: no check is named %q; the checks are %s", unknown[0], strings.Join(names, ", "))

@@ -204,7 +204,9 @@ func proxyFor(source *url.URL, proxy *installconfig.Proxy, log *slog.Logger) typ
 		return result
 	}
 	// Ignition refuses a repeated noProxy entry and an empty URL.
-	result.NoProxy = lo.UniqMap(proxy.Exemptions(), func(entry string, _ int) types.NoProxyItem { return types.NoProxyItem(entry) })
+	for _, entry := range lo.Uniq(proxy.Exemptions()) {
+		result.NoProxy = append(result.NoProxy, types.NoProxyItem(entry))
+	}
 	result.HTTPProxy, result.HTTPSProxy = lo.EmptyableToPtr(proxy.HTTP), lo.EmptyableToPtr(proxy.HTTPS)
 	if proxy.HTTPS == "" && source.Scheme == "https" && !exempt(source, proxy) {
 		// Ignition would go direct, which a site that needs a proxy does not allow.

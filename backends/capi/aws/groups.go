@@ -57,7 +57,9 @@ func (p *Platform) renderRules(role string) []kube.Fields {
 		if p.builtIn(role, wanted) {
 			continue
 		}
-		rule := kube.Fields{"description": wanted.Description, "protocol": wanted.Protocol, "fromPort": wanted.FromPort, "toPort": wanted.ToPort}
+		rule := kube.Fields{
+			"description": wanted.Description, "protocol": wanted.Protocol, "fromPort": wanted.FromPort, "toPort": wanted.ToPort,
+		}
 		if wanted.SourceGroup != "" {
 			rule["sourceSecurityGroupRoles"] = []string{p.roleOf(wanted.SourceGroup)}
 		} else {
@@ -160,7 +162,8 @@ func (p *Platform) ensureRules(ctx context.Context, vpc string, group cluster.Se
 			rule.FromPort, rule.ToPort = new(int32(wanted.FromPort)), new(int32(wanted.ToPort))
 		}
 		if wanted.SourceGroup != "" {
-			rule.UserIdGroupPairs = []types.UserIdGroupPair{{GroupId: new(p.groupID(wanted.SourceGroup)), Description: &wanted.Description}}
+			source := p.groupID(wanted.SourceGroup)
+			rule.UserIdGroupPairs = []types.UserIdGroupPair{{GroupId: &source, Description: &wanted.Description}}
 		} else {
 			rule.IpRanges = []types.IpRange{{CidrIp: &wanted.CIDR, Description: &wanted.Description}}
 		}
@@ -174,8 +177,8 @@ func (p *Platform) ensureRules(ctx context.Context, vpc string, group cluster.Se
 }
 
 func (p *Platform) grants(has types.IpPermission, wanted cluster.Permission) bool {
-	if sdk.ToString(has.IpProtocol) != wanted.Protocol ||
-		hasPorts(wanted.Protocol) && (int(sdk.ToInt32(has.FromPort)) != wanted.FromPort || int(sdk.ToInt32(has.ToPort)) != wanted.ToPort) {
+	samePorts := int(sdk.ToInt32(has.FromPort)) == wanted.FromPort && int(sdk.ToInt32(has.ToPort)) == wanted.ToPort
+	if sdk.ToString(has.IpProtocol) != wanted.Protocol || hasPorts(wanted.Protocol) && !samePorts {
 		return false
 	}
 	if wanted.SourceGroup != "" {

@@ -28,7 +28,8 @@ func (p *Platform) ensureS3Endpoint(ctx context.Context, infraCluster *capi.Obje
 	}
 	vpc, service, token := vpcOf(infraCluster), "com.amazonaws."+p.job.Identity.Region+".s3", rand.Text()
 	subnets := kube.Items(infraCluster.Object, "spec", "network", "subnets")
-	tables := lo.Compact(lo.UniqMap(subnets, func(subnet kube.Fields, _ int) string { return kube.String(subnet, "routeTableId") }))
+	tables := lo.Map(subnets, func(subnet kube.Fields, _ int) string { return kube.String(subnet, "routeTableId") })
+	tables = lo.Compact(lo.Uniq(tables))
 	return settle(ctx, "make the S3 endpoint", func() error {
 		input := &ec2.DescribeVpcEndpointsInput{Filters: []types.Filter{account.Filter("vpc-id", vpc), account.Filter("service-name", service)}}
 		found, err := account.Collect(ctx, ec2.NewDescribeVpcEndpointsPaginator(p.cloud().EC2, input),
@@ -75,7 +76,8 @@ func (p *Platform) RecordOriginals(ctx context.Context) (string, error) {
 			return "", fmt.Errorf("read the tags of %s: %w", subnet.ID, err)
 		}
 		// The provider has its own way to tell which of the two a subnet gets.
-		added := lo.Assign(p.spec().UserTags, map[string]string{"kubernetes.io/role/elb": "1", "kubernetes.io/role/internal-elb": "1"})
+		roles := map[string]string{"kubernetes.io/role/elb": "1", "kubernetes.io/role/internal-elb": "1"}
+		added := lo.Assign(p.spec().UserTags, roles)
 		for _, key := range slices.Sorted(maps.Keys(added)) {
 			if original, tagged := originals[key]; !tagged {
 				changes = append(changes, subnetTag{subnet.ID, key, added[key], nil})

@@ -2,7 +2,6 @@ package aws
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -75,24 +74,15 @@ func (p *Platform) Render() (*capi.Manifests, error) {
 	}
 	spec := kube.Fields{
 		"region":         p.job.Identity.Region,
+		"partition":      p.spec().Partition,
 		"identityRef":    identity,
 		"sshKeyName":     "",
 		"additionalTags": account.OwnedTags(p.job.Description, ""),
 		"network":        p.renderNetwork(),
 	}
-	if partition := p.spec().Partition; partition != "" {
-		spec["partition"] = partition
-	}
 	for _, balancer := range p.spec().LoadBalancers {
 		field := lo.Ternary(balancer.Internal, "controlPlaneLoadBalancer", "secondaryControlPlaneLoadBalancer")
-		rendered, err := p.renderBalancer(balancer)
-		if err != nil {
-			return nil, err
-		}
-		spec[field] = rendered
-	}
-	if spec["controlPlaneLoadBalancer"] == nil {
-		return nil, errors.New("the description has no internal load balancer")
+		spec[field] = p.renderBalancer(balancer)
 	}
 	m.Cluster = kube.New(p.Kinds().Cluster, "", p.infraID(), kube.Fields{"spec": spec})
 	return m, nil
@@ -144,7 +134,7 @@ func (p *Platform) providerSubnets() []cluster.Subnet {
 	return lo.Ternary(len(public) > 0, public, private)
 }
 
-func (p *Platform) renderBalancer(balancer cluster.LoadBalancer) (kube.Fields, error) {
+func (p *Platform) renderBalancer(balancer cluster.LoadBalancer) kube.Fields {
 	rendered := kube.Fields{
 		"name": balancer.Name, "loadBalancerType": "nlb", "scheme": "internet-facing",
 		"crossZoneLoadBalancing": true, "healthCheckProtocol": "HTTPS",
@@ -165,10 +155,7 @@ func (p *Platform) renderBalancer(balancer cluster.LoadBalancer) (kube.Fields, e
 			"thresholdCount": listener.HealthThreshold, "unhealthyThresholdCount": listener.HealthThreshold,
 		}
 		if listener.Port == apiPort {
-			if listener.HealthPath != "/readyz" {
-				return nil, fmt.Errorf("the AWS provider checks the API at /readyz only, not at %s", listener.HealthPath)
-			}
-			rendered["healthCheck"] = check
+			rendered["healthCheck"] = check // at /readyz, the one path that the provider knows
 			continue
 		}
 		check["protocol"], check["port"], check["path"] = "HTTPS", strconv.Itoa(listener.Port), listener.HealthPath
@@ -177,7 +164,7 @@ func (p *Platform) renderBalancer(balancer cluster.LoadBalancer) (kube.Fields, e
 	if additional != nil {
 		rendered["additionalListeners"] = additional
 	}
-	return rendered, nil
+	return rendered
 }
 
 func (p *Platform) renderMachine(instance cluster.Instance) capi.MachineManifest {

@@ -20,8 +20,8 @@ const regenerate = "Generate the assets again in an empty directory. If any of t
 // ProblemChecks reports the problems that did not stop the description.
 func ProblemChecks(problems document.Problems) []preflight.Check {
 	report := func(name string, from document.Severity, as preflight.Severity, remedy string) preflight.Check {
-		findings := lo.Map(problems.Of(from), func(p document.Problem, _ int) preflight.Finding { return finding(as, remedy, "%s", p) })
-		return check(name, func() []preflight.Finding { return findings })
+		convert := func(p document.Problem, _ int) preflight.Finding { return finding(as, remedy, "%s", p) }
+		return check(name, func() []preflight.Finding { return lo.Map(problems.Of(from), convert) })
 	}
 	return []preflight.Check{
 		report("configuration", document.Warning, preflight.Warning, ""),

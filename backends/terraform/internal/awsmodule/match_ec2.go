@@ -92,7 +92,8 @@ func (m matcher) routeTables(vpcID string) map[string]types.RouteTable {
 			o.Used, o.Remove = len(t.Facts.Associations) > 0 || len(t.Facts.Routes) > 1, t.Remove
 			return sdk.ToString(t.Facts.VpcId) == vpcID
 		})
-		if table, found := lo.Find(named[types.RouteTable](m, name), func(t aws.Own[types.RouteTable]) bool { return t.ID == id }); found {
+		table, found := lo.Find(named[types.RouteTable](m, name), func(t aws.Own[types.RouteTable]) bool { return t.ID == id })
+		if found {
 			tables[name] = table.Facts
 		}
 		if subnet.Public {

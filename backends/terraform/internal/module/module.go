@@ -60,8 +60,8 @@ type Values = map[string]any
 // those names, and the further values.
 func Tagged(part any, further Values) Values {
 	values := Values{}
-	decoder := lo.Must(mapstructure.NewDecoder(&mapstructure.DecoderConfig{Result: &values, TagName: "tf", IgnoreUntaggedFields: true}))
-	lo.Must0(decoder.Decode(part)) // any struct fits a map
+	config := &mapstructure.DecoderConfig{Result: &values, TagName: "tf", IgnoreUntaggedFields: true}
+	lo.Must0(lo.Must(mapstructure.NewDecoder(config)).Decode(part)) // any struct fits a map
 	return lo.Assign(values, further)
 }
 

@@ -61,8 +61,9 @@ func (m matcher) addKeyed(block state.Address, kind, name, parent string) string
 }
 
 func (m matcher) add(address state.Address, kind, name, parent string) string {
+	controlPlane := kind == openstack.KindServer && !address.Bootstrap()
 	return m.Add(address, lo.FilterMap(m.existing, func(e openstack.Existing, _ int) (module.Object, bool) {
-		object := module.Object{ID: e.ID, Used: e.Used, Remove: e.Remove, ControlPlane: kind == openstack.KindServer && !address.Bootstrap()}
+		object := module.Object{ID: e.ID, Used: e.Used, Remove: e.Remove, ControlPlane: controlPlane}
 		switch status := strings.ToLower(e.Status); {
 		case status == "deleting":
 			object.Pending = module.Deleting
