@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -26,6 +27,7 @@ import (
 	"provisioner/internal/sandbox/faults"
 	"provisioner/internal/sandbox/moto"
 	"provisioner/internal/sandbox/sample"
+	"provisioner/internal/tools"
 )
 
 func TestTerraformStateIsShared(t *testing.T) {
@@ -166,6 +168,25 @@ func TestTerraformStateIsShared(t *testing.T) {
 	_, err = cloud.S3.DeleteBucket(t.Context(), &s3.DeleteBucketInput{Bucket: new(bucket)})
 	noError(t, err)
 	wantText(t, third.run(0, "destroy").stderr, "state was not emptied")
+}
+
+func TestDestroyGoesOnWhenTerraformCannotBeDownloaded(t *testing.T) {
+	t.Parallel()
+	cloud := startAWS(t, moto.Options{})
+	_, err := cloud.S3.CreateBucket(t.Context(), &s3.CreateBucketInput{Bucket: new("team-state")})
+	noError(t, err)
+	s := newWorld(t, cloud, "").newSite(sandbox.ClusterOptions{Held: true})
+	state := []string{"--state-backend=s3", "--state-config=bucket=team-state", "--state-config=key=k", "--state-config=use_path_style=true"}
+	cloud.Faults().Inject(faults.Fail(http.StatusForbidden, "UnauthorizedOperation"), faults.Action("CreateSubnet"))
+	s.run(4, append([]string{"apply", "--no-wait"}, state...)...)
+
+	mirror := httptest.NewServer(http.NotFoundHandler())
+	defer mirror.Close()
+	bare := s.with("PATH="+t.TempDir(), tools.DirVariable+"="+t.TempDir(), "PROVISIONER_TERRAFORM_MIRROR="+mirror.URL)
+	wantText(t, bare.run(0, "destroy").stderr, "going on without the lock", "install terraform", "state was not emptied")
+	if left := s.snapshot().Where(func(r sandbox.Resource) bool { return strings.HasPrefix(r.Name, s.InfraID) }); len(left) > 0 {
+		t.Errorf("destroy left %v", left)
+	}
 }
 
 // singleNodeInBorrowedParts uses what the conformance suite does not: a zone

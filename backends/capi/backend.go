@@ -1,3 +1,5 @@
+// Package capi builds a cluster through Cluster API, on a management plane of
+// its own or on an existing one.
 package capi
 
 import (
@@ -34,11 +36,11 @@ type Options struct {
 type Backend struct {
 	job      cloud.Job
 	platform Platform
+	kinds    Kinds
 	options  Options
 	store    *tools.Store
 
-	// These are set by locate and connect.
-	located   bool
+	// These are set by locate and connected.
 	namespace string
 	client    *kube.Client
 	// server is the address of an existing management cluster.
@@ -57,17 +59,17 @@ type Backend struct {
 	closed  bool
 }
 
-var (
-	_ backends.Backend     = (*Backend)(nil)
-	_ backends.Preflighter = (*Backend)(nil)
-	_ backends.Sharer      = (*Backend)(nil)
-	_ backends.Releaser    = (*Backend)(nil)
-)
+var _ interface {
+	backends.Backend
+	backends.Preflighter
+	backends.Releaser
+	backends.Sharer
+} = (*Backend)(nil)
 
 // New returns a backend. It starts nothing and reads nothing.
 func New(job cloud.Job, platform Platform, options Options) *Backend {
 	options.Timeout = cmp.Or(options.Timeout, DefaultTimeout)
-	return &Backend{job: job, platform: platform, options: options, store: tools.NewStore(job.Log)}
+	return &Backend{job: job, platform: platform, kinds: platform.Kinds(), options: options, store: tools.NewStore(job.Log)}
 }
 
 // Preflight installs the programs that a plane of our own needs, or checks
@@ -78,7 +80,7 @@ func (b *Backend) Preflight(ctx context.Context) error {
 			return &backends.ConfigError{Err: err}
 		}
 	}
-	if err := b.locate(); err != nil {
+	if err := b.connectExternal(); err != nil {
 		return err
 	}
 	if b.external() {
@@ -106,37 +108,47 @@ func (b *Backend) external() bool { return b.options.Kubeconfig != "" }
 
 func (b *Backend) planeDir() string { return filepath.Join(b.job.DataDir, "management") }
 
-// connect reaches the API server, but starts no controller. The context that
-// it returns ends if our own plane dies.
-func (b *Backend) connect(ctx context.Context) (context.Context, context.CancelFunc, error) {
-	if err := b.locate(); err != nil {
-		return nil, nil, err
+// connected lets work reach the API server, but starts no controller. If our own
+// plane dies, work's context ends, and the reason replaces the errors that follow.
+func (b *Backend) connected(ctx context.Context, work func(context.Context, records) error) error {
+	if err := b.connectExternal(); err != nil {
+		return err
 	}
-	if b.external() {
-		return ctx, func() {}, b.connectExternal()
-	}
-	if b.plane == nil || b.plane.Err() != nil {
+	if !b.external() {
 		if err := b.startPlane(ctx); err != nil {
-			return nil, nil, err
+			return err
 		}
+		var unbind context.CancelFunc
+		ctx, unbind = b.plane.Bind(ctx)
+		defer unbind()
 	}
-	ctx, cancel := b.plane.Bind(ctx)
-	return ctx, cancel, nil
+	r, err := b.read(ctx)
+	if err == nil {
+		err = work(ctx, r)
+	}
+	if cause := context.Cause(ctx); errors.Is(err, context.Canceled) && cause != nil && !errors.Is(err, cause) {
+		return cause
+	}
+	return err
 }
 
-// connectToRecords is connect for a stage that has no use for an empty plane.
-func (b *Backend) connectToRecords(ctx context.Context) (context.Context, context.CancelFunc, error) {
+// withRecords is connected for a stage that has no use for an empty plane.
+func (b *Backend) withRecords(ctx context.Context, work func(context.Context, records) error) error {
 	if err := b.locate(); err != nil {
-		return nil, nil, err
+		return err
 	}
 	if !b.external() && !management.HasData(b.planeDir()) {
-		return nil, nil, backends.ErrNoData
+		return backends.ErrNoData
 	}
-	return b.connect(ctx)
+	return b.connected(ctx, work)
 }
 
+// startPlane keeps a plane that works.
 func (b *Backend) startPlane(ctx context.Context) error {
 	if b.plane != nil {
+		if b.plane.Err() == nil {
+			return nil
+		}
 		b.plane.Stop()
 	}
 	programs, err := b.options.Programs.Ensure(ctx, b.store)

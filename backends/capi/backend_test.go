@@ -96,10 +96,10 @@ func TestAWaitEndsWithTheProvidersOwnWords(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			b := holding(t, c.status)
-			if _, _, err := b.connect(t.Context()); err != nil {
+			if err := b.connectExternal(); err != nil {
 				t.Fatal(err)
 			}
-			if _, err := b.follow(t.Context(), "it", func(records) []string { return []string{"not yet"} }); err == nil || err.Error() != c.want {
+			if _, err := b.follow(t.Context(), "it", func(records) string { return "not yet" }); err == nil || err.Error() != c.want {
 				t.Errorf("got %v, want %s", err, c.want)
 			}
 		})

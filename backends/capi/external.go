@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,6 +22,7 @@ import (
 	"provisioner/internal/kube"
 	"provisioner/internal/management"
 	"provisioner/internal/model"
+	"provisioner/internal/progress"
 	"provisioner/internal/redact"
 	"provisioner/internal/workdir"
 )
@@ -40,11 +43,11 @@ func (b *Backend) placementPath() string {
 
 // locate settles which management plane holds the cluster, from local files.
 func (b *Backend) locate() error {
-	if b.located {
+	if b.namespace != "" {
 		return nil
 	}
 	if b.external() && management.HasData(b.planeDir()) {
-		return &backends.ConfigError{Err: errors.New("this cluster was begun on a management plane of its own; leave out --management-kubeconfig")}
+		return model.Refuse("this cluster was begun on a management plane of its own; leave out --management-kubeconfig")
 	}
 	if !b.external() {
 		var recorded placement
@@ -53,7 +56,7 @@ func (b *Backend) locate() error {
 		}
 		b.options.Kubeconfig = recorded.Kubeconfig
 	}
-	b.located, b.namespace = true, guestsNamespace
+	b.namespace = guestsNamespace
 	if b.external() {
 		b.namespace += "-" + strings.ToLower(b.infraID())
 	}
@@ -61,11 +64,8 @@ func (b *Backend) locate() error {
 }
 
 func (b *Backend) remember() error {
-	if err := b.locate(); err != nil {
+	if err := b.locate(); err != nil || !b.external() {
 		return err
-	}
-	if !b.external() {
-		return nil
 	}
 	path, err := filepath.Abs(b.options.Kubeconfig)
 	if err != nil {
@@ -74,9 +74,10 @@ func (b *Backend) remember() error {
 	return workdir.WriteJSON(b.placementPath(), placement{placementVersion, path})
 }
 
+// connectExternal makes the client, if the cluster is in an existing management cluster.
 func (b *Backend) connectExternal() error {
-	if b.client != nil {
-		return nil
+	if err := b.locate(); err != nil || !b.external() || b.client != nil {
+		return err
 	}
 	config, err := readKubeconfig(b.options.Kubeconfig)
 	if err == nil {
@@ -88,8 +89,8 @@ func (b *Backend) connectExternal() error {
 		b.client, err = kube.NewClient(config)
 	}
 	if err != nil {
-		return &backends.ConfigError{Err: fmt.Errorf("read the management kubeconfig %s: %w; name another with --management-kubeconfig",
-			b.options.Kubeconfig, redact.KubeconfigError(err))}
+		return model.Refuse("read the management kubeconfig %s: %w; name another with --management-kubeconfig",
+			b.options.Kubeconfig, redact.KubeconfigError(err))
 	}
 	return nil
 }
@@ -107,14 +108,10 @@ func readKubeconfig(path string) (*rest.Config, error) {
 // checkManagementCluster lets the providers' own schemas and webhooks judge a
 // dry run of the cluster's objects.
 func (b *Backend) checkManagementCluster(ctx context.Context) error {
-	if err := b.connectExternal(); err != nil {
-		return err
-	}
 	if _, err := b.client.Raw(ctx, "/version"); err != nil {
 		return model.AsConfigError(fmt.Errorf("the management cluster of %s does not answer: %w", b.options.Kubeconfig, err))
 	}
-	kinds := b.platform.Kinds()
-	for _, kind := range []schema.GroupVersionKind{clusterKind, machineKind, kinds.Cluster, kinds.Machine} {
+	for _, kind := range []schema.GroupVersionKind{clusterKind, machineKind, b.kinds.Cluster, b.kinds.Machine} {
 		if err := b.checkServed(ctx, kind); err != nil {
 			return &backends.ConfigError{Err: err}
 		}
@@ -125,10 +122,8 @@ func (b *Backend) checkManagementCluster(ctx context.Context) error {
 	}
 	for _, o := range slices.Concat(b.clusterObjects(manifests), b.machineObjects(manifests.Bootstrap)) {
 		o.SetNamespace(metav1.NamespaceDefault) // ours may not exist yet
-		if err := b.client.DryRun(ctx, o); err != nil {
-			if err := b.judgeDryRun(o, err); err != nil {
-				return &backends.ConfigError{Err: err}
-			}
+		if err := b.checkDryRun(ctx, o); err != nil {
+			return err
 		}
 	}
 	return b.checkIdentity(ctx, manifests)
@@ -142,7 +137,7 @@ func (b *Backend) checkServed(ctx context.Context, kind schema.GroupVersionKind)
 	} else if err != nil || management.Serves(crd, kind.Version) {
 		return err
 	}
-	provider := b.platform.Kinds().Provider
+	provider := b.kinds.Provider
 	if kind.Group == coreVersion.Group {
 		provider = management.CoreName
 	}
@@ -154,18 +149,20 @@ func (b *Backend) checkServed(ctx context.Context, kind schema.GroupVersionKind)
 		provider, kind.Kind)
 }
 
-func (b *Backend) judgeDryRun(o *Object, err error) error {
-	switch text := err.Error(); {
-	case strings.Contains(text, "BootstrapFormatIgnition"):
-		return fmt.Errorf("the management cluster's %s provider has its Ignition feature gate off; "+
-			"install it again with EXP_BOOTSTRAP_FORMAT_IGNITION=true, or add BootstrapFormatIgnition=true to its --feature-gates", b.platform.Kinds().Provider)
-	case strings.Contains(text, "field not declared in schema"):
-		return fmt.Errorf("the management cluster's provider is too old for this %s: %w; upgrade it, as with `clusterctl upgrade`", o.GetKind(), err)
-	case strings.Contains(text, "failed calling webhook"):
-		return fmt.Errorf("the controller for %s does not answer: %w; see that it runs", o.GetKind(), err)
+func (b *Backend) checkDryRun(ctx context.Context, o *Object) error {
+	switch err := b.client.DryRun(ctx, o); {
+	case err == nil:
+	case strings.Contains(err.Error(), "BootstrapFormatIgnition"):
+		return model.Refuse("the management cluster's %s provider has its Ignition feature gate off; install it again with "+
+			"EXP_BOOTSTRAP_FORMAT_IGNITION=true, or add BootstrapFormatIgnition=true to its --feature-gates", b.kinds.Provider)
+	case strings.Contains(err.Error(), "field not declared in schema"):
+		return model.Refuse("the management cluster's provider is too old for this %s: %w; upgrade it, as with `clusterctl upgrade`",
+			o.GetKind(), err)
+	case strings.Contains(err.Error(), "failed calling webhook"):
+		return model.Refuse("the controller for %s does not answer: %w; see that it runs", o.GetKind(), err)
+	default: // what else can fail depends on the namespace, or on an image yet to be copied
+		b.job.Log.Warn("the management cluster refused a dry run of " + kube.Name(o) + ": " + err.Error())
 	}
-	// What else can fail depends on the namespace, or on an image yet to be copied.
-	b.job.Log.Warn("the management cluster refused a dry run of " + kube.Name(o) + ": " + err.Error())
 	return nil
 }
 
@@ -176,9 +173,69 @@ func (b *Backend) checkOwner(ctx context.Context, infraCluster *Object) error {
 	}
 	err := judge.CheckOwner(ctx, infraCluster)
 	if errors.Is(err, ErrForeign) {
-		return &backends.ConfigError{Err: fmt.Errorf(
-			"%w; use credentials for the controllers' account, or have them remove what they made with `kubectl --kubeconfig %s -n %s delete cluster %s` and choose another --identity",
-			err, b.options.Kubeconfig, b.namespace, b.infraID())}
+		return model.Refuse("%w; use credentials for the controllers' account, or have them remove what they made with "+
+			"`kubectl --kubeconfig %s -n %s delete cluster %s` and choose another --identity",
+			err, b.options.Kubeconfig, b.namespace, b.infraID())
 	}
 	return err
+}
+
+const leaseName = "provisioner"
+
+var errLockLost = errors.New("lost the cluster's lock, since the management cluster did not let us renew it; " +
+	"see that it answers and run the same command again")
+
+// Place is the address of an existing management cluster.
+func (b *Backend) Place() (string, error) {
+	if err := b.connectExternal(); err != nil {
+		return "", err
+	}
+	return b.server, nil
+}
+
+// Lock takes the cluster's Lease in an existing management cluster. Nobody can
+// lock a namespace that is missing or going: Provision locks the one that it makes.
+func (b *Backend) Lock(ctx context.Context, directory string, lost func(error)) error {
+	if place, err := b.Place(); err != nil || place == "" {
+		return err
+	}
+	host, _ := os.Hostname() // it is only for people
+	b.holder, b.lost = fmt.Sprintf("%s:%s (%s)", host, b.job.DataDir, directory), lost
+	err := b.takeLease(ctx)
+	if apierrors.IsNotFound(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+		return nil
+	}
+	return err
+}
+
+// takeLease acts in the name of the directory, which has a lock of its own. A
+// Lease in that name is therefore a dead run's, and is ours at once.
+func (b *Backend) takeLease(ctx context.Context) error {
+	wait := progress.StartWait(b.job.Log, "the cluster's lock")
+	defer wait.End()
+	lease, err := b.client.TakeLease(ctx, b.namespace, leaseName, b.holder)
+	if held, ok := errors.AsType[*kube.HeldError](err); ok {
+		return model.Refuse("%w, from %s; run this one again when it has ended, or %.0f seconds after it was killed",
+			backends.ErrLocked, held.Holder, kube.LeaseDuration.Seconds())
+	} else if err != nil {
+		return fmt.Errorf("lock the cluster in the management cluster: %w", err)
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.lease, b.unwatch = lease, context.AfterFunc(lease.Held(), func() { b.lost(errLockLost) })
+	return nil
+}
+
+func (b *Backend) unlock() {
+	b.mu.Lock()
+	lease := b.lease
+	b.lease = nil
+	b.mu.Unlock()
+	if lease == nil {
+		return
+	}
+	b.unwatch()
+	if err := lease.Release(); err != nil {
+		b.job.Log.Warn("the cluster's lock was not released, and will lapse: " + err.Error())
+	}
 }

@@ -5,10 +5,12 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"provisioner/internal/kube"
@@ -30,9 +32,9 @@ type follower struct {
 	lastProblem string
 }
 
-// follow watches the cluster's objects until pending has nothing to list. It
+// follow watches the cluster's objects until pending says nothing. It
 // shows the provider's errors as they come, and ends at a permanent one.
-func (b *Backend) follow(ctx context.Context, name string, pending func(records) []string) (records, error) {
+func (b *Backend) follow(ctx context.Context, name string, pending func(records) string) (records, error) {
 	f := &follower{Backend: b, wait: progress.StartWait(b.job.Log, name), seen: map[schema.GroupVersionKind]map[string]*Object{}, shown: map[string]bool{}}
 	defer f.wait.End()
 	watchers, ctx := parallel.WithContext(ctx)
@@ -40,7 +42,7 @@ func (b *Backend) follow(ctx context.Context, name string, pending func(records)
 	ctx, cancel := context.WithTimeoutCause(ctx, b.options.Timeout, fmt.Errorf("not done in %s", b.options.Timeout))
 	defer cancel()
 
-	kinds := []schema.GroupVersionKind{clusterKind, machineKind, eventKind, b.platform.Kinds().Cluster, b.platform.Kinds().Machine}
+	kinds := []schema.GroupVersionKind{clusterKind, machineKind, eventKind, b.kinds.Cluster, b.kinds.Machine}
 	snapshots := make(chan kube.Snapshot)
 	for _, kind := range kinds {
 		watchers.Go(func() error {
@@ -65,13 +67,13 @@ func (b *Backend) follow(ctx context.Context, name string, pending func(records)
 		r := f.records()
 		f.reportResources(r)
 		waiting := pending(r)
-		if len(waiting) == 0 {
+		if waiting == "" {
 			return r, nil
 		}
 		if err := f.reportProblems(r); err != nil {
 			return r, err
 		}
-		f.wait.Observe(strings.Join(waiting, "; "))
+		f.wait.Observe(waiting)
 	}
 }
 
@@ -81,20 +83,16 @@ func (f *follower) take(snapshot kube.Snapshot) bool {
 		return false
 	}
 	if snapshot.Kind == eventKind && f.oldEvents == nil && snapshot.Err == nil {
-		f.oldEvents = map[string]string{}
-		for name, event := range snapshot.Objects {
-			f.oldEvents[name] = event.GetResourceVersion()
-		}
+		f.oldEvents = lo.MapValues(snapshot.Objects, func(event *Object, _ string) string { return event.GetResourceVersion() })
 	}
 	f.seen[snapshot.Kind] = snapshot.Objects
 	return true
 }
 
 func (f *follower) records() records {
-	kinds := f.platform.Kinds()
 	return records{
-		cluster: f.seen[clusterKind][f.infraID()], infraCluster: f.seen[kinds.Cluster][f.infraID()],
-		machines: sorted(f.seen[machineKind]), infraMachines: sorted(f.seen[kinds.Machine]),
+		cluster: f.seen[clusterKind][f.infraID()], infraCluster: f.seen[f.kinds.Cluster][f.infraID()],
+		machines: sorted(f.seen[machineKind]), infraMachines: sorted(f.seen[f.kinds.Machine]),
 	}
 }
 
@@ -133,10 +131,10 @@ func (f *follower) reportProblems(r records) error {
 		about := kube.Map(event.Object, "involvedObject")
 		p := problem{object: kube.String(about, "kind") + " " + kube.String(about, "name"), message: kube.String(event.Object, "message")}
 		switch {
-		case kube.String(about, "kind") == f.platform.Kinds().Machine.Kind && f.platform.Permanent(p.message):
+		case kube.String(about, "kind") == f.kinds.Machine.Kind && f.platform.Permanent(p.message):
 			// A machine's errors do not all reach its conditions.
 			return f.failure(p)
-		case kube.String(about, "kind") == f.platform.Kinds().Cluster.Kind || strings.Contains(p.message, "error"):
+		case kube.String(about, "kind") == f.kinds.Cluster.Kind || strings.Contains(p.message, "error"):
 			f.show(p)
 		}
 	}
@@ -144,7 +142,7 @@ func (f *follower) reportProblems(r records) error {
 }
 
 func (f *follower) failure(p problem) error {
-	return fmt.Errorf("the %s provider cannot go on: %s", f.platform.Kinds().Provider, f.job.Secrets.String(p.String()))
+	return fmt.Errorf("the %s provider cannot go on: %s", f.kinds.Provider, f.job.Secrets.String(p.String()))
 }
 
 func (f *follower) show(p problem) {
@@ -158,7 +156,7 @@ func (f *follower) show(p problem) {
 
 func (f *follower) retryProblems(ctx context.Context) {
 	for _, o := range f.records().infrastructure() {
-		if !paused(o) && (len(problemsOf(o)) > 0 || o.GetKind() == f.platform.Kinds().Machine.Kind && !f.finished(o)) {
+		if !paused(o) && (len(problemsOf(o)) > 0 || o.GetKind() == f.kinds.Machine.Kind && !f.finished(o)) {
 			f.nudge(ctx, o)
 		}
 	}
@@ -166,7 +164,65 @@ func (f *follower) retryProblems(ctx context.Context) {
 
 // nudge makes a controller look at an object now. It would in time anyway.
 func (b *Backend) nudge(ctx context.Context, o *Object) {
-	if err := b.client.Annotate(ctx, o, nudgeAnnotation, now()); err != nil && ctx.Err() == nil {
+	if err := b.client.Annotate(ctx, kube.Fields{nudgeAnnotation: now()}, o); err != nil && ctx.Err() == nil {
 		b.job.Log.Debug(err.Error())
 	}
+}
+
+var (
+	// A summary condition's message counts steps and says nothing of its own.
+	stepCounter = regexp.MustCompile(`^\d+ of \d+ completed$`)
+	// These differ between tries of the same failing request.
+	requestID = regexp.MustCompile(`RequestID: [^,]*, |\breq-[0-9a-f-]{36}`)
+)
+
+// balancerStarting is no error: it is how each of the AWS provider's waits for a
+// load balancer ends, which management.AWS keeps short, before the next begins.
+const balancerStarting = "exceeded max wait time for LoadBalancerAvailable waiter"
+
+// problem is something that a provider says about one of its objects.
+type problem struct {
+	object, message string
+	// final is set where the provider itself has given up.
+	final bool
+}
+
+func (p problem) String() string { return p.object + ": " + p.message }
+
+// key is the same for repeats of a problem.
+func (p problem) key() string { return requestID.ReplaceAllString(p.String(), "") }
+
+func problemsOf(o *Object) []problem {
+	var problems []problem
+	if message := kube.String(o.Object, "status", "failureMessage"); message != "" {
+		problems = append(problems, problem{kube.Name(o), message, true})
+	}
+	for _, condition := range kube.Conditions(o) {
+		if isProblem(condition) {
+			problems = append(problems, problem{object: kube.Name(o), message: kube.String(condition, "message")})
+		}
+	}
+	return problems
+}
+
+func isProblem(condition kube.Fields) bool {
+	message := kube.String(condition, "message")
+	return kube.String(condition, "status") != "True" && kube.String(condition, "severity") != "Info" &&
+		message != "" && !stepCounter.MatchString(message) && !strings.HasPrefix(kube.String(condition, "reason"), "Waiting")
+}
+
+// describeWait says how far a provider's object, which may be nil, has come.
+func describeWait(o *Object) string {
+	if o == nil || len(kube.Conditions(o)) == 0 {
+		return "the provider has not taken it up"
+	}
+	if slices.ContainsFunc(problemsOf(o), func(p problem) bool { return p.message == balancerStarting }) {
+		return "a load balancer is starting"
+	}
+	for _, condition := range kube.Conditions(o) {
+		if kube.String(condition, "status") == "False" && kube.String(condition, "type") != "Paused" {
+			return "the provider is at " + kube.String(condition, "reason")
+		}
+	}
+	return "the provider is at work"
 }

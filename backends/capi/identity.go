@@ -1,6 +1,7 @@
 package capi
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"reflect"
@@ -11,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"provisioner/backends"
 	"provisioner/internal/kube"
 	"provisioner/internal/model"
 )
@@ -40,8 +40,8 @@ func (b *Backend) ensureNamespace(ctx context.Context) error {
 	return err
 }
 
-// foreseeLabels returns the labels that ensureNamespace will leave.
-func (b *Backend) foreseeLabels(ctx context.Context) (labels.Set, error) {
+// expectedLabels returns the labels that ensureNamespace will leave.
+func (b *Backend) expectedLabels(ctx context.Context) (labels.Set, error) {
 	stored, err := b.client.Get(ctx, b.namespaceObject())
 	switch {
 	case err != nil:
@@ -65,13 +65,10 @@ func (b *Backend) checkIdentity(ctx context.Context, manifests *Manifests) error
 		if err != nil {
 			return nil //nolint:nilerr // we may lack the right to read an identity that we may use
 		}
-		if stored == nil {
-			stored = named(manifests.Shared, identity.GetName())
-		}
-		if stored == nil {
+		if stored = cmp.Or(stored, named(manifests.Shared, identity.GetName())); stored == nil {
 			return model.Refuse("the management cluster has no %s; create it, or choose another with --identity", kube.Name(identity))
 		}
-		if err := b.checkAdmitted(ctx, stored); err != nil {
+		if err := b.checkAllowsNamespace(ctx, stored); err != nil {
 			return err
 		}
 		identity = referredIdentity(stored, "sourceIdentityRef")
@@ -86,7 +83,7 @@ type allowedNamespaces struct {
 	Selector metav1.LabelSelector `json:"selector"`
 }
 
-func (b *Backend) checkAdmitted(ctx context.Context, identity *Object) error {
+func (b *Backend) checkAllowsNamespace(ctx context.Context, identity *Object) error {
 	var rule allowedNamespaces
 	fields := kube.Map(identity.Object, "spec", "allowedNamespaces")
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(fields, &rule); err != nil {
@@ -105,25 +102,23 @@ func (b *Backend) checkAdmitted(ctx context.Context, identity *Object) error {
 	}
 	remedy := "have its owner admit that namespace, or all with the label " + NamespaceLabels().String()
 	if selector, err := metav1.LabelSelectorAsSelector(&rule.Selector); err == nil && !selector.Empty() {
-		if foreseen, err := b.foreseeLabels(ctx); err != nil || selector.Matches(foreseen) {
+		if expected, err := b.expectedLabels(ctx); err != nil || selector.Matches(expected) {
 			return err
 		}
 		remedy = "have that namespace made or labelled so that it matches " + selector.String()
 	}
-	return &backends.ConfigError{Err: fmt.Errorf("the management cluster's %s does not admit the namespace %s; %s, or choose another identity with --identity",
-		kube.Name(identity), b.namespace, remedy)}
+	return model.Refuse("the management cluster's %s does not admit the namespace %s; %s, or choose another identity with --identity",
+		kube.Name(identity), b.namespace, remedy)
 }
 
 // identityOf returns the object of no namespace by which a provider logs in, or
 // nil. A Secret is not one: the platform renders those, and they are never collected.
-func identityOf(infraCluster *Object) *Object {
-	if infraCluster == nil {
-		return nil
-	}
-	return referredIdentity(infraCluster, "identityRef")
-}
+func identityOf(infraCluster *Object) *Object { return referredIdentity(infraCluster, "identityRef") }
 
 func referredIdentity(o *Object, field string) *Object {
+	if o == nil {
+		return nil
+	}
 	kind := kube.String(o.Object, "spec", field, "kind")
 	if kind == "" || kind == secretKind.Kind {
 		return nil

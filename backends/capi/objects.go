@@ -2,8 +2,8 @@ package capi
 
 import (
 	"context"
-	"slices"
 
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -38,7 +38,7 @@ func (b *Backend) ref(kind schema.GroupVersionKind, name string) *Object {
 	return kube.Ref(kind, b.namespace, name)
 }
 
-// own puts an object into the cluster's namespace and labels it as the cluster's.
+// own puts an object into the cluster's namespace, and labels it as the cluster's.
 func (b *Backend) own(o *Object) *Object {
 	o = o.DeepCopy()
 	o.SetNamespace(b.namespace)
@@ -73,6 +73,10 @@ func (b *Backend) machineObjects(m MachineManifest) []*Object {
 	return objects
 }
 
+func (b *Backend) controlPlaneObjects(m *Manifests) []*Object {
+	return lo.FlatMap(m.ControlPlane, func(machine MachineManifest, _ int) []*Object { return b.machineObjects(machine) })
+}
+
 func (b *Backend) userDataName(m MachineManifest) string {
 	if name := m.Object.GetName(); m.UserData != nil || name == b.bootstrapName() {
 		return name
@@ -86,20 +90,15 @@ func (b *Backend) userDataSecret(name string, ignition []byte) *Object {
 
 // secrets returns every Secret but the bootstrap machine's user data.
 func (b *Backend) secrets(m *Manifests) []*Object {
-	var secrets []*Object
-	for _, secret := range m.Secrets {
-		secrets = append(secrets, b.own(secret))
-	}
+	secrets := lo.Map(m.Secrets, func(secret *Object, _ int) *Object { return b.own(secret) })
 	for _, machine := range m.ControlPlane {
-		name, userData := b.userDataName(machine), machine.UserData
+		userData := machine.UserData
 		if userData == nil {
 			userData = b.job.Assets.MasterIgnition
 		}
-		if !slices.ContainsFunc(secrets, func(secret *Object) bool { return secret.GetName() == name }) {
-			secrets = append(secrets, b.userDataSecret(name, userData))
-		}
+		secrets = append(secrets, b.userDataSecret(b.userDataName(machine), userData))
 	}
-	return secrets
+	return lo.UniqBy(secrets, (*Object).GetName)
 }
 
 func reference(o *Object) kube.Fields {
@@ -114,17 +113,16 @@ type records struct {
 }
 
 func (b *Backend) read(ctx context.Context) (r records, err error) {
-	kinds := b.platform.Kinds()
 	if r.cluster, err = b.client.Get(ctx, b.ref(clusterKind, b.infraID())); err != nil {
 		return r, err
 	}
-	if r.infraCluster, err = b.client.Get(ctx, b.ref(kinds.Cluster, b.infraID())); err != nil {
+	if r.infraCluster, err = b.client.Get(ctx, b.ref(b.kinds.Cluster, b.infraID())); err != nil {
 		return r, err
 	}
 	if r.machines, err = b.client.List(ctx, machineKind, b.namespace, ""); err != nil {
 		return r, err
 	}
-	r.infraMachines, err = b.client.List(ctx, kinds.Machine, b.namespace, "")
+	r.infraMachines, err = b.client.List(ctx, b.kinds.Machine, b.namespace, "")
 	return r, err
 }
 
@@ -136,17 +134,11 @@ func (r records) all() []*Object {
 }
 
 func present(first *Object, rest []*Object) []*Object {
-	if first == nil {
-		return slices.Clone(rest)
-	}
-	return append([]*Object{first}, rest...)
+	return lo.Compact(append([]*Object{first}, rest...))
 }
 
 func named(objects []*Object, name string) *Object {
-	if i := slices.IndexFunc(objects, func(o *Object) bool { return o.GetName() == name }); i >= 0 {
-		return objects[i]
-	}
-	return nil
+	return lo.FindOrElse(objects, nil, func(o *Object) bool { return o.GetName() == name })
 }
 
 // provisioned reads the flag of either version of the provider contract.
@@ -158,7 +150,4 @@ func launched(infraMachine *Object) bool {
 	return infraMachine != nil && kube.String(infraMachine.Object, "spec", "providerID") != ""
 }
 
-func paused(o *Object) bool {
-	_, annotated := o.GetAnnotations()[pausedAnnotation]
-	return annotated
-}
+func paused(o *Object) bool { return lo.HasKey(o.GetAnnotations(), pausedAnnotation) }

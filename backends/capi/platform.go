@@ -26,7 +26,7 @@ type Platform interface {
 	Provider(ctx context.Context, store *tools.Store) (management.Provider, error)
 	Kinds() Kinds
 	// Render turns the job's description into objects, with no cloud call. It
-	// is called again after each of a Completer's steps.
+	// is called again after each of the steps below.
 	Render() (*Manifests, error)
 	// Inventory reads the cloud's IDs from the provider's objects; cluster may
 	// be nil. It must work without a description.
@@ -34,6 +34,17 @@ type Platform interface {
 	// Permanent reports whether a provider's error message is one that trying
 	// again cannot mend.
 	Permanent(message string) bool
+
+	// These steps make the parts of the cluster that the provider does not. Each
+	// is safe to repeat.
+
+	// BeforeCluster runs before a plane of our own acts on the cluster. recorded
+	// is the provider's cluster object from an earlier run, or nil.
+	BeforeCluster(ctx context.Context, recorded *Object) error
+	// BeforeMachines runs once the provider's cluster object is ready.
+	BeforeMachines(ctx context.Context, cluster *Object) error
+	// AfterMachines runs once every machine is ready.
+	AfterMachines(ctx context.Context, cluster *Object, machines []*Object) error
 }
 
 // Kinds are the provider's kinds.
@@ -62,18 +73,6 @@ type MachineManifest struct {
 	FailureDomain string
 	// UserData replaces master.ign for a control-plane machine, if it is set.
 	UserData []byte
-}
-
-// Completer is a Platform that makes part of the cluster without its provider.
-// Each step is safe to repeat.
-type Completer interface {
-	// BeforeCluster runs before a plane of our own acts on the cluster. recorded
-	// is the provider's cluster object from an earlier run, or nil.
-	BeforeCluster(ctx context.Context, recorded *Object) error
-	// BeforeMachines runs once the provider's cluster object is ready.
-	BeforeMachines(ctx context.Context, cluster *Object) error
-	// AfterMachines runs once every machine is ready.
-	AfterMachines(ctx context.Context, cluster *Object, machines []*Object) error
 }
 
 // DescriptionJudge is a Platform whose provider takes less than its cloud does.

@@ -2,7 +2,6 @@ package capi
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -28,48 +27,27 @@ func (b *Backend) Provision(ctx context.Context) error {
 	}
 	b.reported = map[string]bool{}
 	defer func() { b.reported = nil }()
-	ctx, prepared, stop := b.prepareCloud(ctx)
-	defer stop()
-	ctx, disconnect, err := b.connect(ctx)
-	if err != nil {
-		return err
-	}
-	defer disconnect()
-	if err := b.begin(ctx, prepared); err != nil {
-		return explain(ctx, err)
-	}
-	if err := b.makeCluster(ctx); err != nil {
-		return explain(ctx, err)
-	}
-	return explain(ctx, b.makeMachines(ctx))
-}
 
-// prepareCloud runs Cloud.Prepare while the plane starts.
-func (b *Backend) prepareCloud(ctx context.Context) (_ context.Context, wait func() error, stop func()) {
+	// The cloud is prepared while the plane starts.
+	var preparing parallel.Group
+	defer func() { _ = preparing.Wait() }() // begin reports its error
 	ctx, cancel := context.WithCancel(ctx)
-	var group parallel.Group
-	group.Go(func() error { return b.job.Cloud.Prepare(ctx, b.job.Description) })
-	return ctx, group.Wait, func() {
-		cancel()
-		_ = group.Wait() // reported through wait
-	}
-}
-
-// explain puts the plane's death in place of the errors that it causes.
-func explain(ctx context.Context, err error) error {
-	if cause := context.Cause(ctx); errors.Is(err, context.Canceled) && cause != nil && !errors.Is(err, cause) {
-		return cause
-	}
-	return err
+	defer cancel()
+	preparing.Go(func() error { return b.job.Cloud.Prepare(ctx, b.job.Description) })
+	return b.connected(ctx, func(ctx context.Context, earlier records) error {
+		if err := b.begin(ctx, earlier, preparing.Wait); err != nil {
+			return err
+		}
+		if err := b.makeCluster(ctx); err != nil {
+			return err
+		}
+		return b.makeMachines(ctx)
+	})
 }
 
 // begin ends with the controllers running. They start at once if they have
 // nothing to act on, and otherwise once an earlier run's objects are fit for it.
-func (b *Backend) begin(ctx context.Context, prepared func() error) error {
-	earlier, err := b.read(ctx)
-	if err != nil {
-		return err
-	}
+func (b *Backend) begin(ctx context.Context, earlier records, prepared func() error) error {
 	if err := earlier.checkNotSuspended(); err != nil {
 		return err
 	}
@@ -82,10 +60,7 @@ func (b *Backend) begin(ctx context.Context, prepared func() error) error {
 		if err := prepared(); err != nil {
 			return err
 		}
-		if completer, ok := b.platform.(Completer); ok {
-			return completer.BeforeCluster(groupCtx, earlier.infraCluster)
-		}
-		return nil
+		return b.platform.BeforeCluster(groupCtx, earlier.infraCluster)
 	})
 	if err := group.Wait(); err != nil || fresh {
 		return err
@@ -101,23 +76,23 @@ func (b *Backend) makeCluster(ctx context.Context) error {
 	if err := b.ensureNamespace(ctx); err != nil {
 		return err
 	}
-	if err := b.applyAll(ctx, b.secrets(manifests)); err != nil {
+	if err := b.client.Apply(ctx, b.secrets(manifests)...); err != nil {
 		return err
 	}
 	if err := b.recordOriginals(ctx, manifests.Cluster); err != nil {
 		return err
 	}
-	if err := b.ensureAll(ctx, slices.Concat(manifests.Shared, b.clusterObjects(manifests))); err != nil {
+	if err := b.client.Ensure(ctx, slices.Concat(manifests.Shared, b.clusterObjects(manifests))...); err != nil {
 		return err
 	}
-	seen, err := b.follow(ctx, "the cluster's network", func(r records) []string {
+	seen, err := b.follow(ctx, "the cluster's network", func(r records) string {
 		switch {
 		case !provisioned(r.infraCluster):
-			return []string{describeWait(r.infraCluster)}
+			return describeWait(r.infraCluster)
 		case r.cluster == nil || !kube.Bool(r.cluster.Object, "status", "initialization", "infrastructureProvisioned"):
-			return []string{"the core controller has yet to see that it is ready"}
+			return "the core controller has yet to see that it is ready"
 		}
-		return nil
+		return ""
 	})
 	if err != nil {
 		return err
@@ -125,10 +100,7 @@ func (b *Backend) makeCluster(ctx context.Context) error {
 	if err := b.checkOwner(ctx, seen.infraCluster); err != nil {
 		return err
 	}
-	if completer, ok := b.platform.(Completer); ok {
-		return completer.BeforeMachines(ctx, seen.infraCluster)
-	}
-	return nil
+	return b.platform.BeforeMachines(ctx, seen.infraCluster)
 }
 
 func (b *Backend) makeMachines(ctx context.Context) error {
@@ -141,7 +113,7 @@ func (b *Backend) makeMachines(ctx context.Context) error {
 	group.Go(func() error { return b.makeControlPlane(groupCtx, manifests) })
 	var seen records
 	group.Go(func() (err error) {
-		seen, err = b.follow(groupCtx, "the machines", func(r records) []string {
+		seen, err = b.follow(groupCtx, "the machines", func(r records) string {
 			return b.pendingMachines(r, append([]MachineManifest{manifests.Bootstrap}, manifests.ControlPlane...))
 		})
 		return err
@@ -149,10 +121,8 @@ func (b *Backend) makeMachines(ctx context.Context) error {
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	if completer, ok := b.platform.(Completer); ok {
-		if err := completer.AfterMachines(ctx, seen.infraCluster, seen.infraMachines); err != nil {
-			return err
-		}
+	if err := b.platform.AfterMachines(ctx, seen.infraCluster, seen.infraMachines); err != nil {
+		return err
 	}
 	if err := b.handOver(ctx, seen); err != nil {
 		return err
@@ -170,7 +140,7 @@ func (b *Backend) makeBootstrap(ctx context.Context, manifest MachineManifest) e
 			return err
 		}
 	}
-	return b.ensureAll(ctx, b.machineObjects(manifest))
+	return b.client.Ensure(ctx, b.machineObjects(manifest)...)
 }
 
 func (b *Backend) makeControlPlane(ctx context.Context, manifests *Manifests) error {
@@ -179,15 +149,10 @@ func (b *Backend) makeControlPlane(ctx context.Context, manifests *Manifests) er
 			return err
 		}
 	}
-	if err := b.applyAll(ctx, b.secrets(manifests)); err != nil {
+	if err := b.client.Apply(ctx, b.secrets(manifests)...); err != nil {
 		return err
 	}
-	for _, machine := range manifests.ControlPlane {
-		if err := b.ensureAll(ctx, b.machineObjects(machine)); err != nil {
-			return err
-		}
-	}
-	return nil
+	return b.client.Ensure(ctx, b.controlPlaneObjects(manifests)...)
 }
 
 func (b *Backend) stageBootstrap(ctx context.Context) error {
@@ -198,7 +163,7 @@ func (b *Backend) stageBootstrap(ctx context.Context) error {
 	return b.client.Apply(ctx, b.userDataSecret(b.bootstrapName(), userData))
 }
 
-func (b *Backend) pendingMachines(r records, wanted []MachineManifest) []string {
+func (b *Backend) pendingMachines(r records, wanted []MachineManifest) string {
 	var unlaunched, starting []string
 	for _, manifest := range wanted {
 		name := manifest.Object.GetName()
@@ -218,7 +183,7 @@ func (b *Backend) pendingMachines(r records, wanted []MachineManifest) []string 
 	if starting != nil {
 		pending = append(pending, "starting: "+strings.Join(starting, ", "))
 	}
-	return pending
+	return strings.Join(pending, "; ")
 }
 
 // finished reports whether a machine that its provider calls ready truly is.
@@ -231,33 +196,57 @@ func (b *Backend) finished(infraMachine *Object) bool {
 // provider would revert. Pausing the Cluster would also hold the bootstrap
 // Machine's deletion.
 func (b *Backend) handOver(ctx context.Context, r records) error {
-	for _, o := range r.infrastructure() {
-		if o.GetName() == b.bootstrapName() || paused(o) {
-			continue
-		}
-		if err := b.client.Annotate(ctx, o, pausedAnnotation, ""); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (b *Backend) ensureAll(ctx context.Context, objects []*Object) error {
-	for _, o := range objects {
-		if err := b.client.Ensure(ctx, o); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (b *Backend) applyAll(ctx context.Context, objects []*Object) error {
-	for _, o := range objects {
-		if err := b.client.Apply(ctx, o); err != nil {
-			return err
-		}
-	}
-	return nil
+	active := slices.DeleteFunc(r.infrastructure(), func(o *Object) bool { return o.GetName() == b.bootstrapName() || paused(o) })
+	return b.client.Annotate(ctx, kube.Fields{pausedAnnotation: ""}, active...)
 }
 
 func now() string { return time.Now().UTC().Format(time.RFC3339Nano) }
+
+// resume makes an earlier run's objects fit to act on, and starts the controllers.
+func (b *Backend) resume(ctx context.Context, earlier records) error {
+	manifests, err := b.platform.Render()
+	if err != nil {
+		return err
+	}
+	// Credentials and the signed URL may have expired since.
+	if err := b.client.Apply(ctx, b.secrets(manifests)...); err != nil {
+		return err
+	}
+	bootstrap := named(earlier.infraMachines, b.bootstrapName())
+	if bootstrap != nil && !launched(bootstrap) {
+		if err := b.stageBootstrap(ctx); err != nil {
+			return err
+		}
+	}
+	unfinished := slices.DeleteFunc(earlier.infrastructure(), func(o *Object) bool {
+		return len(problemsOf(o)) == 0 && provisioned(o) && (o == earlier.infraCluster || b.finished(o))
+	})
+	if err := b.forgetProblems(ctx, unfinished); err != nil {
+		return err
+	}
+	if err := b.startControllers(ctx); err != nil {
+		return err
+	}
+	if err := b.client.Annotate(ctx, kube.Fields{pausedAnnotation: nil, nudgeAnnotation: now()}, unfinished...); err != nil {
+		return err
+	}
+	if machine := named(earlier.machines, b.bootstrapName()); machine != nil && machine.GetDeletionTimestamp() != nil {
+		return b.deleteBootstrap(ctx)
+	}
+	return nil
+}
+
+// forgetProblems clears what an earlier run failed on, so that only an error
+// which the provider meets again can end this one.
+func (b *Backend) forgetProblems(ctx context.Context, objects []*Object) error {
+	for _, o := range objects {
+		if len(problemsOf(o)) == 0 {
+			continue
+		}
+		status := kube.Fields{"conditions": slices.DeleteFunc(kube.Conditions(o), isProblem), "failureMessage": nil, "failureReason": nil}
+		if err := b.client.Patch(ctx, o, kube.Fields{"status": status}, "status"); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -7,9 +7,11 @@ import (
 	"slices"
 	"time"
 
-	"provisioner/backends"
+	"k8s.io/apimachinery/pkg/labels"
+
 	"provisioner/internal/kube"
 	"provisioner/internal/management"
+	"provisioner/internal/model"
 )
 
 // A controller may be in the middle of waiting for a gateway or load balancer.
@@ -19,7 +21,7 @@ const pauseTimeout = 10 * time.Minute
 // its provider has let go. A plane of our own is not running, so needs nothing.
 func (b *Backend) Suspend(ctx context.Context) error {
 	r, found, err := b.readExternal(ctx)
-	if !found {
+	if !found || len(r.all()) == 0 {
 		return err
 	}
 	// The sweep would find nothing, and Forget drop the only record of it all.
@@ -31,13 +33,8 @@ func (b *Backend) Suspend(ctx context.Context) error {
 			return err
 		}
 	}
-	for _, o := range r.infrastructure() {
-		if err := b.client.Annotate(ctx, o, pausedAnnotation, ""); err != nil {
-			return err
-		}
-	}
-	if len(r.all()) == 0 {
-		return nil
+	if err := b.client.Annotate(ctx, kube.Fields{pausedAnnotation: ""}, r.infrastructure()...); err != nil {
+		return err
 	}
 	return b.awaitPaused(ctx)
 }
@@ -47,8 +44,8 @@ func (r records) checkNotSuspended() error {
 	if r.cluster == nil || !kube.Bool(r.cluster.Object, "spec", "paused") {
 		return nil
 	}
-	return &backends.ConfigError{Err: fmt.Errorf(
-		"the %s is paused, as a destroy that did not finish leaves it; run `provisioner destroy` again", kube.Name(r.cluster))}
+	return model.Refuse("the %s is paused, as a destroy that did not finish leaves it; run `provisioner destroy` again",
+		kube.Name(r.cluster))
 }
 
 // awaitPaused waits until the provider has seen each pause, which it does only
@@ -57,14 +54,14 @@ func (r records) checkNotSuspended() error {
 func (b *Backend) awaitPaused(ctx context.Context) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, pauseTimeout, errors.New("its controller seems not to run"))
 	defer cancel()
-	seen, err := b.follow(ctx, "the provider to let go", func(r records) []string {
+	seen, err := b.follow(ctx, "the provider to let go", func(r records) string {
 		for _, o := range r.infrastructure() {
 			// One that has no such condition was never taken up.
 			if paused(o) && kube.Condition(o, "Paused") == "False" && len(o.GetOwnerReferences()) > 0 {
-				return []string{"it is still at work on the " + o.GetKind()}
+				return "it is still at work on the " + o.GetKind()
 			}
 		}
-		return nil
+		return ""
 	})
 	if err != nil {
 		return err
@@ -101,10 +98,7 @@ func (b *Backend) Forget(ctx context.Context) error {
 }
 
 func (b *Backend) readExternal(ctx context.Context) (_ records, found bool, _ error) {
-	if err := b.locate(); err != nil || !b.external() {
-		return records{}, false, err
-	}
-	if err := b.connectExternal(); err != nil {
+	if err := b.connectExternal(); err != nil || !b.external() {
 		return records{}, false, err
 	}
 	r, err := b.read(ctx)
@@ -113,4 +107,36 @@ func (b *Backend) readExternal(ctx context.Context) (_ records, found bool, _ er
 			"if it is gone for good, use `provisioner destroy --infra-id %s --without-management-cluster`", b.options.Kubeconfig, err, b.infraID())
 	}
 	return r, true, nil
+}
+
+// restoreAnnotation holds a Restorer's record, where any machine finds it.
+const restoreAnnotation = "provisioner/restore"
+
+// recordOriginals annotates the provider's cluster before it is made. The
+// provider on a plane of our own is told to leave others' resources alone.
+func (b *Backend) recordOriginals(ctx context.Context, infraCluster *Object) error {
+	restorer, ok := b.platform.(Restorer)
+	if !ok || !b.external() {
+		return nil
+	}
+	record, err := restorer.RecordOriginals(ctx)
+	if record != "" {
+		infraCluster.SetAnnotations(labels.Merge(infraCluster.GetAnnotations(), labels.Set{restoreAnnotation: record}))
+	}
+	return err
+}
+
+// restoreOriginals is for a provider that has let go. It drops the record, so
+// that what the owners change later stays changed.
+func (b *Backend) restoreOriginals(ctx context.Context, infraCluster *Object) error {
+	restorer, ok := b.platform.(Restorer)
+	if !ok || infraCluster == nil || infraCluster.GetAnnotations()[restoreAnnotation] == "" {
+		return nil
+	}
+	if err := restorer.RestoreOriginals(ctx, infraCluster.GetAnnotations()[restoreAnnotation]); err != nil {
+		// This must hold up neither a cluster that works nor its removal.
+		b.job.Log.Warn(err.Error())
+		return ctx.Err()
+	}
+	return b.client.Annotate(ctx, kube.Fields{restoreAnnotation: nil}, infraCluster)
 }

@@ -10,6 +10,7 @@ import (
 	"provisioner/backends/terraform/internal/cli"
 	"provisioner/backends/terraform/internal/module"
 	"provisioner/backends/terraform/internal/state"
+	"provisioner/internal/poll"
 	"provisioner/internal/progress"
 )
 
@@ -55,7 +56,7 @@ func (b *Backend) settle(ctx context.Context, recorded *state.State, found *modu
 		if time.Now().After(deadline) {
 			return nil, fmt.Errorf("waited %s for %s: %s", settleTimeout, name, unsettled)
 		}
-		if err := pause(ctx, settleInterval); err != nil {
+		if err := poll.Sleep(ctx, settleInterval); err != nil {
 			return nil, fmt.Errorf("wait for %s (%s): %w", name, unsettled, err)
 		}
 		if found, err = b.match(ctx, recorded); err != nil {
@@ -153,18 +154,4 @@ func (b *Backend) remove(ctx context.Context, object module.Object) error {
 	}
 	progress.Resource(b.job.Log, kind.Name, object.ID, progress.Deleted)
 	return nil
-}
-
-func importBlocks(objects []module.Object) []byte {
-	var blocks []byte
-	for _, object := range objects {
-		blocks = fmt.Appendf(blocks, "import {\n  to = %s\n  id = %s\n}\n", object.Address, state.Quote(object.ID))
-	}
-	return blocks
-}
-
-func (b *Backend) reportAdopted(objects []module.Object) {
-	for _, object := range objects {
-		b.report(object.Address, progress.Adopted)
-	}
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"time"
 
 	"provisioner/backends"
 	"provisioner/backends/terraform/internal/awsmodule"
@@ -32,6 +33,8 @@ type Options struct {
 
 	// signingKey and archiveSum replace what a download is verified against.
 	signingKey, archiveSum string
+	// stallTimeout replaces defaultStallTimeout.
+	stallTimeout time.Duration
 }
 
 // Backend implements backends.Backend. It is not safe for concurrent use.
@@ -94,7 +97,7 @@ func (b *Backend) Preflight(ctx context.Context) error {
 	}
 	err := b.open(ctx, wholeModule)
 	failure, reported := errors.AsType[*cli.Failure](err)
-	outage := errors.Is(err, errNoAnswer) || reported && failure.Passing() && !failure.LacksProvider()
+	outage := errors.Is(err, errNoAnswer) || reported && failure.Passing() && !cli.LacksProvider(err)
 	if _, marked := errors.AsType[*backends.ConfigError](err); err == nil || marked || outage || ctx.Err() != nil {
 		return err
 	}

@@ -31,6 +31,8 @@ const (
 	pinnedVersion = "1.15.5"
 	// hc-install's own limit of 30 s is too short for a slow link.
 	downloadTimeout = 20 * time.Minute
+	// A download that brings nothing for so long is given up: destroy goes on without it.
+	defaultStallTimeout = time.Minute
 )
 
 // The SHA-256 of that release's archives. The signature alone would let a
@@ -64,9 +66,15 @@ func (t toolbox) download(ctx context.Context, dir string) error {
 // fetchRelease returns the program from an archive that has both the signed
 // checksum and the given one.
 func (t toolbox) fetchRelease(ctx context.Context, dir, sum string) (string, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	limit := cmp.Or(t.options.stallTimeout, defaultStallTimeout)
+	stall := time.AfterFunc(limit, func() { cancel(fmt.Errorf("nothing arrived for %s", limit)) })
+	defer stall.Stop()
+
 	client := httpclient.New()
-	watcher := &archiveWatcher{next: client.Transport, log: t.log}
-	client.Transport = watcher
+	archive := &archiveWatcher{next: client.Transport, log: t.log, advanced: func() { stall.Reset(limit) }}
+	client.Transport = archive
 	release := &releases.ExactVersion{
 		Product:          product.Terraform,
 		Version:          version.Must(version.NewVersion(pinnedVersion)),
@@ -77,10 +85,10 @@ func (t toolbox) fetchRelease(ctx context.Context, dir, sum string) (string, err
 		HTTPClient:       client,
 	}
 	program, err := release.Install(ctx)
-	if watcher.archive == nil {
-		return "", cmp.Or(err, errors.New("the archive was not seen, so its checksum is unknown"))
+	if archive.body == nil {
+		return "", cmp.Or(context.Cause(ctx), err, errors.New("the archive was not seen, so its checksum is unknown"))
 	}
-	if err := watcher.archive.verify(sum); err != nil {
+	if err := archive.verify(sum); err != nil {
 		return "", err
 	}
 	// hc-install loses the errors of these steps, and then misses the program.
@@ -90,26 +98,13 @@ func (t toolbox) fetchRelease(ctx context.Context, dir, sum string) (string, err
 	return program, err
 }
 
-// archiveWatcher keeps track of the archive that hc-install reads.
+// archiveWatcher stands in for the body of the archive that hc-install reads, to
+// hash it and to report the progress.
 type archiveWatcher struct {
-	next    http.RoundTripper
-	log     *slog.Logger
-	archive *archiveBody
-}
+	next     http.RoundTripper
+	log      *slog.Logger
+	advanced func()
 
-func (w *archiveWatcher) RoundTrip(request *http.Request) (*http.Response, error) {
-	response, err := w.next.RoundTrip(request)
-	// A mirror chooses the URL, but hc-install unpacks only types with zip in their name.
-	if err == nil && response.StatusCode == http.StatusOK && strings.Contains(response.Header.Get("Content-Type"), "zip") {
-		transfer := progress.StartTransfer(w.log, "downloading Terraform "+pinnedVersion, "bytes", response.ContentLength)
-		w.archive = &archiveBody{body: response.Body, digest: sha256.New(), transfer: transfer}
-		response.Body = w.archive
-	}
-	return response, err
-}
-
-// archiveBody hashes what is read from it, and reports the progress.
-type archiveBody struct {
 	body     io.ReadCloser
 	digest   hash.Hash
 	transfer *progress.Transfer
@@ -117,20 +112,33 @@ type archiveBody struct {
 	end error
 }
 
-func (a *archiveBody) Read(p []byte) (int, error) {
+func (a *archiveWatcher) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := a.next.RoundTrip(request)
+	a.advanced()
+	// A mirror chooses the URL, but hc-install unpacks only types with zip in their name.
+	if err == nil && response.StatusCode == http.StatusOK && strings.Contains(response.Header.Get("Content-Type"), "zip") {
+		a.transfer = progress.StartTransfer(a.log, "downloading Terraform "+pinnedVersion, "bytes", response.ContentLength)
+		a.body, a.digest, a.end = response.Body, sha256.New(), nil
+		response.Body = a
+	}
+	return response, err
+}
+
+func (a *archiveWatcher) Read(p []byte) (int, error) {
 	n, err := a.body.Read(p)
 	a.digest.Write(p[:n])
 	a.transfer.Add(int64(n))
+	a.advanced()
 	a.end = err
 	return n, err
 }
 
-func (a *archiveBody) Close() error {
+func (a *archiveWatcher) Close() error {
 	a.transfer.End()
 	return a.body.Close()
 }
 
-func (a *archiveBody) verify(sum string) error {
+func (a *archiveWatcher) verify(sum string) error {
 	switch got := hex.EncodeToString(a.digest.Sum(nil)); {
 	case got == sum:
 		return nil

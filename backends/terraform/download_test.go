@@ -14,12 +14,16 @@ import (
 	"path/filepath"
 	"runtime"
 	"strconv"
+	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/ProtonMail/go-crypto/openpgp"
 	"github.com/ProtonMail/go-crypto/openpgp/armor"
 	"github.com/ProtonMail/go-crypto/openpgp/packet"
 
+	"provisioner/backends"
 	"provisioner/internal/tools"
 )
 
@@ -148,5 +152,48 @@ func wantNothingInstalled(t *testing.T, box toolbox, phrase string) {
 	wantError(t, err, phrase)
 	if left, _ := filepath.Glob(filepath.Join(box.store.Dir, "*", "*")); len(left) > 0 {
 		t.Errorf("the tool directory holds %v", left)
+	}
+}
+
+// Destroy wants Terraform only to lock a shared state and to empty it, and goes on after any error but ErrLocked.
+func TestADownloadThatFailsOrStallsDoesNotHoldUpDestroy(t *testing.T) {
+	served, key := release(t, versionScript(pinnedVersion))
+	for _, c := range []struct{ stallsAt, want string }{
+		{"", "404"},
+		{"index.json", "nothing arrived for 500ms"},
+		{archiveName, "the download broke off: nothing arrived for 500ms"},
+	} {
+		var requests atomic.Int32
+		mirror := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			requests.Add(1)
+			switch name := path.Base(r.URL.Path); {
+			case c.stallsAt == "":
+				http.NotFound(w, r)
+			case name != c.stallsAt:
+				w.Header().Set("Content-Type", "application/json")
+				_, _ = w.Write(served[name])
+			case name == archiveName:
+				w.Header().Set("Content-Type", "application/zip")
+				_ = http.NewResponseController(w).Flush()
+				fallthrough
+			default:
+				<-r.Context().Done()
+			}
+		}))
+		t.Cleanup(mirror.Close)
+		r := newRig(t, "", Options{StateBackend: "s3", Mirror: mirror.URL, signingKey: key, stallTimeout: 500 * time.Millisecond})
+		var log strings.Builder
+		r.options.Program, r.job.Log = "", slog.New(slog.NewTextHandler(&log, nil))
+		t.Setenv("PATH", t.TempDir())
+
+		err := r.Lock(t.Context(), "", nil)
+		if wantError(t, err, c.want); errors.Is(err, backends.ErrLocked) {
+			t.Errorf("%v would refuse the destroy", err)
+		}
+		asked := requests.Load()
+		noError(t, errors.Join(r.Suspend(t.Context()), r.Forget(t.Context())))
+		if requests.Load() != asked || !strings.Contains(log.String(), "was not emptied") {
+			t.Errorf("%d more requests were made, and the log is %q", requests.Load()-asked, &log)
+		}
 	}
 }

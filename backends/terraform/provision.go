@@ -1,16 +1,21 @@
 package terraform
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
+	"time"
 
 	"provisioner/backends/terraform/internal/cli"
 	"provisioner/backends/terraform/internal/module"
 	"provisioner/backends/terraform/internal/state"
 	"provisioner/internal/model"
+	"provisioner/internal/poll"
+	"provisioner/internal/progress"
+	"provisioner/internal/workdir"
 )
 
 // Provision makes whatever is missing, and adopts whatever an earlier run made
@@ -26,7 +31,7 @@ func (b *Backend) Provision(ctx context.Context) error {
 		return err
 	}
 	return b.withState(ctx, func(ctx context.Context) error {
-		err := b.persist(ctx, func(ctx context.Context, observe func(cli.Event)) error {
+		err := b.retry(ctx, func(ctx context.Context, observe func(cli.Event)) error {
 			return b.findFault(ctx, b.converge(ctx, observe))
 		})
 		if err != nil {
@@ -75,7 +80,9 @@ func (b *Backend) converge(ctx context.Context, observe func(cli.Event)) error {
 	if err := b.complete(ctx, found); err != nil {
 		return err
 	}
-	b.reportAdopted(found.Unrecorded())
+	for _, object := range found.Unrecorded() {
+		b.report(object.Address, progress.Adopted)
+	}
 	return b.cli.Apply(ctx, planFile, observe)
 }
 
@@ -99,16 +106,20 @@ func (b *Backend) writeVariables(ctx context.Context, imports []module.Object) e
 	if err != nil {
 		return err
 	}
-	f[importsFile] = importBlocks(imports)
-	return f.write(b.workPath())
+	f[importsFile] = nil // in place of the last attempt's
+	for _, object := range imports {
+		f[importsFile] = fmt.Appendf(f[importsFile], "import {\n  to = %s\n  id = %s\n}\n", object.Address, state.Quote(object.ID))
+	}
+	return workdir.WriteTree(b.workPath(), f)
 }
 
 // checkPlan refuses a plan that harms a control-plane machine or makes a twin.
 func (b *Backend) checkPlan(changes []cli.Change, found *module.Matches) error {
-	if change, harmful := b.harmfulChange(changes); harmful {
-		kind, name := b.describe(change.Address)
-		return model.Refuse("Terraform plans to %s %s %s, which the control plane cannot do without; nothing was changed. "+
-			"Restore the assets that the cluster was begun with, or destroy it and begin again", change.Action, kind.Name, name)
+	for _, change := range changes {
+		if kind, name := b.describe(change.Address); kind.Vital && change.Destroys() && !change.Address.Bootstrap() {
+			return model.Refuse("Terraform plans to %s %s %s, which the control plane cannot do without; nothing was changed. "+
+				"Restore the assets that the cluster was begun with, or destroy it and begin again", change.Action, kind.Name, name)
+		}
 	}
 	// The recorded object is gone, and another has its name: that one counts.
 	superseded := func(i state.Instance) bool {
@@ -127,19 +138,10 @@ func (b *Backend) checkPlan(changes []cli.Change, found *module.Matches) error {
 	return fmt.Errorf("the state and the cloud's listing %w", errDisagree)
 }
 
-func (b *Backend) harmfulChange(changes []cli.Change) (cli.Change, bool) {
-	for _, change := range changes {
-		if kind, _ := b.describe(change.Address); kind.Vital && change.Destroys() && !change.Address.Bootstrap() {
-			return change, true
-		}
-	}
-	return cli.Change{}, false
-}
-
 // DestroyBootstrap deletes what the state records of the bootstrap module.
 // The targets depend on the machine, so Terraform deregisters them first.
 func (b *Backend) DestroyBootstrap(ctx context.Context) error {
-	return b.withState(ctx, func(ctx context.Context) error { return b.persist(ctx, b.deleteBootstrap) })
+	return b.withState(ctx, func(ctx context.Context) error { return b.retry(ctx, b.deleteBootstrap) })
 }
 
 // deleteBootstrap is one attempt.
@@ -168,4 +170,71 @@ func (b *Backend) deleteBootstrap(ctx context.Context, observe func(cli.Event)) 
 		}
 	}
 	return b.cli.Apply(ctx, planFile, observe)
+}
+
+const (
+	// So many attempts in a row may finish nothing new. The pauses add up to 15 s.
+	fruitlessAttempts = 5
+	firstPause        = time.Second
+)
+
+var errDisagree = errors.New("disagree about what exists")
+
+// retry repeats an attempt for as long as its failures are of a passing kind
+// and it gets further now and then.
+func (b *Backend) retry(ctx context.Context, attempt func(context.Context, func(cli.Event)) error) error {
+	finished, fruitless := map[cli.Change]bool{}, 0
+	observe := func(event cli.Event) {
+		if event.Step == cli.Finished && !finished[event.Change] {
+			finished[event.Change], fruitless = true, 0
+		}
+		b.reportEvent(event)
+	}
+	for {
+		err := attempt(ctx, observe)
+		failure, reported := errors.AsType[*cli.Failure](err)
+		if reported && failure.Address != "" {
+			kind, name := b.describe(failure.Address)
+			failure.Subject = kind.Name + " " + name
+		}
+		passing := errors.Is(err, errDisagree) || reported && failure.Passing()
+		if fruitless++; !passing || fruitless == fruitlessAttempts {
+			return err
+		}
+		b.job.Log.Warn(err.Error() + "; trying again")
+		if stopped := poll.Sleep(ctx, firstPause<<(fruitless-1)); stopped != nil {
+			return fmt.Errorf("%w, after %w", stopped, err)
+		}
+	}
+}
+
+// describe returns a resource's kind and name. One of a kind goes by the cluster's.
+func (b *Backend) describe(address state.Address) (module.Kind, string) {
+	kind := b.module.Kind(address.Type())
+	kind.Name = cmp.Or(kind.Name, address.Type())
+	return kind, cmp.Or(address.Name(), b.job.Identity.InfraID)
+}
+
+func (b *Backend) reportEvent(event cli.Event) {
+	begun, done := progress.Creating, progress.Created
+	if event.Action == "delete" {
+		begun, done = progress.Deleting, progress.Deleted
+	}
+	switch {
+	case event.Step == cli.Errored:
+		b.report(event.Address, progress.Failed)
+	case event.Action == "update":
+		// This finishes something that was reported as adopted.
+	case event.Step == cli.Started:
+		b.report(event.Address, begun)
+	default:
+		b.report(event.Address, done)
+	}
+}
+
+// report leaves minor resources to the debug log, which has Terraform's own lines.
+func (b *Backend) report(address state.Address, reached progress.State) {
+	if kind, name := b.describe(address); !kind.Minor || reached == progress.Failed {
+		progress.Resource(b.job.Log, kind.Name, name, reached)
+	}
 }

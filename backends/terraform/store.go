@@ -1,14 +1,22 @@
 package terraform
 
 import (
+	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
+	"net/url"
+	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
+	"provisioner/backends"
 	"provisioner/backends/terraform/internal/state"
 	"provisioner/internal/model"
 	"provisioner/internal/workdir"
@@ -102,8 +110,7 @@ func (s *store) localFile() string {
 
 // files configure a shared state's backend.
 func (s *store) files() files {
-	settings := map[string]string{}
-	maps.Copy(settings, s.Settings)
+	settings := lo.Assign(s.Settings)
 	if s.Type == "s3" && settings["use_lockfile"] == "" && settings["dynamodb_table"] == "" {
 		settings["use_lockfile"] = "true" // unlike the others, it locks only if asked
 	}
@@ -122,19 +129,108 @@ func backendFiles(kind string, settings map[string]string) files {
 func attributes(settings map[string]string) string {
 	lines, nested := []string{}, map[string]map[string]string{}
 	for key, value := range settings {
-		outer, inner, dotted := strings.Cut(key, ".")
-		if !dotted {
+		if outer, inner, dotted := strings.Cut(key, "."); dotted {
+			nested[outer] = lo.Assign(nested[outer], map[string]string{inner: value})
+		} else {
 			lines = append(lines, key+" = "+state.Quote(value)+"\n")
-			continue
 		}
-		if nested[outer] == nil {
-			nested[outer] = map[string]string{}
-		}
-		nested[outer][inner] = value
 	}
 	for key, inner := range nested {
 		lines = append(lines, key+" = {\n"+attributes(inner)+"}\n")
 	}
 	slices.Sort(lines)
 	return strings.Join(lines, "")
+}
+
+// placeSettings name a state within each type of backend, outermost first. The
+// way there, such as an endpoint or a login, may be secret or differ by machine.
+var placeSettings = []string{
+	"storage_account_name", "namespace", "container_name", "bucket", "prefix", "key", "path", "secret_suffix", "schema_name",
+}
+
+// Place names a shared state, as in s3://BUCKET/KEY.
+func (b *Backend) Place() (string, error) {
+	s, err := b.openStore()
+	if err != nil || !s.remote() {
+		return "", err
+	}
+	parts := lo.Compact(lo.Map(placeSettings, func(key string, _ int) string { return s.Settings[key] }))
+	place := s.Type + "://" + strings.Join(parts, "/")
+	if address, err := url.Parse(s.Settings["address"]); s.Type == "http" && err == nil && address.Host != "" {
+		place = address.Scheme + "://" + address.Host + address.Path
+	}
+	if len(place) <= model.MaxPlace {
+		return place, nil
+	}
+	// Places that differ only in their ends must still differ.
+	sum := sha256.Sum256([]byte(place))
+	end := fmt.Sprintf("...%x", sum[:4])
+	return strings.ToValidUTF8(place[:model.MaxPlace-len(end)], "") + end, nil
+}
+
+// localStatePath is the state that plans and applies work on.
+func (b *Backend) localStatePath() string { return filepath.Join(b.job.DataDir, b.store.localFile()) }
+
+// readState returns that state, which is empty if there is none.
+func (b *Backend) readState() (*state.State, error) {
+	s, err := b.readLocalState()
+	if err != nil {
+		return nil, err
+	}
+	return s, b.checkOwner(s)
+}
+
+func (b *Backend) checkOwner(s *state.State) error {
+	id := b.job.Identity.InfraID
+	// A rule bears no mark, and a killed OpenTofu may have stored nothing else.
+	telling := func(i state.Instance) bool { return b.store.remote() || !strings.Contains(i.Address.Type(), "_rule") }
+	if s.Has(telling) && !s.Has(func(i state.Instance) bool { return b.module.Owns(id, i) }) {
+		return model.Refuse("the Terraform state belongs to something else: it records %s, and nothing of cluster %s. "+
+			"It was left as it is; give each cluster a state of its own", s.Instances[0].Address, id)
+	}
+	return nil
+}
+
+func (b *Backend) readLocalState() (*state.State, error) {
+	content, err := os.ReadFile(b.localStatePath())
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	s, err := state.Parse(content)
+	if !errors.Is(err, state.ErrDamaged) {
+		return s, err
+	}
+	// Terraform rewrites the file in place, so a kill can leave half of it.
+	b.job.Log.Warn(fmt.Sprintf("%s: %s; the cloud will be asked instead", b.localStatePath(), err))
+	return state.Empty(), os.Rename(b.localStatePath(), b.localStatePath()+".damaged")
+}
+
+// pruneState stores the state without the instances that drop selects.
+func (b *Backend) pruneState(s *state.State, drop func(state.Instance) bool) error {
+	content, err := s.Without(drop)
+	if err != nil {
+		return err
+	}
+	return workdir.WriteFile(b.localStatePath(), content)
+}
+
+// CollectState only says whether there is a state, since the cloud lists what exists.
+func (b *Backend) CollectState(ctx context.Context) (*backends.State, error) {
+	store, err := b.openStore()
+	if err != nil {
+		return nil, err
+	}
+	var s *state.State
+	if !store.remote() {
+		s, err = b.readState()
+	} else if s, err = b.pull(ctx); err == nil {
+		b.removeUserData(ctx, s)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if len(s.Instances) == 0 {
+		return nil, backends.ErrNoData
+	}
+	return &backends.State{Source: "terraform"}, nil
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"log/slog"
 	"os"
@@ -18,6 +17,7 @@ import (
 	"provisioner/internal/cluster"
 	"provisioner/internal/progress"
 	"provisioner/internal/tools"
+	"provisioner/internal/workdir"
 )
 
 // toolbox finds and installs the program and the providers.
@@ -39,7 +39,7 @@ func Tools(platform cluster.Platform, m Module, options Options, log *slog.Logge
 	provider.Install = func(ctx context.Context, dir string) error {
 		work := filepath.Join(dir, "work")
 		f, err := moduleFiles(m, cluster.Identity{Platform: platform}, providerOnly)
-		if err := errors.Join(err, f.write(work)); err != nil {
+		if err := errors.Join(err, workdir.WriteTree(work, f)); err != nil {
 			return err
 		}
 		program, err := box.start(ctx, work, cli.Environment(os.Environ()))
@@ -132,7 +132,7 @@ func (t toolbox) fetchProvider(ctx context.Context, program *cli.CLI, dir string
 	ctx, cancel := context.WithTimeoutCause(ctx, downloadTimeout, fmt.Errorf("the %s provider was not installed within %s", p.Type, downloadTimeout))
 	defer cancel()
 	err := program.Init(ctx, "", settings)
-	if failure, ok := errors.AsType[*cli.Failure](err); ok && failure.LacksProvider() {
+	if cli.LacksProvider(err) {
 		return "", fmt.Errorf("%w\nWithout a way to the registry, name a mirror in the file that TF_CLI_CONFIG_FILE points at, "+
 			"or set %s to a directory that `provisioner tools install` filled", err, tools.DirVariable)
 	}
@@ -170,10 +170,5 @@ func copyProgram(from, to string) error {
 		return err
 	}
 	defer source.Close()
-	target, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o755)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(target, source)
-	return errors.Join(err, target.Close())
+	return tools.WriteProgram(to, source)
 }

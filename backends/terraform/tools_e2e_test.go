@@ -17,6 +17,7 @@ import (
 	"provisioner/internal/cloud"
 	"provisioner/internal/cluster"
 	"provisioner/internal/tools"
+	"provisioner/internal/workdir"
 )
 
 // Terraform unpacks a mirror's archive just as it does a download.
@@ -29,10 +30,10 @@ func TestAFetchedProviderServesBothProgramsOffline(t *testing.T) {
 	_, err = entry.Write([]byte("init does not run it"))
 	noError(t, errors.Join(err, zipper.Close()))
 	packed := fmt.Sprintf("registry.terraform.io/hashicorp/aws/terraform-provider-aws_%s_%s_%s.zip", p.Version, runtime.GOOS, runtime.GOARCH)
-	noError(t, files{
+	noError(t, workdir.WriteTree(mirror, files{
 		packed:        archive.Bytes(),
 		"terraformrc": fmt.Appendf(nil, "provider_installation {\n filesystem_mirror { path = %q }\n}\n", mirror),
-	}.write(mirror))
+	}))
 	t.Setenv("TF_CLI_CONFIG_FILE", filepath.Join(mirror, "terraformrc"))
 	t.Setenv("TF_PLUGIN_CACHE_DIR", "")
 	t.Setenv(tools.DirVariable, filepath.Join(t.TempDir(), "my [tools]"))

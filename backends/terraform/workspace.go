@@ -1,6 +1,7 @@
 package terraform
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,10 +11,14 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"provisioner/backends/terraform/internal/cli"
 	"provisioner/backends/terraform/internal/module"
+	"provisioner/internal/cloud"
 	"provisioner/internal/cluster"
 	"provisioner/internal/process"
+	"provisioner/internal/workdir"
 	modules "provisioner/terraform"
 )
 
@@ -47,17 +52,6 @@ func (f files) addJSON(name string, value any) error {
 	content, err := json.MarshalIndent(value, "", "  ")
 	f[name] = append(content, '\n')
 	return err
-}
-
-// write does not sync: the working directory is made afresh by each process.
-func (f files) write(dir string) error {
-	for name, content := range f {
-		path := filepath.Join(dir, filepath.FromSlash(name))
-		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, content, 0o600)); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func moduleFiles(m module.Module, id cluster.Identity, extent scope) (files, error) {
@@ -131,7 +125,7 @@ func (b *Backend) open(ctx context.Context, extent scope) error {
 // startIn makes dir afresh from the files, and returns the program for it.
 func (b *Backend) startIn(ctx context.Context, dir string, f files) (*cli.CLI, error) {
 	b.dirs = append(b.dirs, dir)
-	if err := errors.Join(os.RemoveAll(dir), f.write(dir)); err != nil {
+	if err := errors.Join(os.RemoveAll(dir), workdir.WriteTree(dir, f)); err != nil {
 		return nil, err
 	}
 	login, err := b.job.Cloud.ChildEnv(ctx)
@@ -157,4 +151,24 @@ func (b *Backend) narrow(ctx context.Context) error {
 		}
 	}
 	return err
+}
+
+// Export returns the module and its variables by relative path, for a job with
+// a resolved description.
+//
+// Without secrets it changes nothing, and the module makes no bootstrap machine.
+// With them it stores bootstrap.ign in the cloud, as well as any missing image.
+func Export(ctx context.Context, job cloud.Job, m Module, secrets bool) (_ map[string][]byte, err error) {
+	var userData []byte
+	if secrets {
+		if err := job.Cloud.Prepare(ctx, job.Description); err != nil {
+			return nil, err
+		}
+		if userData, err = job.Cloud.StageBootstrap(ctx, job.Description, job.Assets.BootstrapIgnition); err != nil {
+			return nil, err
+		}
+	}
+	exported, moduleErr := moduleFiles(m, job.Identity, wholeModule)
+	variables, err := variableFiles(m, job.Description, job.Assets.MasterIgnition, userData)
+	return lo.Assign(exported, variables), cmp.Or(moduleErr, err)
 }

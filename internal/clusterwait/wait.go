@@ -3,16 +3,26 @@
 package clusterwait
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
+	"net"
+	"net/url"
 	"time"
 
-	"k8s.io/client-go/discovery"
+	"github.com/samber/lo"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/version"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"provisioner/internal/kube"
+	"provisioner/internal/poll"
 	"provisioner/internal/progress"
 	"provisioner/internal/redact"
 )
@@ -32,9 +42,8 @@ type Cluster struct {
 	// OnAPIUp, if set, is called by Wait once the API has answered.
 	OnAPIUp func(context.Context)
 
-	server  string
-	raw     rest.Interface
-	objects dynamic.Interface
+	server string
+	client *kube.Client
 	// mayBeOld is the verdict on a cluster that does not tell its release.
 	mayBeOld bool
 }
@@ -46,17 +55,11 @@ func New(kubeconfig []byte, mayBeOld bool) (*Cluster, error) {
 	if err != nil {
 		return nil, fmt.Errorf("auth/kubeconfig: %w", redact.KubeconfigError(err))
 	}
-	config.WarningHandler = rest.NoWarnings{}
-	config.QPS = -1 // the retry interval paces us; a limiter would only mask errors
-	versions, err := discovery.NewDiscoveryClientForConfig(config)
+	client, err := kube.NewClient(config)
 	if err != nil {
 		return nil, fmt.Errorf("auth/kubeconfig: %w", err)
 	}
-	objects, err := dynamic.NewForConfig(config)
-	if err != nil {
-		return nil, fmt.Errorf("auth/kubeconfig: %w", err)
-	}
-	return &Cluster{server: config.Host, raw: versions.RESTClient(), objects: objects, mayBeOld: mayBeOld}, nil
+	return &Cluster{server: config.Host, client: client, mayBeOld: mayBeOld}, nil
 }
 
 // A step returns nil once it is satisfied, and otherwise what it sees. With
@@ -107,17 +110,12 @@ func retry(ctx context.Context, limit time.Duration, step step, observe func(str
 	defer cancel()
 	for observed := false; ; observed = true {
 		err := step(ctx, observe)
-		if err == nil {
-			return true
-		}
 		// The deadline's own error would hide what was last seen.
-		if ctx.Err() == nil || !observed {
+		if err != nil && (ctx.Err() == nil || !observed) {
 			observe(describe(err))
 		}
-		select {
-		case <-ctx.Done():
-			return false
-		case <-time.After(retryInterval):
+		if err == nil || poll.Sleep(ctx, retryInterval) != nil {
+			return err == nil
 		}
 	}
 }
@@ -125,5 +123,130 @@ func retry(ctx context.Context, limit time.Duration, step step, observe func(str
 func (c *Cluster) apiUp(ctx context.Context, _ func(string)) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	return c.raw.Get().AbsPath("/version").MaxRetries(0).Do(ctx).Error()
+	_, err := c.client.Raw(ctx, "/version")
+	return err
+}
+
+var (
+	configMaps      = schema.GroupVersionResource{Version: "v1", Resource: "configmaps"}
+	etcds           = schema.GroupVersionResource{Group: "operator.openshift.io", Version: "v1", Resource: "etcds"}
+	clusterVersions = schema.GroupVersionResource{Group: "config.openshift.io", Version: "v1", Resource: "clusterversions"}
+)
+
+// The etcd operator writes its condition only once it is true, so a missing one
+// says nothing until the release is known.
+var firstReleaseWithCondition = version.MajorMinor(4, 13)
+
+// A watch is renewed this often, in case a load balancer dropped it silently.
+const watchRound = 30 * time.Second
+
+// NotYet is the cluster's own answer that bootstrap goes on. Any other error
+// says nothing about bootstrap.
+type NotYet string
+
+func (n NotYet) Error() string { return string(n) }
+
+// A verdict returns nil if it is satisfied. The object is empty if it is absent.
+type verdict func(*kube.Object) error
+
+func (c *Cluster) bootstrapComplete(ctx context.Context, follow func(string)) error {
+	return checkObject(ctx, c.client.Resource(configMaps).Namespace("kube-system"), "bootstrap", follow, func(o *kube.Object) error {
+		switch status := kube.String(o.Object, "data", "status"); status {
+		case "complete":
+			return nil
+		case "":
+			return NotYet("the bootstrap machine has reported no status yet")
+		default:
+			return NotYet(fmt.Sprintf("the bootstrap machine reports %q", status))
+		}
+	})
+}
+
+func (c *Cluster) etcdMemberRemoved(ctx context.Context, follow func(string)) error {
+	old, err := c.predatesCondition(ctx)
+	if err != nil {
+		return err
+	}
+	return checkObject(ctx, c.client.Resource(etcds), "cluster", follow, func(o *kube.Object) error {
+		// The operator's first version of the condition was misspelled.
+		status := cmp.Or(kube.Condition(o, "EtcdBootstrapMemberRemoved"), kube.Condition(o, "EtcdBoostrapMemberRemoved"))
+		if status == "True" || old && status == "" {
+			return nil
+		}
+		return NotYet("it is still an etcd member, and removing it now would endanger the quorum")
+	})
+}
+
+func (c *Cluster) predatesCondition(ctx context.Context) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	object, err := c.client.Resource(clusterVersions).Get(ctx, "version", metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return c.mayBeOld, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	text := kube.String(object.Object, "status", "desired", "version")
+	// Development builds call themselves 0.0.1.
+	if release, _ := version.ParseGeneric(text); release != nil && release.Major() > 0 {
+		return release.LessThan(firstReleaseWithCondition), nil
+	}
+	return c.mayBeOld, nil
+}
+
+// checkObject applies a verdict to one object and, with follow, to its changes.
+func checkObject(ctx context.Context, client dynamic.ResourceInterface, name string, follow func(string), verdict verdict) error {
+	options := metav1.ListOptions{FieldSelector: "metadata.name=" + name}
+	listing, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	list, err := client.List(listing, options)
+	if apierrors.IsNotFound(err) { // the kind is not registered
+		return verdict(&kube.Object{})
+	}
+	if err != nil {
+		return err
+	}
+	if err = verdict(new(lo.FirstOrEmpty(list.Items))); err == nil || follow == nil {
+		return err
+	}
+	follow(err.Error())
+
+	round, cancel := context.WithTimeout(ctx, watchRound)
+	defer cancel()
+	options.ResourceVersion = list.GetResourceVersion()
+	changes, watchErr := client.Watch(round, options)
+	if watchErr != nil {
+		return err
+	}
+	defer changes.Stop()
+	for change := range changes.ResultChan() {
+		changed, ok := change.Object.(*kube.Object)
+		if !ok || change.Type != watch.Added && change.Type != watch.Modified {
+			break
+		}
+		if err = verdict(changed); err == nil {
+			return nil
+		}
+		follow(err.Error())
+	}
+	return err
+}
+
+// describe drops what differs from try to try, such as a local port, so that a
+// lasting condition is reported once.
+func describe(err error) string {
+	if lookup, ok := errors.AsType[*net.DNSError](err); ok {
+		return lookup.Name + " does not resolve from here"
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		return "no answer"
+	}
+	if operation, ok := errors.AsType[*net.OpError](err); ok {
+		return operation.Err.Error()
+	}
+	if request, ok := errors.AsType[*url.Error](err); ok {
+		return request.Err.Error()
+	}
+	return err.Error()
 }

@@ -54,7 +54,7 @@ func Walk(ctx context.Context, archive io.Reader, visit func(Member) error) erro
 	if err != nil {
 		return describeDamage(err)
 	}
-	stream := &meteredReader{ctx: ctx, from: unzipped}
+	stream := LimitReader(ctx, unzipped, maxUnpacked, errTooLarge)
 	if err := walkTar(tar.NewReader(stream), visit); err != nil {
 		return describeDamage(err)
 	}
@@ -101,21 +101,22 @@ func describeDamage(err error) error {
 	return err
 }
 
-// meteredReader ends at maxUnpacked, or with its context.
-type meteredReader struct {
-	ctx  context.Context
-	from io.Reader
-	read int64
+// LimitReader fails with tooLarge where io.LimitReader would pretend that the
+// file ends. It also ends with its context.
+func LimitReader(ctx context.Context, from io.Reader, limit int64, tooLarge error) io.Reader {
+	return readerFunc(func(p []byte) (int, error) {
+		if err := ctx.Err(); err != nil {
+			return 0, err
+		}
+		if limit < 0 {
+			return 0, tooLarge
+		}
+		n, err := from.Read(p)
+		limit -= int64(n)
+		return n, err
+	})
 }
 
-func (m *meteredReader) Read(p []byte) (int, error) {
-	if err := m.ctx.Err(); err != nil {
-		return 0, err
-	}
-	if m.read > maxUnpacked {
-		return 0, errTooLarge
-	}
-	n, err := m.from.Read(p)
-	m.read += int64(n)
-	return n, err
-}
+type readerFunc func([]byte) (int, error)
+
+func (f readerFunc) Read(p []byte) (int, error) { return f(p) }

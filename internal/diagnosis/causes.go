@@ -1,6 +1,10 @@
 package diagnosis
 
-import "regexp"
+import (
+	"regexp"
+
+	"github.com/samber/lo"
+)
 
 // place is where a failure shows.
 type place int
@@ -137,9 +141,5 @@ var causes = []cause{
 }
 
 func compile(patterns ...string) []*regexp.Regexp {
-	compiled := make([]*regexp.Regexp, len(patterns))
-	for i, pattern := range patterns {
-		compiled[i] = regexp.MustCompile(pattern)
-	}
-	return compiled
+	return lo.Map(patterns, func(pattern string, _ int) *regexp.Regexp { return regexp.MustCompile(pattern) })
 }

@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/samber/lo"
+
 	"provisioner/internal/diagnosis"
 	"provisioner/internal/redact"
 )
@@ -106,11 +108,7 @@ func (b *bundle) addText(name, text string) error {
 }
 
 func (b *bundle) addLines(name string, lines []string) error {
-	var text strings.Builder
-	for _, line := range lines {
-		fmt.Fprintln(&text, line)
-	}
-	return b.addText(name, text.String())
+	return b.addText(name, strings.Join(append(slices.Clone(lines), ""), "\n"))
 }
 
 // note records that something could not be had, if err says so.
@@ -125,11 +123,7 @@ func (b *bundle) note(what string, err error) {
 
 // missing returns a line for each gap, once every source has ended.
 func (b *bundle) missing() []string {
-	var lines []string
-	for _, gap := range b.gaps {
-		lines = append(lines, gap.What+": "+gap.Reason)
-	}
-	return lines
+	return lo.Map(b.gaps, func(gap Gap, _ int) string { return gap.What + ": " + gap.Reason })
 }
 
 // close adds the lists of what is not there, once every source has ended.

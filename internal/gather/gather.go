@@ -8,8 +8,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -19,6 +21,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"provisioner/internal/cloud"
+	"provisioner/internal/diagnosis"
 	"provisioner/internal/model"
 	"provisioner/internal/panics"
 	"provisioner/internal/redact"
@@ -202,4 +205,49 @@ func ask[T any](ctx context.Context, call func(context.Context) (T, error)) (T, 
 
 func withTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
 	return context.WithTimeoutCause(ctx, timeout, fmt.Errorf("not finished within %s", timeout))
+}
+
+const clusterAPIOutput = ".clusterapi_output"
+
+// fromDirectory adds collected state and logs. It takes files by kind, never
+// whole folders: beside them lie Terraform's state, etcd's data and keys.
+func (g *gathering) fromDirectory() {
+	g.addFolder(filepath.Join(g.Dir, clusterAPIOutput), "clusterapi", 1, ".yaml", ".log")
+	g.addFolder(workdir.Path(g.Dir, workdir.Backend), "provisioner/backend", 3, ".log")
+	for _, name := range []string{workdir.Journal, workdir.Inventory, workdir.Log} {
+		g.bundle.note("provisioner/"+name, g.addFile(workdir.Path(g.Dir, name), "provisioner/"+name))
+	}
+}
+
+func (g *gathering) addFolder(folder, as string, depth int, extensions ...string) {
+	entries, err := os.ReadDir(folder)
+	if !errors.Is(err, fs.ErrNotExist) {
+		g.bundle.note(as, err)
+	}
+	for _, entry := range entries {
+		from, name := filepath.Join(folder, entry.Name()), path.Join(as, entry.Name())
+		switch {
+		case entry.IsDir() && depth > 1:
+			g.addFolder(from, name, depth-1, extensions...)
+		case entry.Type().IsRegular() && slices.Contains(extensions, path.Ext(name)):
+			g.bundle.note(name, g.addFile(from, name))
+		}
+	}
+}
+
+// addFile passes over a file that is not there: another program, or the other
+// backend, may have provisioned the directory.
+func (g *gathering) addFile(from, name string) error {
+	file, err := os.Open(from)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	return g.bundle.add(diagnosis.Member{Name: name, Modified: info.ModTime(), Content: file})
 }

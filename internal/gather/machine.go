@@ -137,9 +137,7 @@ func readJournals(ctx context.Context, conn *remote.Conn, units []string, lines 
 }
 
 func addStream(add func(diagnosis.Member) error, name string, produce func(io.Writer) error) error {
-	return stream(produce, func(r io.Reader) error {
-		return add(diagnosis.Member{Name: name, Modified: time.Now(), Content: r})
-	})
+	return stream(produce, func(r io.Reader) error { return add(diagnosis.Member{Name: name, Modified: time.Now(), Content: r}) })
 }
 
 // stream connects a producer to a consumer, which may stop early, and waits for

@@ -3,6 +3,7 @@ package gather
 import (
 	"bufio"
 	"compress/gzip"
+	"context"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"provisioner/internal/diagnosis"
 	"provisioner/internal/redact"
 )
 
@@ -72,7 +74,7 @@ func scrub(to io.Writer, from io.Reader, name string, secrets *redact.Set) error
 }
 
 func scrubText(to io.Writer, from io.Reader, isObject bool, secrets *redact.Set) error {
-	lines, out := bufio.NewReader(&cappedReader{from: from}), bufio.NewWriter(to)
+	lines, out := bufio.NewReader(diagnosis.LimitReader(context.Background(), from, maxFile, errTooLarge)), bufio.NewWriter(to)
 	var hasKind, hasData bool
 	keyLines := 0
 	for {
@@ -167,19 +169,4 @@ func base64Forms(texts ...string) []string {
 		}
 	}
 	return forms
-}
-
-// cappedReader fails where io.LimitReader would pretend that the file ends.
-type cappedReader struct {
-	from io.Reader
-	read int64
-}
-
-func (c *cappedReader) Read(p []byte) (int, error) {
-	if c.read > maxFile {
-		return 0, errTooLarge
-	}
-	n, err := c.from.Read(p)
-	c.read += int64(n)
-	return n, err
 }

@@ -10,6 +10,7 @@ import (
 	"provisioner/internal/diagnosis"
 	"provisioner/internal/model"
 	"provisioner/internal/parallel"
+	"provisioner/internal/poll"
 	"provisioner/internal/remote"
 )
 
@@ -48,10 +49,8 @@ func (s Sources) Watch(ctx context.Context, interval time.Duration, found func(*
 		if report := w.look(ctx); report != nil && ctx.Err() == nil && w.isNews(report) {
 			found(report)
 		}
-		select {
-		case <-ctx.Done():
+		if poll.Sleep(ctx, interval) != nil {
 			return
-		case <-time.After(interval):
 		}
 	}
 }
@@ -85,10 +84,6 @@ func (w *watcher) look(ctx context.Context) *diagnosis.Report {
 		_ = logs.Add(diagnosis.Member{Name: consoleName(m), Content: strings.NewReader(w.consoles[i])})
 	}
 	return logs.Diagnose(w.Secrets)
-}
-
-func (w *watcher) bootstrap() (model.Machine, bool) {
-	return (&model.State{Machines: w.machines}).BootstrapMachine()
 }
 
 // readCloud keeps the previous answer wherever the cloud gives no new one.
@@ -126,7 +121,7 @@ func (w *watcher) readMachine(ctx context.Context, logs *diagnosis.Logs) (err er
 	ctx, cancel := withTimeout(ctx, lookTimeout)
 	defer cancel()
 	if w.conn == nil {
-		m, found := w.bootstrap()
+		m, found := (&model.State{Machines: w.machines}).BootstrapMachine()
 		if !found {
 			return errNoBootstrap
 		}

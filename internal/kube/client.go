@@ -7,20 +7,24 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+	"github.com/samber/lo"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
 	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
+
+	"provisioner/internal/poll"
 )
 
 const (
@@ -53,7 +57,9 @@ func NewClient(config *rest.Config) (*Client, error) {
 
 // Raw makes one GET request for a path.
 func (c *Client) Raw(ctx context.Context, path string) ([]byte, error) {
-	return c.raw.Get().AbsPath(path).MaxRetries(0).Timeout(requestTimeout).DoRaw(ctx)
+	result := c.raw.Get().AbsPath(path).MaxRetries(0).Timeout(requestTimeout).Do(ctx)
+	body, _ := result.Raw() // Error also decodes the server's reason
+	return body, result.Error()
 }
 
 // Resource gives access to a resource whose name does not follow from its kind.
@@ -83,26 +89,25 @@ func (c *Client) Get(ctx context.Context, o *Object) (*Object, error) {
 
 // List returns the objects of a kind. A kind that is not served has none.
 func (c *Client) List(ctx context.Context, kind schema.GroupVersionKind, namespace, labelSelector string) ([]*Object, error) {
-	list, err := retry(ctx, "list each "+kind.Kind, func(ctx context.Context) (*unstructured.UnstructuredList, error) {
-		return c.kind(kind, namespace).List(ctx, metav1.ListOptions{LabelSelector: labelSelector})
-	})
+	list, err := c.list(ctx, kind, namespace, labelSelector)
 	if err != nil {
 		return nil, ignoreNotFound(err)
 	}
-	objects := make([]*Object, len(list.Items))
-	for i := range list.Items {
-		objects[i] = &list.Items[i]
-	}
-	return objects, nil
+	return lo.ToSlicePtr(list.Items), nil
 }
 
-// Apply makes or updates an object by server-side apply. A plain create would
-// be held for two seconds while the object's CRD is new.
-func (c *Client) Apply(ctx context.Context, o *Object) error {
-	_, err := retry(ctx, "apply "+Name(o), func(ctx context.Context) (*Object, error) {
+func (c *Client) list(ctx context.Context, kind schema.GroupVersionKind, namespace, selector string) (*objectList, error) {
+	return retry(ctx, "list each "+kind.Kind, func(ctx context.Context) (*objectList, error) {
+		return c.kind(kind, namespace).List(ctx, metav1.ListOptions{LabelSelector: selector})
+	})
+}
+
+// Apply makes or updates objects, in order, by server-side apply. A plain create
+// would be held for two seconds while an object's CRD is new.
+func (c *Client) Apply(ctx context.Context, objects ...*Object) error {
+	return each(ctx, "apply", objects, func(ctx context.Context, o *Object) (*Object, error) {
 		return c.of(o).Apply(ctx, o.GetName(), o, metav1.ApplyOptions{FieldManager: fieldManager, Force: true})
 	})
-	return err
 }
 
 // WroteTo reports whether this program has set any field of a stored object.
@@ -123,25 +128,28 @@ func DryRunOptions() metav1.ApplyOptions {
 	return metav1.ApplyOptions{FieldManager: fieldManager, Force: true, DryRun: []string{metav1.DryRunAll}}
 }
 
-// Ensure makes an object if it is missing. One that exists is left alone,
-// since controllers record what they made in its spec.
-func (c *Client) Ensure(ctx context.Context, o *Object) error {
-	if found, err := c.Get(ctx, o); err != nil || found != nil {
-		return err
+// Ensure makes the objects that are missing, in order. One that exists is left
+// alone, since controllers record what they made in its spec.
+func (c *Client) Ensure(ctx context.Context, objects ...*Object) error {
+	for _, o := range objects {
+		found, err := c.Get(ctx, o)
+		if err == nil && found == nil {
+			err = c.Apply(ctx, o)
+		}
+		if err != nil {
+			return err
+		}
 	}
-	return c.Apply(ctx, o)
+	return nil
 }
 
-// Replace makes an object, or overwrites all of one that accept agrees to.
-func (c *Client) Replace(ctx context.Context, o *Object, accept func(stored *Object) (bool, error)) error {
+// Replace makes an object, or overwrites all of one that is outdated.
+func (c *Client) Replace(ctx context.Context, o *Object, outdated func(stored *Object) bool) error {
 	_, err := retry(ctx, "write "+Name(o), func(ctx context.Context) (*Object, error) {
 		stored, err := c.of(o).Get(ctx, o.GetName(), metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
 			return c.of(o).Create(ctx, o, metav1.CreateOptions{FieldManager: fieldManager})
-		} else if err != nil {
-			return nil, err
-		}
-		if ok, err := accept(stored); !ok || err != nil {
+		} else if err != nil || !outdated(stored) {
 			return nil, err
 		}
 		update := o.DeepCopy()
@@ -163,17 +171,31 @@ func (c *Client) Patch(ctx context.Context, o *Object, fields Fields, subresourc
 	return ignoreNotFound(err)
 }
 
-// Annotate sets an annotation of an object, if it exists.
-func (c *Client) Annotate(ctx context.Context, o *Object, key, value string) error {
-	return c.Patch(ctx, o, Fields{"metadata": Fields{"annotations": Fields{key: value}}})
+// Annotate sets annotations of those objects that exist. A nil value removes one.
+func (c *Client) Annotate(ctx context.Context, annotations Fields, objects ...*Object) error {
+	for _, o := range objects {
+		if err := c.Patch(ctx, o, Fields{"metadata": Fields{"annotations": annotations}}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-// Delete asks for an object's deletion, if it exists.
-func (c *Client) Delete(ctx context.Context, o *Object) error {
-	_, err := retry(ctx, "delete "+Name(o), func(ctx context.Context) (*Object, error) {
-		return nil, c.of(o).Delete(ctx, o.GetName(), metav1.DeleteOptions{})
+// Delete asks for the deletion of those objects that exist, in order.
+func (c *Client) Delete(ctx context.Context, objects ...*Object) error {
+	return each(ctx, "delete", objects, func(ctx context.Context, o *Object) (*Object, error) {
+		return nil, ignoreNotFound(c.of(o).Delete(ctx, o.GetName(), metav1.DeleteOptions{}))
 	})
-	return ignoreNotFound(err)
+}
+
+// each makes a request for one object after another, until one fails.
+func each(ctx context.Context, verb string, objects []*Object, request func(context.Context, *Object) (*Object, error)) error {
+	for _, o := range objects {
+		if _, err := retry(ctx, verb+" "+Name(o), func(ctx context.Context) (*Object, error) { return request(ctx, o) }); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Transient reports whether a request may succeed if it is sent again. A
@@ -208,4 +230,59 @@ func ignoreNotFound(err error) error {
 		return nil
 	}
 	return err
+}
+
+const rewatchPause = 500 * time.Millisecond
+
+// Snapshot is all the objects of one kind, by name, or the reason why they
+// cannot be seen just now.
+type Snapshot struct {
+	Kind    schema.GroupVersionKind
+	Objects map[string]*Object
+	Err     error
+}
+
+// Watch sends a snapshot at once and after every change, until the context
+// ends. An informer would do the same, but prints its errors.
+func (c *Client) Watch(ctx context.Context, kind schema.GroupVersionKind, namespace string, to chan<- Snapshot) {
+	send := func(objects map[string]*Object, err error) {
+		select {
+		case to <- Snapshot{Kind: kind, Objects: maps.Clone(objects), Err: err}:
+		case <-ctx.Done():
+		}
+	}
+	for ctx.Err() == nil {
+		if err := c.listAndWatch(ctx, kind, namespace, send); err != nil && ctx.Err() == nil {
+			send(nil, err)
+		}
+		_ = poll.Sleep(ctx, rewatchPause) // the loop ends with the context
+	}
+}
+
+func (c *Client) listAndWatch(ctx context.Context, kind schema.GroupVersionKind, namespace string, send func(map[string]*Object, error)) error {
+	list, err := c.list(ctx, kind, namespace, "")
+	if err != nil {
+		return err
+	}
+	objects := lo.KeyBy(lo.ToSlicePtr(list.Items), (*Object).GetName)
+	send(objects, nil)
+
+	changes, err := c.kind(kind, namespace).Watch(ctx, metav1.ListOptions{ResourceVersion: list.GetResourceVersion()})
+	if err != nil {
+		return err
+	}
+	defer changes.Stop()
+	for change := range changes.ResultChan() {
+		o, ok := change.Object.(*Object)
+		switch {
+		case !ok || change.Type == watch.Error:
+			return nil
+		case change.Type == watch.Deleted:
+			delete(objects, o.GetName())
+		default:
+			objects[o.GetName()] = o
+		}
+		send(objects, nil)
+	}
+	return nil
 }

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/yaml"
@@ -14,6 +16,8 @@ import (
 
 // Object is any Kubernetes object.
 type Object = unstructured.Unstructured
+
+type objectList = unstructured.UnstructuredList
 
 // Fields is a JSON object.
 type Fields = map[string]any
@@ -36,9 +40,7 @@ func Ref(kind schema.GroupVersionKind, namespace, name string) *Object {
 // JSON form. It panics on one that has none.
 func New(kind schema.GroupVersionKind, namespace, name string, fields Fields) *Object {
 	o := Ref(kind, namespace, name)
-	for key, value := range fields {
-		o.Object[key] = value
-	}
+	maps.Copy(o.Object, fields)
 	text, err := json.Marshal(o.Object)
 	if err == nil {
 		err = o.UnmarshalJSON(text)
@@ -62,8 +64,7 @@ func Bool(fields Fields, path ...string) bool { return field[bool](fields, path)
 func Map(fields Fields, path ...string) Fields { return field[Fields](fields, path) }
 
 // Items returns the objects in a list field, without copying them.
-func Items(fields Fields, path ...string) []Fields {
-	var items []Fields
+func Items(fields Fields, path ...string) (items []Fields) {
 	for _, item := range field[[]any](fields, path) {
 		if item, ok := item.(Fields); ok {
 			items = append(items, item)
@@ -71,6 +72,9 @@ func Items(fields Fields, path ...string) []Fields {
 	}
 	return items
 }
+
+// Conditions returns the conditions in an object's status, without copying them.
+func Conditions(o *Object) []Fields { return Items(o.Object, "status", "conditions") }
 
 func field[T any](fields Fields, path []string) T {
 	value, _, _ := unstructured.NestedFieldNoCopy(fields, path...) // a wrong type counts as missing
@@ -80,12 +84,8 @@ func field[T any](fields Fields, path []string) T {
 
 // Condition returns the status of one of an object's conditions, or "".
 func Condition(o *Object, conditionType string) string {
-	for _, condition := range Items(o.Object, "status", "conditions") {
-		if String(condition, "type") == conditionType {
-			return String(condition, "status")
-		}
-	}
-	return ""
+	condition, _ := lo.Find(Conditions(o), func(c Fields) bool { return String(c, "type") == conditionType })
+	return String(condition, "status")
 }
 
 // Parse reads a stream of YAML or JSON documents.

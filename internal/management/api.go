@@ -1,23 +1,37 @@
 package management
 
 import (
+	"cmp"
 	"context"
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/pem"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
-	"net/url"
 	"os"
 	"runtime"
+	"slices"
 	"strconv"
+	"strings"
+	"time"
 
 	"github.com/google/renameio/v2"
+	"golang.org/x/net/proxy"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/client-go/util/keyutil"
 
 	"provisioner/internal/kube"
 	"provisioner/internal/process"
+	"provisioner/internal/workdir"
 )
 
 const kubeconfigName = "management"
@@ -28,9 +42,7 @@ func (p *Plane) startAPI(ctx context.Context, apiPort int) error {
 	if err != nil {
 		return err
 	}
-	if apiPort == 0 {
-		apiPort = ports[2]
-	}
+	apiPort = cmp.Or(apiPort, ports[2])
 	if err := p.writeCredentials(apiPort); err != nil {
 		return err
 	}
@@ -38,7 +50,7 @@ func (p *Plane) startAPI(ctx context.Context, apiPort int) error {
 		return err
 	}
 	// kube-apiserver sleeps for a second if its first connection is refused.
-	if err := p.etcd.WaitReady(ctx, func(ctx context.Context) error { return dial(ctx, ports[0]) }); err != nil {
+	if err := p.etcd.WaitReady(ctx, func(ctx context.Context) error { return dial(ctx, &net.Dialer{}, ports[0]) }); err != nil {
 		return p.explainEtcd(err)
 	}
 	if p.apiServer, err = p.start(p.apiServerSpec(apiPort, ports[0])); err != nil {
@@ -46,13 +58,7 @@ func (p *Plane) startAPI(ctx context.Context, apiPort int) error {
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	go func(etcd *process.Process) {
-		select {
-		case <-etcd.Done():
-			cancel()
-		case <-ctx.Done():
-		}
-	}(p.etcd)
+	defer p.etcd.OnExit(cancel)()
 	err = p.apiServer.WaitReady(ctx, p.probeAPI)
 	if died := p.etcd.Err(); died != nil {
 		return p.explainEtcd(died)
@@ -114,11 +120,7 @@ func (p *Plane) apiServerSpec(port, etcdPort int) process.Spec {
 	}}
 }
 
-func (p *Plane) writeCredentials(apiPort int) error {
-	if err := os.MkdirAll(p.path("pki"), 0o700); err != nil {
-		return err
-	}
-	var err error
+func (p *Plane) writeCredentials(apiPort int) (err error) {
 	if p.authority, err = loadAuthority(p.path("pki", "ca.pem")); err != nil {
 		return err
 	}
@@ -131,10 +133,10 @@ func (p *Plane) writeCredentials(apiPort int) error {
 	api, apiErr := p.authority.issue(pkix.Name{CommonName: "kube-apiserver"}, x509.ExtKeyUsageServerAuth)
 	accounts, accountsErr := sign(&x509.Certificate{}, nil)
 	admin, adminErr := p.authority.issue(pkix.Name{CommonName: "admin", Organization: []string{"system:masters"}}, x509.ExtKeyUsageClientAuth)
-	err = errors.Join(etcdErr, apiErr, accountsErr, adminErr,
-		etcd.write(p.path("pki", "etcd")), api.write(p.path("pki", "api")), accounts.write(p.path("pki", "accounts")),
-		os.WriteFile(p.path("pki", "ca.crt"), p.authority.certificate, 0o600),
-		os.WriteFile(p.path("pki", "etcd-ca.crt"), etcdAuthority.certificate, 0o600))
+	err = errors.Join(etcdErr, apiErr, accountsErr, adminErr, workdir.WriteTree(p.path("pki"), map[string][]byte{
+		"etcd-ca.crt": etcdAuthority.certificate, "etcd.crt": etcd.certificate, "etcd.key": etcd.key,
+		"ca.crt": p.authority.certificate, "api.crt": api.certificate, "api.key": api.key, "accounts.key": accounts.key,
+	}))
 	if err != nil {
 		return err
 	}
@@ -151,27 +153,18 @@ func (p *Plane) writeKubeconfig(port int, admin credential) error {
 	if err != nil {
 		return err
 	}
-	rest, err := clientcmd.NewDefaultClientConfig(*config, nil).ClientConfig()
-	if err != nil {
-		return err
-	}
-	if p.Client, err = kube.NewClient(rest); err != nil {
+	login := rest.TLSClientConfig{CAData: p.authority.certificate, CertData: admin.certificate, KeyData: admin.key}
+	if p.Client, err = kube.NewClient(&rest.Config{Host: loopbackURL(port), TLSClientConfig: login}); err != nil {
 		return err
 	}
 	return renameio.WriteFile(p.Kubeconfig(), text, 0o600)
 }
 
 // formerPort returns the port in the last run's kubeconfig, or zero.
-func (p *Plane) formerPort() int {
-	config, err := clientcmd.LoadFromFile(p.Kubeconfig())
-	if err != nil || config.Clusters[kubeconfigName] == nil {
-		return 0
+func (p *Plane) formerPort() (port int) {
+	if config, err := clientcmd.LoadFromFile(p.Kubeconfig()); err == nil && config.Clusters[kubeconfigName] != nil {
+		port, _ = strconv.Atoi(strings.TrimPrefix(config.Clusters[kubeconfigName].Server, "https://127.0.0.1:"))
 	}
-	server, err := url.Parse(config.Clusters[kubeconfigName].Server)
-	if err != nil {
-		return 0
-	}
-	port, _ := strconv.Atoi(server.Port()) // zero if there is none
 	return port
 }
 
@@ -179,10 +172,74 @@ func loopback(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }
 
 func loopbackURL(port int) string { return "https://" + loopback(port) }
 
-func dial(ctx context.Context, port int) error {
-	connection, err := new(net.Dialer).DialContext(ctx, "tcp", loopback(port))
-	if err != nil {
-		return err
+func dial(ctx context.Context, dialer proxy.ContextDialer, port int) error {
+	connection, err := dialer.DialContext(ctx, "tcp", loopback(port))
+	if err == nil {
+		_ = connection.Close() // it has answered
 	}
-	return connection.Close()
+	return err
+}
+
+const certificateYears = 10
+
+// credential is a certificate and its key, as PEM.
+type credential struct{ certificate, key []byte }
+
+// authority signs the certificates of one plane. It is kept, so that a
+// kubeconfig stays good across restarts.
+type authority struct {
+	credential
+	parsed tls.Certificate
+}
+
+func loadAuthority(path string) (*authority, error) {
+	both, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		var made credential
+		made, err = sign(&x509.Certificate{
+			Subject: pkix.Name{CommonName: "provisioner management plane"},
+			IsCA:    true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
+		}, nil)
+		if both = slices.Concat(made.certificate, made.key); err == nil {
+			err = workdir.WriteFile(path, both)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	parsed, err := tls.X509KeyPair(both, both)
+	if err != nil {
+		return nil, fmt.Errorf("%s is damaged (%w); remove it and a new one is made", path, err)
+	}
+	return &authority{credential{certificate: encodeCertificate(parsed.Certificate[0])}, parsed}, nil
+}
+
+// issue returns a credential for serving on loopback, being a client, or both.
+func (a *authority) issue(subject pkix.Name, usage ...x509.ExtKeyUsage) (credential, error) {
+	return sign(&x509.Certificate{
+		Subject: subject, KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: usage,
+		DNSNames: []string{"localhost"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
+	}, &a.parsed)
+}
+
+func sign(template *x509.Certificate, issuer *tls.Certificate) (credential, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return credential{}, err
+	}
+	template.NotBefore, template.NotAfter = time.Now().AddDate(0, 0, -1), time.Now().AddDate(certificateYears, 0, 0)
+	parent, signer := template, crypto.PrivateKey(key)
+	if issuer != nil {
+		parent, signer = issuer.Leaf, issuer.PrivateKey
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, parent, key.Public(), signer)
+	if err != nil {
+		return credential{}, err
+	}
+	keyPEM, err := keyutil.MarshalPrivateKeyToPEM(key)
+	return credential{encodeCertificate(der), keyPEM}, err
+}
+
+func encodeCertificate(der []byte) []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/drone/envsubst/v2"
 	"github.com/drone/envsubst/v2/parse"
+	"github.com/samber/lo"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 	appsv1 "k8s.io/api/apps/v1"
@@ -56,22 +57,22 @@ func FromComponents(ctx context.Context, name, binary string, file io.Reader, lo
 	if err != nil {
 		return Provider{}, err
 	}
-	provider := Provider{Name: name, Binary: binary, Components: text, Files: map[string][]byte{}}
-	if _, err := parseComponents(provider); err != nil {
+	m := &manager{objects: objects, provider: Provider{Name: name, Binary: binary, Components: text, Files: map[string][]byte{}}}
+	if _, err := sortComponents(objects); err != nil {
 		return Provider{}, err
 	}
-	pod, err := findManager(objects)
-	if err != nil {
+	if err := m.findContainer(); err != nil {
 		return Provider{}, err
 	}
-	if err := pod.configure(&provider); err != nil {
+	if err := m.configure(); err != nil {
 		return Provider{}, err
 	}
 	help, err := helpOf(ctx, binary)
 	if err != nil {
 		return Provider{}, err
 	}
-	return provider, pod.place(&provider, help)
+	err = m.place(help)
+	return m.provider, err
 }
 
 // substitute follows clusterctl: a variable with no default must be set.
@@ -109,39 +110,38 @@ type manager struct {
 	corev1.Container
 	deployment appsv1.Deployment
 	objects    []*kube.Object
+	// provider is what the methods make of them.
+	provider Provider
 }
 
-func findManager(objects []*kube.Object) (*manager, error) {
-	for _, o := range objects {
-		m := &manager{objects: objects}
-		if o.GetKind() != "Deployment" {
+func (m *manager) findContainer() error {
+	for _, o := range m.objects {
+		if m.deployment = (appsv1.Deployment{}); o.GetKind() != "Deployment" {
 			continue
 		}
 		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(o.Object, &m.deployment); err != nil {
-			return nil, fmt.Errorf("%s: %w", kube.Name(o), err)
+			return fmt.Errorf("%s: %w", kube.Name(o), err)
 		}
 		for _, container := range m.deployment.Spec.Template.Spec.Containers {
 			if m.Container = container; container.Name == managerContainer {
-				return m, nil
+				return nil
 			}
 		}
 	}
-	return nil, fmt.Errorf("no Deployment has a container named %q, as clusterctl's format asks", managerContainer)
+	return fmt.Errorf("no Deployment has a container named %q, as clusterctl's format asks", managerContainer)
 }
 
 // configure gives the program the container's arguments, variables and mounted
 // Secrets and ConfigMaps. What points into a mount is pointed at the files.
-func (m *manager) configure(provider *Provider) error {
-	provider.Version = "unknown"
-	if _, tag, tagged := strings.Cut(path.Base(m.Image), ":"); tagged {
-		provider.Version = tag
-	}
+func (m *manager) configure() error {
+	_, tag, _ := strings.Cut(path.Base(m.Image), ":")
+	m.provider.Version = cmp.Or(tag, "unknown")
 	var moves []string
 	for _, mount := range m.VolumeMounts {
-		files := m.volume(mount.Name, provider)
+		files := m.volume(mount.Name)
 		for name, content := range files {
 			if mount.SubPath == "" || mount.SubPath == name {
-				provider.Files[strings.TrimPrefix(path.Join(mount.MountPath, strings.TrimPrefix(name, mount.SubPath)), "/")] = []byte(content)
+				m.provider.Files[strings.TrimPrefix(path.Join(mount.MountPath, strings.TrimPrefix(name, mount.SubPath)), "/")] = []byte(content)
 			}
 		}
 		if files != nil {
@@ -149,29 +149,29 @@ func (m *manager) configure(provider *Provider) error {
 		}
 	}
 	moved := strings.NewReplacer(moves...)
-	variables, err := m.variables(provider)
+	variables, err := m.variables()
 	if err != nil {
 		return err
 	}
 	var references []string
 	for _, name := range slices.Sorted(maps.Keys(variables)) {
-		provider.Env = append(provider.Env, name+"="+moved.Replace(variables[name]))
+		m.provider.Env = append(m.provider.Env, name+"="+moved.Replace(variables[name]))
 		references = append(references, "$("+name+")", variables[name])
 	}
 	for _, arg := range slices.Concat(m.Command[min(1, len(m.Command)):], m.Args) {
-		provider.Args = append(provider.Args, moved.Replace(strings.NewReplacer(references...).Replace(arg)))
+		m.provider.Args = append(m.provider.Args, moved.Replace(strings.NewReplacer(references...).Replace(arg)))
 	}
 	return nil
 }
 
-func (m *manager) volume(name string, provider *Provider) map[string]string {
+func (m *manager) volume(name string) map[string]string {
 	for _, volume := range m.deployment.Spec.Template.Spec.Volumes {
 		switch {
 		case volume.Name != name:
 		case volume.Secret != nil:
-			return m.data("Secret", volume.Secret.SecretName, provider)
+			return m.data("Secret", volume.Secret.SecretName)
 		case volume.ConfigMap != nil:
-			return m.data("ConfigMap", volume.ConfigMap.Name, provider)
+			return m.data("ConfigMap", volume.ConfigMap.Name)
 		}
 	}
 	return nil
@@ -179,14 +179,14 @@ func (m *manager) volume(name string, provider *Provider) map[string]string {
 
 // variables returns the container's environment. One whose Secret or ConfigMap
 // is not in the file stays unset, so that the plane's environment can supply it.
-func (m *manager) variables(provider *Provider) (map[string]string, error) {
+func (m *manager) variables() (map[string]string, error) {
 	variables := map[string]string{}
 	for _, from := range m.EnvFrom {
 		var data map[string]string
 		if from.SecretRef != nil {
-			data = m.data("Secret", from.SecretRef.Name, provider)
+			data = m.data("Secret", from.SecretRef.Name)
 		} else if from.ConfigMapRef != nil {
-			data = m.data("ConfigMap", from.ConfigMapRef.Name, provider)
+			data = m.data("ConfigMap", from.ConfigMapRef.Name)
 		}
 		for key, value := range data {
 			variables[from.Prefix+key] = value
@@ -197,9 +197,9 @@ func (m *manager) variables(provider *Provider) (map[string]string, error) {
 		switch from := variable.ValueFrom; {
 		case from == nil:
 		case from.SecretKeyRef != nil:
-			value, found = m.data("Secret", from.SecretKeyRef.Name, provider)[from.SecretKeyRef.Key]
+			value, found = m.data("Secret", from.SecretKeyRef.Name)[from.SecretKeyRef.Key]
 		case from.ConfigMapKeyRef != nil:
-			value, found = m.data("ConfigMap", from.ConfigMapKeyRef.Name, provider)[from.ConfigMapKeyRef.Key]
+			value, found = m.data("ConfigMap", from.ConfigMapKeyRef.Name)[from.ConfigMapKeyRef.Key]
 		case from.FieldRef != nil && from.FieldRef.FieldPath == "metadata.namespace":
 			value = m.deployment.Namespace
 		case from.FieldRef != nil:
@@ -216,7 +216,7 @@ func (m *manager) variables(provider *Provider) (map[string]string, error) {
 
 // data returns the content of a Secret or ConfigMap of the file, or nil. The
 // Secret of cert-manager's certificate is not in the file.
-func (m *manager) data(kind, name string, provider *Provider) map[string]string {
+func (m *manager) data(kind, name string) map[string]string {
 	i := slices.IndexFunc(m.objects, func(o *kube.Object) bool { return o.GetKind() == kind && o.GetName() == name })
 	if i < 0 {
 		return nil
@@ -232,8 +232,8 @@ func (m *manager) data(kind, name string, provider *Provider) map[string]string 
 				decoded, _ := base64.StdEncoding.DecodeString(data[key]) // the API server refuses what is not base64
 				data[key] = string(decoded)
 			}
-			if !slices.Contains(provider.Secrets, data[key]) {
-				provider.Secrets = append(provider.Secrets, data[key])
+			if !slices.Contains(m.provider.Secrets, data[key]) {
+				m.provider.Secrets = append(m.provider.Secrets, data[key])
 			}
 		}
 	}
@@ -242,7 +242,7 @@ func (m *manager) data(kind, name string, provider *Provider) map[string]string 
 
 // place finds out from the program's help how it spells the flags that the plane
 // sets, and takes the container's own values for those away.
-func (m *manager) place(provider *Provider, help string) error {
+func (m *manager) place(help string) error {
 	var replaced []string
 	spelling := func(names ...string) string {
 		replaced = append(replaced, names...)
@@ -263,22 +263,18 @@ func (m *manager) place(provider *Provider, help string) error {
 	if probe := m.ReadinessProbe; probe != nil && probe.HTTPGet != nil {
 		flags.ReadyPath = probe.HTTPGet.Path
 	}
-	for _, port := range m.Ports {
-		if port.Name == "webhook-server" {
-			flags.FixedWebhookPort = int(port.ContainerPort)
-		}
-	}
-	flags.FixedWebhookPort = cmp.Or(flags.FixedWebhookPort, defaultWebhookPort)
+	port, _ := lo.Find(m.Ports, func(port corev1.ContainerPort) bool { return port.Name == "webhook-server" })
+	flags.FixedWebhookPort = cmp.Or(int(port.ContainerPort), defaultWebhookPort)
 
 	// There is one copy of it, and nobody to read its metrics.
 	election := spelling("leader-elect", "enable-leader-election")
 	metrics := spelling("diagnostics-address", "metrics-bind-address", "metrics-bind-addr", "metrics-addr")
-	provider.Flags, provider.Args = flags, withoutFlags(provider.Args, replaced)
+	m.provider.Flags, m.provider.Args = flags, withoutFlags(m.provider.Args, replaced)
 	if election != "" {
-		provider.Args = append(provider.Args, "--"+election+"=false")
+		m.provider.Args = append(m.provider.Args, "--"+election+"=false")
 	}
 	if metrics != "" {
-		provider.Args = append(provider.Args, "--"+metrics+"=0")
+		m.provider.Args = append(m.provider.Args, "--"+metrics+"=0")
 	}
 	return nil
 }

@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"provisioner/internal/workdir"
 )
 
 const exampleComponents = `# A provider as kubebuilder lays one out.
@@ -108,7 +110,7 @@ func TestBadComponentsAreRefusedWithTheCause(t *testing.T) {
 }
 
 func TestFilesStayInTheirFolder(t *testing.T) {
-	if err := writeFiles(t.TempDir(), map[string][]byte{"../outside": nil}); err == nil {
+	if err := workdir.WriteTree(t.TempDir(), map[string][]byte{"../outside": nil}); err == nil {
 		t.Error("a file was written outside")
 	}
 }

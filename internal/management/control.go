@@ -14,9 +14,8 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/gofrs/flock"
-
 	"provisioner/internal/model"
+	"provisioner/internal/poll"
 	"provisioner/internal/workdir"
 )
 
@@ -121,23 +120,11 @@ func (r Remote) List(ctx context.Context) ([]Status, error) {
 	if !errors.Is(err, ErrNotServing) || !HasData(r.Dir) {
 		return answer.Providers, err
 	}
-	recorded, err := readRecords(r.Dir)
-	if err != nil {
-		return nil, err
-	}
-	recorded[CoreName] = Provider{Version: Core().module.Version()}
-	return statusesOf(recorded, StateStopped), nil
+	return readStatuses(r.Dir, Core().module.Version(), StateStopped)
 }
 
 // Serving reports whether a plane holds the directory.
-func (r Remote) Serving() bool {
-	lock := flock.New(lockPath(r.Dir), flock.SetFlag(os.O_RDONLY))
-	free, err := lock.TryRLock()
-	if free {
-		_ = lock.Unlock()
-	}
-	return err == nil && !free
-}
+func (r Remote) Serving() bool { return workdir.Locked(lockPath(r.Dir)) }
 
 // contact waits for a plane that is starting. The file alone proves nothing: a
 // killed plane leaves it behind, and its port may be a stranger's by now.
@@ -146,10 +133,8 @@ func (r Remote) contact(ctx context.Context) (c contact, err error) {
 		if found, err := workdir.ReadJSON(contactPath(r.Dir), controlVersion, &c); found || err != nil {
 			return c, err
 		}
-		select {
-		case <-ctx.Done():
-			return c, fmt.Errorf("wait for the management plane to start: %w", context.Cause(ctx))
-		case <-time.After(100 * time.Millisecond):
+		if err := poll.Sleep(ctx, 100*time.Millisecond); err != nil {
+			return c, fmt.Errorf("wait for the management plane to start: %w", err)
 		}
 	}
 	return c, ErrNotServing

@@ -16,8 +16,12 @@ import (
 	"sync"
 	"time"
 
+	"github.com/samber/lo"
+
 	"provisioner/internal/parallel"
+	"provisioner/internal/poll"
 	"provisioner/internal/process"
+	"provisioner/internal/workdir"
 )
 
 const (
@@ -54,10 +58,7 @@ func (p *Plane) newController(provider Provider, parts *components) (*controller
 		return nil, err
 	}
 	flags, home := provider.flags(), p.path("controllers", provider.Name)
-	c := &controller{provider: provider, healthPort: ports[0]}
-	for _, crd := range parts.crds {
-		c.crds = append(c.crds, crd.GetName())
-	}
+	c := &controller{provider: provider, healthPort: ports[0], crds: parts.crdNames()}
 	args := slices.Clone(provider.Args)
 	set := func(flag, value string) {
 		if flag != "" {
@@ -84,23 +85,21 @@ func (p *Plane) newController(provider Provider, parts *components) (*controller
 		set(flags.WebhookPort, strconv.Itoa(c.webhookPort))
 		set(flags.WebhookCertDir, certDir)
 		serving, err := p.authority.issue(pkix.Name{CommonName: provider.Name}, x509.ExtKeyUsageServerAuth)
-		if err := errors.Join(err, serving.write(filepath.Join(certDir, "tls"))); err != nil {
+		pair := map[string][]byte{"tls.crt": serving.certificate, "tls.key": serving.key}
+		if err := errors.Join(err, workdir.WriteTree(certDir, pair)); err != nil {
 			return nil, err
 		}
 	}
 	files := filepath.Join(home, "files")
-	if err := writeFiles(files, provider.Files); err != nil {
+	if err := workdir.WriteTree(files, provider.Files); err != nil {
 		return nil, err
 	}
 	place := func(values []string) []string {
-		for i := range values {
-			values[i] = strings.ReplaceAll(values[i], filesPlaceholder, files)
-		}
-		return values
+		return lo.Map(values, func(value string, _ int) string { return strings.ReplaceAll(value, filesPlaceholder, files) })
 	}
 	c.spec = process.Spec{
 		Name: provider.Name + "-controller", Path: provider.Binary, Args: place(args), StopGrace: controllerStopGrace,
-		Env: slices.Concat(process.EnvWithout(provider.HideEnv...), []string{"TMPDIR=" + home}, place(slices.Clone(provider.Env))),
+		Env: slices.Concat(process.EnvWithout(provider.HideEnv...), []string{"TMPDIR=" + home}, place(provider.Env)),
 		Exposed: func(reason error) {
 			if c.webhookPort != 0 {
 				p.config.Log.Warn(fmt.Sprintf("other hosts may reach the webhooks of the provider %s on port %d, unless a firewall stops them: %v",
@@ -109,19 +108,6 @@ func (p *Plane) newController(provider Provider, parts *components) (*controller
 		},
 	}
 	return c, nil
-}
-
-func writeFiles(dir string, files map[string][]byte) error {
-	for name, content := range files {
-		if !filepath.IsLocal(name) {
-			return fmt.Errorf("the file %q would lie outside the provider's folder", name)
-		}
-		path := filepath.Join(dir, name)
-		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, content, 0o600)); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // run starts the controller, waits until it answers, and then keeps it running.
@@ -146,12 +132,9 @@ func (p *Plane) probe(ctx context.Context, c *controller) error {
 	if c.webhookPort != 0 {
 		roots := x509.NewCertPool()
 		roots.AddCert(p.authority.parsed.Leaf)
-		dialer := tls.Dialer{Config: &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}}
-		connection, err := dialer.DialContext(ctx, "tcp", loopback(c.webhookPort))
-		if err != nil {
+		if err := dial(ctx, &tls.Dialer{Config: &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}}, c.webhookPort); err != nil {
 			return fmt.Errorf("its webhook: %w", err)
 		}
-		_ = connection.Close()
 	}
 	flags := c.provider.flags()
 	if flags.Health == "" {
@@ -195,10 +178,8 @@ func (p *Plane) supervise(life context.Context, c *controller, child *process.Pr
 			return
 		}
 		p.config.Log.Warn("restarting a controller: " + err.Error())
-		select {
-		case <-life.Done():
+		if poll.Sleep(life, min(100*time.Millisecond<<min(crashes, 10), longestRestartPause)) != nil {
 			return
-		case <-time.After(min(100*time.Millisecond<<min(crashes, 10), longestRestartPause)):
 		}
 		if child, err = p.start(c.spec); err == nil {
 			c.mu.Lock()

@@ -1,6 +1,7 @@
 package management
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/base64"
@@ -8,18 +9,21 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"reflect"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/samber/lo"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"provisioner/internal/kube"
 	"provisioner/internal/parallel"
+	"provisioner/internal/poll"
 	"provisioner/internal/process"
 	"provisioner/internal/progress"
 )
@@ -44,7 +48,7 @@ func (p *Plane) Install(ctx context.Context, providers ...Provider) error {
 	// In one order, or two installs could each wait for a provider of the other.
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
-		defer p.takeTurn(name)()
+		defer p.lockProvider(name)()
 	}
 	// One provider's controller may watch another's kinds.
 	var served sync.WaitGroup
@@ -80,11 +84,15 @@ func (p *Plane) installOne(ctx context.Context, provider Provider, awaitOthers f
 // install's order is what makes it safe: a controller exits if its kinds are
 // missing, and a webhook configuration bars writes until its server answers.
 func (p *Plane) install(ctx context.Context, provider Provider, awaitOthers func()) error {
-	parts, err := parseComponents(provider)
+	objects, err := kube.Parse(provider.Components)
+	if err != nil {
+		return fmt.Errorf("read the components: %w", err)
+	}
+	parts, err := sortComponents(objects)
 	if err != nil {
 		return err
 	}
-	if err := p.checkOwnership(provider.Name, parts.crds); err != nil {
+	if err := p.checkOwnership(provider.Name, parts.crdNames()); err != nil {
 		return err
 	}
 	c := p.running()[provider.Name]
@@ -101,12 +109,11 @@ func (p *Plane) install(ctx context.Context, provider Provider, awaitOthers func
 		delete(client, "service")
 	}
 
-	for _, o := range slices.Concat(parts.namespaces, parts.settings) {
-		if err := p.Client.Apply(ctx, o); err != nil {
-			return err
-		}
+	if err := p.Client.Apply(ctx, slices.Concat(parts.namespaces, parts.settings)...); err != nil {
+		return err
 	}
-	if err := parallel.Each(ctx, len(parts.crds), parts.crds, func(ctx context.Context, crd *kube.Object) error { return p.establish(ctx, provider.Name, crd) }); err != nil {
+	establish := func(ctx context.Context, crd *kube.Object) error { return p.establish(ctx, provider.Name, crd) }
+	if err := parallel.Each(ctx, len(parts.crds), parts.crds, establish); err != nil {
 		return err
 	}
 	awaitOthers()
@@ -132,15 +139,10 @@ func (p *Plane) install(ctx context.Context, provider Provider, awaitOthers func
 }
 
 // checkOwnership keeps one provider from taking over another's kinds.
-func (p *Plane) checkOwnership(name string, crds []*kube.Object) error {
+func (p *Plane) checkOwnership(name string, crds []string) error {
 	for other, c := range p.running() {
-		if other == name {
-			continue
-		}
-		for _, crd := range crds {
-			if slices.Contains(c.crds, crd.GetName()) {
-				return fmt.Errorf("%s belongs to the provider %s; remove that one first", kube.Name(crd), other)
-			}
+		if taken := lo.Intersect(c.crds, crds); other != name && len(taken) > 0 {
+			return fmt.Errorf("%s %s belongs to the provider %s; remove that one first", CRDKind.Kind, slices.Min(taken), other)
 		}
 	}
 	return nil
@@ -156,9 +158,7 @@ func (p *Plane) put(ctx context.Context, owner string, o *kube.Object) error {
 	}
 	digest := fmt.Sprintf("%x", sha256.Sum256(text))
 	o.SetAnnotations(labels.Merge(o.GetAnnotations(), labels.Set{digestAnnotation: digest}))
-	return p.Client.Replace(ctx, o, func(stored *kube.Object) (bool, error) {
-		return stored.GetAnnotations()[digestAnnotation] != digest, nil
-	})
+	return p.Client.Replace(ctx, o, func(stored *kube.Object) bool { return stored.GetAnnotations()[digestAnnotation] != digest })
 }
 
 // establish waits on discovery, which lists a kind only once it is established
@@ -168,7 +168,7 @@ func (p *Plane) establish(ctx context.Context, owner string, crd *kube.Object) e
 		return err
 	}
 	resource, _ := storedResource(crd)
-	return poll(ctx, kube.Name(crd)+" is not established", func() error {
+	return await(ctx, kube.Name(crd)+" is not established", func(ctx context.Context) error {
 		text, err := p.Client.Raw(ctx, "/apis/"+resource.GroupVersion().String())
 		if err != nil {
 			return err
@@ -193,17 +193,14 @@ func (p *Plane) awaitCreatable(ctx context.Context, crd *kube.Object) error {
 		namespace = metav1.NamespaceDefault
 	}
 	probe := kube.Ref(kind, namespace, "provisioner-probe")
-	return poll(ctx, "no "+kind.Kind+" can be made", func() error {
+	return await(ctx, "no "+kind.Kind+" can be made", func(ctx context.Context) error {
 		_, err := p.Client.Resource(resource).Namespace(namespace).Apply(ctx, probe.GetName(), probe, kube.DryRunOptions())
-		if err == nil || apierrors.IsInvalid(err) || apierrors.IsForbidden(err) || apierrors.IsBadRequest(err) || deniedByWebhook(err) {
+		if err == nil || apierrors.IsInvalid(err) || apierrors.IsForbidden(err) || apierrors.IsBadRequest(err) ||
+			strings.Contains(err.Error(), "denied the request") { // by a webhook
 			return nil
 		}
 		return err
 	})
-}
-
-func deniedByWebhook(err error) bool {
-	return strings.Contains(err.Error(), "denied the request")
 }
 
 // deleteWebhooks removes the configurations that a selector finds, but for keep.
@@ -213,28 +210,22 @@ func (p *Plane) deleteWebhooks(ctx context.Context, selector string, keep []*kub
 		if err != nil {
 			return err
 		}
-		for _, o := range stored {
-			if slices.ContainsFunc(keep, func(kept *kube.Object) bool { return kube.Name(kept) == kube.Name(o) }) {
-				continue
-			}
-			if err := p.Client.Delete(ctx, o); err != nil {
-				return err
-			}
+		unwanted := slices.DeleteFunc(stored, func(o *kube.Object) bool {
+			return slices.ContainsFunc(keep, func(kept *kube.Object) bool { return kube.Name(kept) == kube.Name(o) })
+		})
+		if err := p.Client.Delete(ctx, unwanted...); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// takeTurn keeps changes to one provider apart, and leaves the others free.
-func (p *Plane) takeTurn(name string) (release func()) {
-	p.mu.Lock()
-	if p.turns[name] == nil {
-		p.turns[name] = &sync.Mutex{}
-	}
-	turn := p.turns[name]
-	p.mu.Unlock()
-	turn.Lock()
-	return turn.Unlock
+// lockProvider keeps changes to one provider apart, and leaves the others free.
+func (p *Plane) lockProvider(name string) (unlock func()) {
+	stored, _ := p.providerLocks.LoadOrStore(name, &sync.Mutex{})
+	lock := stored.(*sync.Mutex)
+	lock.Lock()
+	return lock.Unlock
 }
 
 func (p *Plane) running() map[string]*controller {
@@ -252,20 +243,92 @@ func (p *Plane) stopController(name string) {
 	}
 }
 
-func poll(ctx context.Context, failure string, check func() error) error {
-	var last error
-	for pause := pollInterval; ; pause = min(pause+pollInterval/4, time.Second) {
-		err := check()
-		if err == nil {
-			return nil
+func await(ctx context.Context, failure string, check func(context.Context) error) error {
+	if last := poll.Until(ctx, pollInterval, time.Second, check); last != nil {
+		return fmt.Errorf("%s: %w; last seen: %s", failure, context.Cause(ctx), last.Error())
+	}
+	return nil
+}
+
+const objectsNamed = 5
+
+// Remove takes a provider out of service, unless objects of its kinds remain.
+//
+// Its CRDs stay but are no longer served. Deleting one would also delete an
+// object that was made just after the check.
+func (p *Plane) Remove(ctx context.Context, name string) error {
+	defer p.lockProvider(name)()
+	selector := providerLabel + "=" + name
+	crds, err := p.Client.List(ctx, CRDKind, "", selector)
+	if err != nil {
+		return err
+	}
+	remaining, err := p.objectsOf(ctx, crds)
+	if err != nil {
+		return err
+	}
+	if count := len(remaining); count > 0 {
+		if count > objectsNamed {
+			remaining = append(remaining[:objectsNamed], fmt.Sprintf("and %d more", count-objectsNamed))
 		}
-		if last == nil || ctx.Err() == nil {
-			last = err
+		return fmt.Errorf("the provider %s still has objects: %s; destroy their clusters or delete them first", name, strings.Join(remaining, ", "))
+	}
+	if err := parallel.Each(ctx, len(crds), crds, p.withdraw); err != nil {
+		return err
+	}
+	if err := p.deleteWebhooks(ctx, selector, nil); err != nil {
+		return err
+	}
+	p.stopController(name)
+	return os.RemoveAll(p.path("controllers", name))
+}
+
+func (p *Plane) objectsOf(ctx context.Context, crds []*kube.Object) ([]string, error) {
+	var names []string
+	for _, crd := range crds {
+		resource, _ := storedResource(crd)
+		if !Serves(crd, resource.Version) {
+			continue
 		}
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("%s: %w; last seen: %s", failure, context.Cause(ctx), last.Error())
-		case <-time.After(pause):
+		list, err := p.Client.Resource(resource).List(ctx, metav1.ListOptions{})
+		if err != nil {
+			return nil, fmt.Errorf("list %s: %w", crd.GetName(), err)
+		}
+		for _, o := range list.Items {
+			names = append(names, o.GetKind()+" "+strings.TrimPrefix(o.GetNamespace()+"/"+o.GetName(), "/"))
 		}
 	}
+	return names, nil
+}
+
+func (p *Plane) withdraw(ctx context.Context, crd *kube.Object) error {
+	versions := kube.Items(crd.Object, "spec", "versions")
+	for _, version := range versions {
+		version["served"] = false
+	}
+	err := p.Client.Patch(ctx, crd, kube.Fields{
+		"metadata": kube.Fields{"annotations": kube.Fields{digestAnnotation: nil}},
+		"spec":     kube.Fields{"versions": versions},
+	})
+	if err != nil {
+		return err
+	}
+	// Otherwise an install that follows at once could see the old state as its own.
+	ctx, cancel := context.WithTimeout(ctx, installTimeout)
+	defer cancel()
+	resource, _ := storedResource(crd)
+	return await(ctx, kube.Name(crd)+" was not withdrawn", func(ctx context.Context) error {
+		_, err := p.Client.Resource(resource).List(ctx, metav1.ListOptions{Limit: 1})
+		if apierrors.IsNotFound(err) {
+			return nil
+		}
+		return cmp.Or(err, errors.New("it is still served"))
+	})
+}
+
+// Serves reports whether a CRD, which may be nil, serves a version.
+func Serves(crd *kube.Object, version string) bool {
+	return crd != nil && slices.ContainsFunc(kube.Items(crd.Object, "spec", "versions"), func(v kube.Fields) bool {
+		return kube.String(v, "name") == version && kube.Bool(v, "served")
+	})
 }

@@ -1,3 +1,5 @@
+// Package management runs a local Cluster API management plane: etcd,
+// kube-apiserver and providers' controllers, as child processes.
 package management
 
 import (
@@ -5,10 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 	"time"
 
@@ -55,10 +55,10 @@ type Plane struct {
 	life            context.Context
 	end             context.CancelCauseFunc
 	stopOnce        sync.Once
+	providerLocks   sync.Map // of *sync.Mutex, by name
 
 	mu          sync.Mutex
 	controllers map[string]*controller
-	turns       map[string]*sync.Mutex
 }
 
 // HasData reports whether a plane has ever stored anything in dir.
@@ -73,9 +73,9 @@ func Start(ctx context.Context, config Config) (*Plane, error) {
 	if config.Dir, err = filepath.Abs(config.Dir); err != nil {
 		return nil, err
 	}
-	p := &Plane{config: config, controllers: map[string]*controller{}, turns: map[string]*sync.Mutex{}}
+	p := &Plane{config: config, controllers: map[string]*controller{}, lock: flock.New(lockPath(config.Dir))}
 	p.life, p.end = context.WithCancelCause(context.WithoutCancel(ctx))
-	if err := p.takeDir(); err != nil {
+	if err := p.lockDir(); err != nil {
 		return nil, err
 	}
 	wait := progress.StartWait(config.Log, "the management plane")
@@ -109,10 +109,7 @@ func Start(ctx context.Context, config Config) (*Plane, error) {
 		return nil, fmt.Errorf("start the management plane: %w", err)
 	}
 	for _, part := range []*process.Process{p.etcd, p.apiServer} {
-		go func() {
-			<-part.Done()
-			p.end(part.Err())
-		}()
+		part.OnExit(func() { p.end(part.Err()) })
 	}
 	return p, nil
 }
@@ -137,12 +134,9 @@ func (p *Plane) Bind(ctx context.Context) (context.Context, context.CancelFunc) 
 func (p *Plane) Stop() {
 	p.stopOnce.Do(func() {
 		p.end(errStopped)
-		p.mu.Lock()
-		turns := slices.Collect(maps.Values(p.turns))
-		p.mu.Unlock()
-		for _, turn := range turns { // an install ends with the plane, and none begins after
-			turn.Lock()
-			turn.Unlock() //nolint:staticcheck // only waits
+		for name := range p.providerLocks.Range { // an install ends with the plane, and none begins after
+			unlock := p.lockProvider(name.(string))
+			unlock()
 		}
 		for _, c := range p.running() {
 			c.stop()
@@ -161,11 +155,10 @@ func (p *Plane) stopAPI() {
 	}
 }
 
-func (p *Plane) takeDir() error {
+func (p *Plane) lockDir() error {
 	if err := os.MkdirAll(p.path("logs"), 0o700); err != nil {
 		return err
 	}
-	p.lock = flock.New(lockPath(p.config.Dir))
 	// Whoever only looks whether the plane runs holds the lock for an instant.
 	ctx, cancel := context.WithTimeout(p.life, time.Second)
 	defer cancel()
@@ -179,18 +172,13 @@ func (p *Plane) takeDir() error {
 
 // start runs one of the plane's programs, with its output in logs/NAME.log.
 func (p *Plane) start(spec process.Spec) (*process.Process, error) {
-	log := &logFile{path: p.path("logs", spec.Name+".log")}
-	spec.Output, spec.Redact = log, p.config.Secrets.String
+	path := p.path("logs", spec.Name+".log")
+	spec.Output, spec.Redact = logFile(path), p.config.Secrets.String
 	child, err := process.Start(spec)
-	if err != nil {
-		return nil, err
+	if err == nil {
+		p.config.Log.Debug("started "+spec.Name, "pid", child.PID(), "log", path)
 	}
-	p.config.Log.Debug("started "+spec.Name, "pid", child.PID(), "log", log.path)
-	go func() {
-		<-child.Done()
-		log.close()
-	}()
-	return child, nil
+	return child, err
 }
 
 func (p *Plane) path(elements ...string) string {
@@ -201,29 +189,18 @@ func etcdDir(dir string) string { return filepath.Join(dir, "etcd") }
 
 func lockPath(dir string) string { return filepath.Join(dir, "plane.lock") }
 
-// logFile is a log of bounded size, for one writer.
-type logFile struct {
-	path string
-	file *os.File
-}
+// logFile is the path of a log of bounded size, for one writer.
+type logFile string
 
-func (l *logFile) Write(line []byte) (n int, err error) {
-	if l.file == nil {
-		if l.file, err = os.OpenFile(l.path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600); err != nil {
-			return 0, err
-		}
+func (l logFile) Write(line []byte) (int, error) {
+	file, err := os.OpenFile(string(l), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return 0, err
 	}
-	n, err = l.file.Write(line)
-	if info, statErr := l.file.Stat(); statErr == nil && info.Size() > largestLog {
-		l.close()
-		err = os.Rename(l.path, l.path+".old")
+	defer file.Close()
+	n, err := file.Write(line)
+	if info, statErr := file.Stat(); statErr == nil && info.Size() > largestLog {
+		err = os.Rename(file.Name(), file.Name()+".old")
 	}
 	return n, err
-}
-
-func (l *logFile) close() {
-	if l.file != nil {
-		_ = l.file.Close()
-		l.file = nil
-	}
 }

@@ -11,14 +11,20 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/samber/lo"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"provisioner/internal/kube"
 	"provisioner/internal/parallel"
 	"provisioner/internal/workdir"
 )
 
 const (
 	recordVersion = 1
-	// recordTurn follows a name to make a turn that spans more than the install.
-	recordTurn = "/record"
+	// recordLock follows a name to make a lock that spans more than the install.
+	recordLock = "/record"
 )
 
 // record is a provider that a lasting plane installs at every start.
@@ -51,9 +57,8 @@ type Status struct {
 type server struct {
 	plane *Plane
 	core  Provider
-
-	mu       sync.Mutex
-	failures map[string]string
+	// failures holds, by name, the error of each provider that could not be installed again.
+	failures sync.Map
 }
 
 // Serve runs a lasting plane until the context ends. Its providers are core,
@@ -68,7 +73,7 @@ func Serve(ctx context.Context, config Config, core Provider, more []Provider, r
 	life, unbind := plane.Bind(ctx)
 	defer unbind()
 
-	s := &server{plane: plane, core: core, failures: map[string]string{}}
+	s := &server{plane: plane, core: core}
 	if err := s.restore(life, more); err != nil {
 		return err
 	}
@@ -110,7 +115,7 @@ func (s *server) restore(ctx context.Context, more []Provider) error {
 func (s *server) reinstall(ctx context.Context, provider Provider) {
 	if err := s.plane.Install(ctx, provider); err != nil {
 		s.plane.config.Log.Warn(err.Error())
-		s.setFailure(provider.Name, err.Error())
+		s.failures.Store(provider.Name, err)
 	}
 }
 
@@ -120,14 +125,14 @@ func (s *server) add(ctx context.Context, provider Provider) error {
 	if err := checkChangeable(provider.Name); err != nil {
 		return err
 	}
-	defer s.plane.takeTurn(provider.Name + recordTurn)()
+	defer s.plane.lockProvider(provider.Name + recordLock)()
 	path := recordPath(s.plane.config.Dir, provider.Name)
 	var former record
 	replacing, _ := workdir.ReadJSON(path, recordVersion, &former) // a damaged one is overwritten
 	if err := workdir.WriteJSON(path, record{recordVersion, provider}); err != nil {
 		return err
 	}
-	s.setFailure(provider.Name, "")
+	s.failures.Delete(provider.Name)
 	err := s.plane.Install(ctx, provider)
 	switch {
 	case err == nil || ctx.Err() != nil:
@@ -145,7 +150,7 @@ func (s *server) remove(ctx context.Context, name string) (bool, error) {
 	if err := checkChangeable(name); err != nil {
 		return false, err
 	}
-	defer s.plane.takeTurn(name + recordTurn)()
+	defer s.plane.lockProvider(name + recordLock)()
 	if err := s.plane.Remove(ctx, name); err != nil {
 		return false, err
 	}
@@ -157,32 +162,30 @@ func (s *server) remove(ctx context.Context, name string) (bool, error) {
 }
 
 func (s *server) list() ([]Status, error) {
-	recorded, err := readRecords(s.plane.config.Dir)
+	statuses, err := readStatuses(s.plane.config.Dir, s.core.Version, StateInstalling)
+	running := s.plane.running()
+	for i := range statuses {
+		status := &statuses[i]
+		if failure, failed := s.failures.Load(status.Name); failed {
+			status.State, status.Error = StateFailed, fmt.Sprint(failure)
+		} else if c := running[status.Name]; c != nil {
+			status.PID, status.Restarts = c.state()
+			status.State = lo.Ternary(status.PID == 0, StateRestarting, StateRunning)
+		}
+	}
+	return statuses, err
+}
+
+// readStatuses gives core and the recorded providers one state.
+func readStatuses(dir, coreVersion, state string) ([]Status, error) {
+	providers, err := readRecords(dir)
 	if err != nil {
 		return nil, err
 	}
-	recorded[CoreName] = s.core
-	statuses, running := statusesOf(recorded, StateInstalling), s.plane.running()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for i := range statuses {
-		status := &statuses[i]
-		if status.Error = s.failures[status.Name]; status.Error != "" {
-			status.State = StateFailed
-		} else if c := running[status.Name]; c != nil {
-			status.State = StateRunning
-			if status.PID, status.Restarts = c.state(); status.PID == 0 {
-				status.State = StateRestarting
-			}
-		}
-	}
-	return statuses, nil
-}
-
-func (s *server) setFailure(name, failure string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.failures[name] = failure
+	providers[CoreName] = Provider{Version: coreVersion}
+	return lo.Map(slices.Sorted(maps.Keys(providers)), func(name string, _ int) Status {
+		return Status{Name: name, Version: providers[name].Version, State: state}
+	}), nil
 }
 
 func checkChangeable(name string) error {
@@ -190,14 +193,6 @@ func checkChangeable(name string) error {
 		return errors.New("the provider core is part of the plane, and is neither added nor removed")
 	}
 	return ValidateName(name)
-}
-
-func statusesOf(providers map[string]Provider, state string) []Status {
-	statuses := []Status{}
-	for _, name := range slices.Sorted(maps.Keys(providers)) {
-		statuses = append(statuses, Status{Name: name, Version: providers[name].Version, State: state})
-	}
-	return statuses
 }
 
 func recordPath(dir, name string) string { return filepath.Join(dir, "providers", name+".json") }
@@ -221,4 +216,31 @@ func readRecords(dir string) (map[string]Provider, error) {
 		}
 	}
 	return providers, nil
+}
+
+// marker is the object by which a lasting plane is told from a full cluster.
+func marker() *kube.Object {
+	return kube.Ref(kube.Core("ConfigMap"), metav1.NamespaceDefault, "provisioner-management-plane")
+}
+
+// DeleteNamespace deletes a namespace that the caller has emptied, in any
+// management cluster. One of our planes has no controller to finish that.
+func DeleteNamespace(ctx context.Context, client *kube.Client, name string) error {
+	namespace := kube.Ref(kube.Core("Namespace"), "", name)
+	if err := client.Delete(ctx, namespace); err != nil {
+		return err
+	}
+	ours, err := client.Get(ctx, marker())
+	if apierrors.IsForbidden(err) { // our planes forbid nothing
+		return nil
+	} else if err != nil || ours == nil {
+		return err
+	}
+	if namespace, err = client.Get(ctx, namespace); err != nil || namespace == nil {
+		return err
+	}
+	namespace.Object["spec"] = kube.Fields{}
+	namespaces := client.Resource(schema.GroupVersionResource{Version: "v1", Resource: "namespaces"})
+	_, err = namespaces.Update(ctx, namespace, metav1.UpdateOptions{}, "finalize")
+	return err
 }

@@ -1,6 +1,7 @@
 package process
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"os"
@@ -38,8 +39,8 @@ type bindReply struct {
 	flags uint32
 }
 
-// startOnLoopback starts cmd, and serves its binds until done is closed.
-func startOnLoopback(cmd *exec.Cmd, done <-chan struct{}, exposed func(error)) error {
+// startOnLoopback starts cmd, and serves its binds until life ends.
+func startOnLoopback(life context.Context, cmd *exec.Cmd, exposed func(error)) error {
 	started := make(chan error)
 	go func() {
 		// The child inherits the filter from this thread, which is never
@@ -47,18 +48,11 @@ func startOnLoopback(cmd *exec.Cmd, done <-chan struct{}, exposed func(error)) e
 		runtime.LockOSThread()
 		requests, filterErr := holdBinds()
 		err := cmd.Start()
-		switch {
-		case filterErr != nil && err == nil:
-			exposed(fmt.Errorf("the kernel refused a seccomp filter that needs Linux 5.7: %w", filterErr))
-		case filterErr != nil:
-		case err != nil:
-			_ = requests.Close()
-		default:
+		if filterErr == nil {
 			parallel.Go(func() { serveBinds(requests, exposed) }, exposed)
-			go func() {
-				<-done
-				_ = requests.Close()
-			}()
+			context.AfterFunc(life, func() { _ = requests.Close() })
+		} else if err == nil {
+			exposed(fmt.Errorf("the kernel refused a seccomp filter that needs Linux 5.7: %w", filterErr))
 		}
 		started <- err
 	}()

@@ -3,11 +3,12 @@
 package process
 
 import (
+	"context"
 	"errors"
 	"os/exec"
 )
 
-func startOnLoopback(cmd *exec.Cmd, _ <-chan struct{}, exposed func(error)) error {
+func startOnLoopback(_ context.Context, cmd *exec.Cmd, exposed func(error)) error {
 	if err := cmd.Start(); err != nil {
 		return err
 	}

@@ -11,13 +11,14 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
 	"time"
 
 	"provisioner/internal/panics"
+	"provisioner/internal/poll"
 )
 
 const (
@@ -56,8 +57,9 @@ type Spec struct {
 type Process struct {
 	spec Spec
 	cmd  *exec.Cmd
-	done chan struct{}
-	err  error
+	// life ends, with Err as its cause, once the child has and its output has been read.
+	life   context.Context
+	failed bool
 
 	mu   sync.Mutex
 	tail []string
@@ -66,40 +68,43 @@ type Process struct {
 // Start starts a program. The caller must Stop it or see it Done.
 func Start(spec Spec) (*Process, error) {
 	spec.Name = cmp.Or(spec.Name, filepath.Base(spec.Path))
-	guard, err := startShell(guardScript)
+	p := &Process{spec: spec, cmd: exec.Command(spec.Path, spec.Args...)}
+	group, killGroup, err := startGuard(0)
+	if err == nil {
+		err = p.start(group, killGroup)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("start %s: %w", spec.Name, err)
 	}
-	output, childOutput, err := os.Pipe()
-	if err != nil {
-		guard.killGroup()
-		return nil, fmt.Errorf("start %s: %w", spec.Name, err)
-	}
-	defer childOutput.Close()
-
-	cmd := exec.Command(spec.Path, spec.Args...)
-	cmd.Env, cmd.Dir = spec.Env, spec.Dir
-	cmd.Stdout, cmd.Stderr = childOutput, childOutput
-	if spec.Input != nil {
-		cmd.Stdin = spec.Input
-	}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: guard.group()}
-	p := &Process{spec: spec, cmd: cmd, done: make(chan struct{})}
-	if err := p.start(); err != nil {
-		guard.killGroup()
-		_ = output.Close()
-		return nil, fmt.Errorf("start %s: %w", spec.Name, err)
-	}
-	go p.wait(guard, output)
 	return p, nil
 }
 
-func (p *Process) start() error {
-	if p.spec.Exposed == nil {
-		return p.cmd.Start()
+func (p *Process) start(group int, killGroup func()) error {
+	output, childOutput, err := os.Pipe()
+	if err != nil {
+		killGroup()
+		return err
 	}
-	var once sync.Once
-	return startOnLoopback(p.cmd, p.done, func(reason error) { once.Do(func() { p.spec.Exposed(reason) }) })
+	defer childOutput.Close()
+	p.cmd.Env, p.cmd.Dir, p.cmd.Stdout, p.cmd.Stderr = p.spec.Env, p.spec.Dir, childOutput, childOutput
+	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: group}
+	if p.spec.Input != nil {
+		p.cmd.Stdin = p.spec.Input
+	}
+	life, end := context.WithCancelCause(context.Background())
+	if p.life = life; p.spec.Exposed == nil {
+		err = p.cmd.Start()
+	} else {
+		var once sync.Once
+		err = startOnLoopback(life, p.cmd, func(reason error) { once.Do(func() { p.spec.Exposed(reason) }) })
+	}
+	if err != nil {
+		end(err)
+		killGroup()
+		return errors.Join(err, output.Close())
+	}
+	go func() { end(p.wait(killGroup, output)) }()
+	return nil
 }
 
 // Run runs a program to its end, and stops it if the context ends first.
@@ -109,8 +114,8 @@ func Run(ctx context.Context, spec Spec) error {
 		return err
 	}
 	select {
-	case <-p.done:
-		if p.err != nil {
+	case <-p.Done():
+		if p.failed {
 			return p.Err()
 		}
 		return nil
@@ -124,25 +129,20 @@ func Run(ctx context.Context, spec Spec) error {
 func (p *Process) PID() int { return p.cmd.Process.Pid }
 
 // Done is closed once the child has ended and its output has been read.
-func (p *Process) Done() <-chan struct{} { return p.done }
+func (p *Process) Done() <-chan struct{} { return p.life.Done() }
+
+// OnExit calls f once the child is Done, unless stop was called before.
+func (p *Process) OnExit(f func()) (stop func() bool) { return context.AfterFunc(p.life, f) }
 
 // Err is nil while the child runs. Afterwards it tells how the child ended and
 // quotes its last lines, even if its exit status was zero.
-func (p *Process) Err() error {
-	select {
-	case <-p.done:
-		// The cause is not wrapped: its exit code must not become ours.
-		return fmt.Errorf("%s ended (%s)%s", p.spec.Name, p.cmd.ProcessState, p.lastWords())
-	default:
-		return nil
-	}
-}
+func (p *Process) Err() error { return context.Cause(p.life) }
 
 // Stop asks the child to end, kills it after the grace period, and waits.
 func (p *Process) Stop() {
 	_ = p.cmd.Process.Signal(syscall.SIGTERM) // fails only if it has ended
 	select {
-	case <-p.done:
+	case <-p.Done():
 	case <-time.After(cmp.Or(p.spec.StopGrace, defaultStopGrace)):
 		p.Kill()
 	}
@@ -151,56 +151,41 @@ func (p *Process) Stop() {
 // Kill ends the child at once and waits.
 func (p *Process) Kill() {
 	_ = p.cmd.Process.Kill() // fails only if it has ended
-	<-p.done
+	<-p.Done()
 }
 
 // WaitReady repeats probe until it returns nil. It gives up when the child
 // ends or the context does, and leaves stopping the child to the caller.
 func (p *Process) WaitReady(ctx context.Context, probe func(context.Context) error) error {
-	probeCtx, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	go func() {
-		select {
-		case <-p.done:
-			cancel()
-		case <-probeCtx.Done():
-		}
-	}()
-	for {
-		last := probe(probeCtx)
-		if last == nil {
-			return nil
-		}
-		select {
-		case <-p.done:
-			return p.Err()
-		case <-ctx.Done():
-			return fmt.Errorf("%s did not become ready: %w; last seen: %s%s",
-				p.spec.Name, context.Cause(ctx), last.Error(), p.lastWords())
-		case <-time.After(probeInterval):
-		}
+	defer p.OnExit(cancel)()
+	last := poll.Until(ctx, probeInterval, probeInterval, probe)
+	if last == nil {
+		return nil
 	}
+	return cmp.Or(p.Err(),
+		fmt.Errorf("%s did not become ready: %w; last seen: %s%s", p.spec.Name, context.Cause(ctx), last.Error(), p.lastLines()))
 }
 
-func (p *Process) wait(guard *guard, output *os.File) {
-	drained := make(chan struct{})
-	var readErr error
+// wait returns how the child ended.
+func (p *Process) wait(killGroup func(), output *os.File) error {
+	drained := make(chan error, 1)
 	go func() {
-		defer close(drained)
-		if readErr = panics.Catch(func() error { p.readLines(output); return nil }); readErr != nil {
+		err := panics.Catch(func() error { p.readLines(output); return nil })
+		if err != nil {
 			_ = p.cmd.Process.Kill() // or it would block on the pipe
 		}
+		drained <- err
 	}()
-	p.err = p.cmd.Wait()
-	guard.killGroup()
-	select {
-	case <-drained:
-	case <-time.After(drainTimeout): // a descendant left the group and holds the pipe
-	}
+	err := p.cmd.Wait()
+	killGroup()
+	// A descendant may have left the group, and hold the pipe.
+	defer time.AfterFunc(drainTimeout, func() { _ = output.Close() }).Stop()
+	p.failed = errors.Join(err, <-drained) != nil
 	_ = output.Close()
-	<-drained
-	p.err = cmp.Or(readErr, p.err)
-	close(p.done)
+	// The cause is not wrapped: its exit code must not become ours.
+	return fmt.Errorf("%s ended (%s)%s", p.spec.Name, p.cmd.ProcessState, p.lastLines())
 }
 
 func (p *Process) readLines(output io.Reader) {
@@ -228,17 +213,48 @@ func (p *Process) record(line string) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.tail = append(p.tail, line)
-	if len(p.tail) > quotedLines {
-		p.tail = slices.Delete(p.tail, 0, 1)
-	}
+	p.tail = append(p.tail[max(len(p.tail)+1-quotedLines, 0):], line)
 }
 
-func (p *Process) lastWords() string {
+func (p *Process) lastLines() string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.tail) == 0 {
 		return ""
 	}
 	return "; its last lines:\n  " + strings.Join(p.tail, "\n  ")
+}
+
+// startGuard starts a shell that kills a process group when we die, or when
+// release is called. Group 0 is a new one, which the shell leads. Unlike Linux's
+// parent-death signal, this reaches a child's own children and works on macOS.
+func startGuard(group int) (pid int, release func(), err error) {
+	// The read ends when our side of the pipe closes, which the kernel sees to however we die.
+	cmd := exec.Command("/bin/sh", "-c", `trap '' HUP INT TERM; read -r _; kill -s KILL -- `+strconv.Itoa(-group))
+	cmd.Env, cmd.SysProcAttr = []string{}, &syscall.SysProcAttr{Setpgid: true}
+	pipe, err := cmd.StdinPipe()
+	if err != nil {
+		return 0, nil, err
+	}
+	if err := cmd.Start(); err != nil {
+		return 0, nil, fmt.Errorf("start the shell that watches over it: %w", err)
+	}
+	return cmd.Process.Pid, func() {
+		if group == 0 {
+			// The shell is not yet reaped, so its group's number cannot have been reused.
+			_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
+		}
+		_ = pipe.Close()
+		_ = cmd.Wait() // reports the kill, or that the group had already ended
+	}, nil
+}
+
+// GuardGroup kills a process group that someone else started, when we die or
+// when release is called.
+func GuardGroup(group int) (release func(), err error) {
+	if group <= 1 {
+		return nil, fmt.Errorf("%d is not a child's process group", group)
+	}
+	_, release, err = startGuard(group)
+	return release, err
 }

@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"strings"
 
 	"github.com/kballard/go-shellquote"
 	"github.com/pkg/sftp"
+	"github.com/samber/lo"
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/agent"
 )
@@ -71,15 +73,10 @@ func (c *Conn) Run(ctx context.Context, stdout io.Writer, command ...string) err
 }
 
 // List returns the names of the regular files in a folder.
-func (c *Conn) List(ctx context.Context, folder string) ([]string, error) {
-	var names []string
-	err := c.withFiles(ctx, func() error {
+func (c *Conn) List(ctx context.Context, folder string) (names []string, err error) {
+	err = c.withFiles(ctx, func() error {
 		entries, err := c.files.ReadDir(folder)
-		for _, entry := range entries {
-			if entry.Mode().IsRegular() {
-				names = append(names, entry.Name())
-			}
-		}
+		names = lo.FilterMap(entries, func(entry fs.FileInfo, _ int) (string, bool) { return entry.Name(), entry.Mode().IsRegular() })
 		return err
 	})
 	return names, err

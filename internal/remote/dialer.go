@@ -16,6 +16,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	"golang.org/x/crypto/ssh"
 
 	"provisioner/internal/model"
@@ -144,7 +145,7 @@ func (d *Dialer) Dial(ctx context.Context, m model.Machine) (*Conn, error) {
 	if len(keys) == 0 {
 		return nil, errors.New("there is no SSH key: give one with --key, or load one into the agent")
 	}
-	addresses := slices.DeleteFunc([]string{m.PublicAddress, m.PrivateAddress}, func(a string) bool { return a == "" })
+	addresses := lo.Compact([]string{m.PublicAddress, m.PrivateAddress})
 	if len(addresses) == 0 {
 		return nil, fmt.Errorf("%s has no address", m.Name)
 	}

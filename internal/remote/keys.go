@@ -7,14 +7,19 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net"
+	"os"
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/agent"
+	"golang.org/x/crypto/ssh/knownhosts"
 
 	"provisioner/internal/assets"
+	"provisioner/internal/workdir"
 )
 
 const agentTimeout = 5 * time.Second
@@ -59,23 +64,12 @@ func agentKeys(ctx context.Context, socket string) ([]ssh.Signer, io.Closer, err
 }
 
 func find(signers []ssh.Signer, key ssh.PublicKey) ssh.Signer {
-	for _, signer := range signers {
-		if bytes.Equal(signer.PublicKey().Marshal(), key.Marshal()) {
-			return signer
-		}
-	}
-	return nil
+	return lo.FindOrElse(signers, nil, func(signer ssh.Signer) bool { return bytes.Equal(signer.PublicKey().Marshal(), key.Marshal()) })
 }
 
 // distinct joins lists of keys. Servers count every offer against a small limit.
 func distinct(lists ...[]ssh.Signer) []ssh.Signer {
-	var signers []ssh.Signer
-	for _, signer := range slices.Concat(lists...) {
-		if find(signers, signer.PublicKey()) == nil {
-			signers = append(signers, signer)
-		}
-	}
-	return signers
+	return lo.UniqBy(slices.Concat(lists...), func(signer ssh.Signer) string { return string(signer.PublicKey().Marshal()) })
 }
 
 // signingAgent is the agent that we forward. It offers keys from files and from
@@ -85,11 +79,9 @@ type signingAgent []ssh.Signer
 var errOnlySigns = errors.New("the forwarded agent only signs")
 
 func (a signingAgent) List() ([]*agent.Key, error) {
-	keys := make([]*agent.Key, len(a))
-	for i, signer := range a {
-		keys[i] = &agent.Key{Format: signer.PublicKey().Type(), Blob: signer.PublicKey().Marshal()}
-	}
-	return keys, nil
+	return lo.Map(a, func(signer ssh.Signer, _ int) *agent.Key {
+		return &agent.Key{Format: signer.PublicKey().Type(), Blob: signer.PublicKey().Marshal()}
+	}), nil
 }
 
 func (a signingAgent) Sign(key ssh.PublicKey, data []byte) (*ssh.Signature, error) {
@@ -122,4 +114,58 @@ func (signingAgent) Unlock([]byte) error              { return errOnlySigns }
 
 func (signingAgent) Extension(string, []byte) ([]byte, error) {
 	return nil, agent.ErrExtensionUnsupported
+}
+
+// hostKey checks one connection against a known_hosts file, and trusts a host
+// that is not in it yet.
+type hostKey struct {
+	file string
+	// alias is the host's name in the file, as host:port.
+	alias string
+	// first is the key of the first handshake. Later ones, which renew the
+	// session's keys, come on another goroutine and only read it.
+	first ssh.PublicKey
+	isNew bool
+}
+
+func (h *hostKey) check(_ string, remote net.Addr, key ssh.PublicKey) error {
+	if h.first != nil {
+		return ssh.FixedHostKey(h.first)(h.alias, remote, key)
+	}
+	h.first = key
+	known, err := knownhosts.New(h.file)
+	if errors.Is(err, fs.ErrNotExist) {
+		h.isNew = true
+		return nil
+	}
+	if err != nil {
+		return fmt.Errorf("read the pinned host keys; mend or delete the file: %w", err)
+	}
+	err = known(h.alias, remote, key)
+	mismatch, ok := errors.AsType[*knownhosts.KeyError](err)
+	switch {
+	case !ok:
+		return err
+	case len(mismatch.Want) == 0:
+		h.isNew = true
+		return nil
+	}
+	return fmt.Errorf("its host key is now %s, not the one seen before; if the machine was rebuilt, delete line %d of %s",
+		ssh.FingerprintSHA256(key), mismatch.Want[0].Line, h.file)
+}
+
+// pin records a new host. It comes after the login, because a private address
+// may belong to a stranger on the user's own network.
+func (h *hostKey) pin() error {
+	if !h.isNew {
+		return nil
+	}
+	pinned, err := os.ReadFile(h.file)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if len(pinned) > 0 && pinned[len(pinned)-1] != '\n' {
+		pinned = append(pinned, '\n')
+	}
+	return workdir.WriteFile(h.file, fmt.Appendln(pinned, knownhosts.Line([]string{h.alias}, h.first)))
 }

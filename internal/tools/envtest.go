@@ -119,14 +119,8 @@ func extract(archive, member, dir string) error {
 		if err != nil {
 			return fmt.Errorf("find %s in %s: %w", member, archive, err)
 		}
-		if header.Typeflag != tar.TypeReg || path.Base(header.Name) != member {
-			continue
+		if header.Typeflag == tar.TypeReg && path.Base(header.Name) == member {
+			return WriteProgram(filepath.Join(dir, member), members)
 		}
-		program, err := os.OpenFile(filepath.Join(dir, member), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o755)
-		if err != nil {
-			return err
-		}
-		_, err = io.CopyN(program, members, header.Size)
-		return errors.Join(err, program.Close())
 	}
 }

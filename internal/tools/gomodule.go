@@ -3,7 +3,6 @@ package tools
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -87,9 +86,8 @@ type goCommand func(ctx context.Context, output io.Writer, args ...string) error
 func inModule(dir string, work func(goCommand) error) error {
 	goPath, err := exec.LookPath("go")
 	if err != nil {
-		return &model.ConfigError{Err: fmt.Errorf(
-			"it comes from a Go module and go is not on PATH; install Go, use a release archive, or set %s to a directory that `provisioner tools install` filled",
-			DirVariable)}
+		return model.Refuse("it comes from a Go module and go is not on PATH; install Go, use a release archive, "+
+			"or set %s to a directory that `provisioner tools install` filled", DirVariable)
 	}
 	module := filepath.Join(dir, "module")
 	defer os.RemoveAll(module)

@@ -3,18 +3,23 @@
 package tools
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"time"
 
+	"github.com/gofrs/flock"
 	"golang.org/x/sys/unix"
 
 	"provisioner/internal/model"
+	"provisioner/internal/progress"
 )
 
 // DirVariable names the tool directory.
@@ -130,14 +135,9 @@ func (t Tool) pathIn(dir string) string {
 
 // checkRunnable asks the kernel, which also knows of noexec mounts.
 func (t Tool) checkRunnable(path string) error {
-	if t.Data {
-		return nil
-	}
-	if err := unix.Access(path, unix.X_OK); err != nil {
-		return &model.ConfigError{Err: fmt.Errorf(
-			"programs in %s cannot be run (%w), as on a file system mounted noexec or after a copy that lost their modes; "+
-				"set %s to a directory where they can",
-			filepath.Dir(filepath.Dir(path)), err, DirVariable)}
+	if err := unix.Access(path, unix.X_OK); err != nil && !t.Data {
+		return model.Refuse("programs in %s cannot be run (%w), as on a file system mounted noexec or after a copy that lost their modes; "+
+			"set %s to a directory where they can", filepath.Dir(filepath.Dir(path)), err, DirVariable)
 	}
 	return nil
 }
@@ -145,4 +145,95 @@ func (t Tool) checkRunnable(path string) error {
 func isFile(path string) bool {
 	info, err := os.Stat(path)
 	return err == nil && info.Mode().IsRegular()
+}
+
+const (
+	lockRetryInterval = 200 * time.Millisecond
+	// A controller's build takes 15 CPU-minutes with a cold cache.
+	installTimeout = 2 * time.Hour
+)
+
+// Install puts a tool into the tool directory, unless it is there, and returns
+// its path. It lands whole or not at all, and concurrent installs do the work once.
+func (s *Store) Install(ctx context.Context, t Tool) (string, error) {
+	if s.Dir == "" {
+		return "", model.Refuse("there is no cache directory to install %s into; set %s", t.Name, DirVariable)
+	}
+	path := t.pathIn(s.Dir)
+	if isFile(path) {
+		return path, t.checkRunnable(path)
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, installTimeout, fmt.Errorf("%s was not installed within %s", t.Name, installTimeout))
+	defer cancel()
+	entry := filepath.Dir(path)
+	unlock, err := s.lock(ctx, entry, t.Name)
+	if err != nil {
+		return "", err
+	}
+	defer unlock()
+	if !isFile(path) {
+		if err := installInto(ctx, t, entry); err != nil {
+			return "", fmt.Errorf("install %s %s: %w", t.Name, t.Version, err)
+		}
+	}
+	return path, t.checkRunnable(path)
+}
+
+func (s *Store) lock(ctx context.Context, entry, name string) (unlock func(), err error) {
+	lock := flock.New(entry + ".lock")
+	locked := false
+	if err = os.MkdirAll(s.Dir, 0o755); err == nil {
+		locked, err = lock.TryLock()
+	}
+	if err != nil {
+		return nil, model.Refuse("the tool directory is not writable: %w; set %s to one that is", err, DirVariable)
+	}
+	if !locked {
+		wait := progress.StartWait(s.Log, "another process to install "+name)
+		defer wait.End()
+		if _, err := lock.TryLockContext(ctx, lockRetryInterval); err != nil {
+			return nil, fmt.Errorf("wait for the process that holds %s: %w", lock.Path(), cmp.Or(context.Cause(ctx), err))
+		}
+	}
+	return func() { _ = lock.Unlock() }, nil
+}
+
+func installInto(ctx context.Context, t Tool, entry string) error {
+	// Under the lock, whatever has these names was left by a killed run.
+	partial := entry + ".partial"
+	if err := errors.Join(os.RemoveAll(partial), os.RemoveAll(entry), os.Mkdir(partial, 0o755)); err != nil {
+		return err
+	}
+	defer os.RemoveAll(partial)
+
+	// Find out about noexec before a long download or build.
+	path := filepath.Join(partial, t.Name)
+	if err := os.WriteFile(path, nil, 0o755); err != nil {
+		return err
+	}
+	if err := errors.Join(t.checkRunnable(path), os.Remove(path)); err != nil {
+		return err
+	}
+
+	if err := t.Install(ctx, partial); err != nil {
+		return err
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	return os.Rename(partial, entry)
+}
+
+// WriteProgram makes a new file that anyone may run, for a Tool's Install.
+func WriteProgram(path string, content io.Reader) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o755)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(file, content)
+	return errors.Join(err, file.Close())
 }

@@ -70,6 +70,21 @@ func WriteFile(path string, content []byte) error {
 	return errors.Join(handle.Sync(), handle.Close())
 }
 
+// WriteTree writes files below dir, for their owner only. Unlike WriteFile it
+// does not sync, and so is for a folder that each process makes afresh.
+func WriteTree(dir string, files map[string][]byte) error {
+	for name, content := range files {
+		if !filepath.IsLocal(name) {
+			return fmt.Errorf("the file %q would lie outside %s", name, dir)
+		}
+		path := filepath.Join(dir, name)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, content, 0o600)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // WriteJSON is WriteFile for a value.
 func WriteJSON(path string, value any) error {
 	content, err := json.MarshalIndent(value, "", "  ")
@@ -182,8 +197,11 @@ func Identity(dir string) (string, error) {
 }
 
 // Running reports whether a process holds dir's lock. It creates nothing.
-func Running(dir string) bool {
-	lock := flock.New(Path(dir, lockFile), flock.SetFlag(os.O_RDONLY))
+func Running(dir string) bool { return Locked(Path(dir, lockFile)) }
+
+// Locked reports whether a process holds the lock of a file.
+func Locked(path string) bool {
+	lock := flock.New(path, flock.SetFlag(os.O_RDONLY))
 	free, err := lock.TryRLock()
 	_ = lock.Unlock()
 	return err == nil && !free

@@ -46,7 +46,6 @@ type Platform struct {
 }
 
 var (
-	_ capi.Completer        = (*Platform)(nil)
 	_ capi.ControlPlaneGate = (*Platform)(nil)
 	_ capi.DescriptionJudge = (*Platform)(nil)
 	_ capi.MachineJudge     = (*Platform)(nil)

@@ -6,8 +6,6 @@ import (
 	"provisioner/backends/capi"
 )
 
-var _ capi.Completer = (*platform)(nil)
-
 // BeforeCluster gives each run one new try at what the cloud failed to make.
 // The controller itself deletes nothing that it was not told to.
 func (p *platform) BeforeCluster(ctx context.Context, _ *capi.Object) error {

@@ -7,12 +7,20 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"os"
+	"path/filepath"
 	"regexp"
+	"slices"
+	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/go-version"
 	"github.com/hashicorp/terraform-exec/tfexec"
+	"github.com/samber/lo"
+
+	"provisioner/internal/process"
 )
 
 const (
@@ -54,11 +62,7 @@ func New(ctx context.Context, program, dir string, env map[string]string, log *s
 		return nil, fmt.Errorf("%s has version %s: %w", program, found, ErrTooOld)
 	}
 	log.Debug(fmt.Sprintf("using %s, version %s", program, found))
-	c := &CLI{tf: tf, log: log}
-	for name, value := range env {
-		c.env = append(c.env, name+"="+value)
-	}
-	return c, nil
+	return &CLI{tf: tf, log: log, env: lo.MapToSlice(env, func(name, value string) string { return name + "=" + value })}, nil
 }
 
 // ShortenGrace is for a directory in which nothing is applied. Terraform ignores
@@ -124,9 +128,9 @@ func (c *CLI) follow(ctx context.Context, command string, observe func(Event), r
 	// which may be minutes later. Interrupting it brings the reason at once.
 	running, interrupt := context.WithCancel(ctx)
 	defer interrupt()
-	guard := &providerGuard{dir: c.tf.WorkingDir(), log: c.log}
-	defer guard.release()
-	s := &stream{log: c.log, observe: observe, started: guard.engage, interrupt: interrupt}
+	release := func() {}
+	defer func() { release() }()
+	s := &stream{log: c.log, observe: observe, interrupt: interrupt, started: sync.OnceFunc(func() { release = c.guardProviders() })}
 
 	err := run(running, s)
 	// Else the next command's output, which may be the state, would go there too.
@@ -157,4 +161,62 @@ func explain(ctx context.Context, command string, err error) error {
 		text = reason
 	}
 	return &Failure{Subject: command, Reason: strings.TrimSpace(strings.ReplaceAll(text, "\n\n", "\n"))}
+}
+
+// Terraform reaches its providers through sockets in TMPDIR. Their paths must
+// stay under 104 bytes, and the names take 17.
+const longestTempDir = 80
+
+// Environment returns the variables for Terraform. Of its own, only those are
+// inherited that say where providers and state are and how to log in there:
+// others could change what a command does. The later of two values counts.
+func Environment(variables []string) map[string]string {
+	kept := []string{"TF_CLI_CONFIG_FILE", "TF_PLUGIN_CACHE_DIR", "TF_TOKEN_", "TF_REGISTRY_", "TF_PROVIDER_DOWNLOAD_", "TF_HTTP_"}
+	env := map[string]string{}
+	for _, variable := range variables {
+		name, value, _ := strings.Cut(variable, "=")
+		if !strings.HasPrefix(name, "TF_") || slices.ContainsFunc(kept, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
+			env[name] = value
+		}
+	}
+	// Terraform does not share our working directory.
+	for _, name := range []string{"TF_CLI_CONFIG_FILE", "TF_PLUGIN_CACHE_DIR", "SSL_CERT_FILE", "TMPDIR"} {
+		if path, err := filepath.Abs(env[name]); err == nil && env[name] != "" {
+			env[name] = path
+		}
+	}
+	if len(env["TMPDIR"]) > longestTempDir {
+		env["TMPDIR"] = "."
+	}
+	// The AWS provider spends a third of each start collecting garbage.
+	if env["GOGC"] == "" && env["GOMEMLIMIT"] == "" {
+		env["GOGC"], env["GOMEMLIMIT"] = "400", "1GiB"
+	}
+	env["CHECKPOINT_DISABLE"] = "1"
+	return tfexec.CleanEnv(env)
+}
+
+// guardProviders ends the running Terraform's providers if we are killed. On
+// Linux, terraform-exec has the kernel kill Terraform, but its children would stay.
+func (c *CLI) guardProviders() (release func()) {
+	// terraform-exec keeps the process ID to itself. Without /proc, the process leads no group.
+	dir, _ := os.Stat(c.tf.WorkingDir())          // nil is the same as no file
+	links, _ := filepath.Glob("/proc/[0-9]*/cwd") // the pattern is valid
+	for _, link := range links {
+		if other, err := os.Stat(link); err != nil || !os.SameFile(dir, other) {
+			continue
+		}
+		entry := filepath.Dir(link)
+		status, _ := os.ReadFile(filepath.Join(entry, "status")) // it may have ended
+		if !strings.Contains(string(status), fmt.Sprintf("\nPPid:\t%d\n", os.Getpid())) {
+			continue
+		}
+		pid, _ := strconv.Atoi(filepath.Base(entry))
+		release, err := process.GuardGroup(pid)
+		if err == nil {
+			return release
+		}
+		c.log.Warn("Terraform's providers will not end if provisioner is killed: " + err.Error())
+	}
+	return func() {}
 }

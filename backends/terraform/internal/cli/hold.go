@@ -8,10 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync/atomic"
 	"time"
 
-	"provisioner/internal/parallel"
 	"provisioner/internal/process"
 )
 
@@ -28,8 +26,9 @@ type Holder struct {
 	process *process.Process
 	input   *os.File
 	// output may be read once the process has ended.
-	output    strings.Builder
-	releasing atomic.Bool
+	output strings.Builder
+	// unwatch keeps the lock's release from passing for its loss.
+	unwatch func() bool
 }
 
 // Hold takes the state's lock until Release, and calls lost if the holder dies
@@ -61,11 +60,9 @@ func (c *CLI) Hold(ctx context.Context, lost func(error)) (*Holder, error) {
 		h.end(shortGrace)
 		return nil, explain(ctx, command, fmt.Errorf("it ended early\n%s", &h.output))
 	}
-	parallel.Go(func() {
-		if <-h.process.Done(); !h.releasing.Load() {
-			lost(fmt.Errorf("the Terraform state's lock is no longer held, so run the same command again: %w", h.process.Err()))
-		}
-	}, lost)
+	h.unwatch = h.process.OnExit(func() {
+		lost(fmt.Errorf("the Terraform state's lock is no longer held, so run the same command again: %w", h.process.Err()))
+	})
 	return h, nil
 }
 
@@ -74,7 +71,7 @@ func (h *Holder) Alive() bool { return h.process.Err() == nil }
 
 // Release ends the process, and reports whether that freed the lock.
 func (h *Holder) Release() bool {
-	h.releasing.Store(true)
+	h.unwatch()
 	alive := h.Alive()
 	return h.end(releaseGrace) && alive && !strings.Contains(h.output.String(), "Error releasing the state lock")
 }

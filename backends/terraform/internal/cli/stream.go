@@ -4,10 +4,12 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"errors"
 	"log/slog"
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"provisioner/backends/terraform/internal/state"
 )
@@ -52,11 +54,10 @@ type diagnostic struct {
 type stream struct {
 	log     *slog.Logger
 	observe func(Event)
-	// started is called at the first line, and interrupt at the first failure.
+	// started is called at each line, and interrupt at the first failure.
 	started, interrupt func()
 
 	partial []byte
-	lines   int
 	changes []Change
 	errors  []diagnostic
 	failed  state.Address
@@ -76,9 +77,7 @@ func (s *stream) Write(p []byte) (int, error) {
 }
 
 func (s *stream) read(line []byte) {
-	if s.lines++; s.lines == 1 {
-		s.started()
-	}
+	s.started()
 	var message struct {
 		Text         string `json:"@message"`
 		Type         string
@@ -135,4 +134,73 @@ func (s *stream) failure() *Failure {
 		reason += ": " + detail
 	}
 	return &Failure{Subject: "terraform", Address: cmp.Or(d.Address, s.failed), Reason: reason}
+}
+
+// Failure is an error that Terraform reported.
+type Failure struct {
+	// Subject is what failed, in words.
+	Subject string
+	// Address is the resource that failed, if one did.
+	Address state.Address
+	Reason  string
+}
+
+var (
+	// Neither helps a reader, and the second is a kilobyte that only STS can decode.
+	transportDetails = regexp.MustCompile(`https response error StatusCode: \d+, RequestID: [^,]*, (api error )?| Encoded authorization failure message: \S+`)
+
+	permanent = regexp.MustCompile(`(?i)UnauthorizedOperation|AccessDenied|AuthFailure|ExpiredToken|InvalidClientTokenId|` +
+		`OverQuota|quota exceeded|ExceedsAvailableQuota|InsufficientInstanceCapacity|InvalidAMIID|No valid host|x509:|but got 40[13]\b`)
+
+	passing = regexp.MustCompile(`(?i)` + strings.Join([]string{
+		// The cloud or the way to it was out of order.
+		`Throttl|RequestLimitExceeded|PriorRequestNotComplete|(StatusCode:|but got) (429|5\d\d)\b`,
+		`\bEOF\b|connection (reset|error|refused)|broken pipe|i/o timeout|handshake timeout|server closed`,
+		// A repeated request met its own first result, which can be adopted.
+		`already.?(exists|allocated|associated|attached|has)|Duplicate|Conflict|but got 409\b`,
+		// A read lagged behind a write.
+		`\.NotFound|couldn't find resource|empty result|non-existent remote object|Root object was present`,
+		`InvalidVPCId|NoSuchEntity|\b(Subnet|LoadBalancer|TargetGroup|Listener)NotFound`,
+	}, "|"))
+
+	noProvider = regexp.MustCompile(`^Failed to (install provider|(query available|resolve) provider packages)`)
+
+	lockField = regexp.MustCompile(`(?m)^\s*(ID|Who|Created):\s+(.*\S)`)
+)
+
+func (f *Failure) Error() string {
+	return f.Subject + ": " + transportDetails.ReplaceAllString(f.Reason, "")
+}
+
+// Passing reports whether another attempt may succeed with nothing changed.
+func (f *Failure) Passing() bool {
+	return f.Lock() == nil && !permanent.MatchString(f.Reason) && passing.MatchString(f.Reason)
+}
+
+// LacksProvider reports whether init failed since it could not get a provider.
+func LacksProvider(err error) bool {
+	failure, ok := errors.AsType[*Failure](err)
+	return ok && noProvider.MatchString(failure.Reason)
+}
+
+// Lock is a hold on a state.
+type Lock struct {
+	ID string
+	// Who is user@host.
+	Who     string
+	Created time.Time
+}
+
+// Lock returns the lock that was in the way, or nil.
+func (f *Failure) Lock() *Lock {
+	_, info, found := strings.Cut(f.Reason, "Lock Info:")
+	if !found {
+		return nil
+	}
+	fields := map[string]string{}
+	for _, match := range lockField.FindAllStringSubmatch(info, -1) {
+		fields[match[1]] = match[2]
+	}
+	created, _ := time.Parse("2006-01-02 15:04:05 -0700 MST", fields["Created"]) // a zero time is no run's
+	return &Lock{ID: fields["ID"], Who: fields["Who"], Created: created}
 }

@@ -4,12 +4,18 @@ package state
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/samber/lo"
 )
 
 const formatVersion = 4
@@ -25,13 +31,16 @@ type State struct {
 }
 
 type file struct {
-	Version          int                          `json:"version"`
-	TerraformVersion string                       `json:"terraform_version,omitempty"`
-	Serial           uint64                       `json:"serial"`
-	Lineage          string                       `json:"lineage"`
-	Outputs          json.RawMessage              `json:"outputs,omitempty"`
-	Resources        []map[string]json.RawMessage `json:"resources"`
+	Version          int             `json:"version"`
+	TerraformVersion string          `json:"terraform_version,omitempty"`
+	Serial           uint64          `json:"serial"`
+	Lineage          string          `json:"lineage"`
+	Outputs          json.RawMessage `json:"outputs,omitempty"`
+	Resources        []object        `json:"resources"`
 }
+
+// object is a JSON object, with its numbers as they were written.
+type object = map[string]any
 
 // Instance is one object in the cloud.
 type Instance struct {
@@ -40,6 +49,7 @@ type Instance struct {
 	Tainted bool
 	// Attributes may hold secrets.
 	Attributes map[string]any
+	stored     object
 }
 
 // Text returns an attribute that is a string, or else nothing.
@@ -66,14 +76,17 @@ func Parse(content []byte) (*State, error) {
 		return Empty(), nil
 	}
 	s := &State{}
-	if err := json.Unmarshal(content, &s.file); err != nil {
+	decoder := json.NewDecoder(bytes.NewReader(content))
+	decoder.UseNumber()
+	// A decoder alone would pass over what follows the object.
+	if err := cmp.Or(json.Unmarshal(content, &json.RawMessage{}), decoder.Decode(&s.file)); err != nil {
 		return nil, fmt.Errorf("%w (%w)", ErrDamaged, err)
 	}
 	if s.file.Version != formatVersion {
 		return nil, fmt.Errorf("the Terraform state's format has version %d, and only %d is known", s.file.Version, formatVersion)
 	}
 	for _, resource := range s.file.Resources {
-		instances, _, err := instancesOf(resource)
+		instances, err := instancesOf(resource)
 		if err != nil {
 			return nil, err
 		}
@@ -82,40 +95,31 @@ func Parse(content []byte) (*State, error) {
 	return s, nil
 }
 
-func instancesOf(resource map[string]json.RawMessage) (instances []Instance, raw []json.RawMessage, err error) {
-	text := func(field string) (value string) {
-		_ = json.Unmarshal(resource[field], &value) // a resource of the root has no module
-		return value
+func instancesOf(resource object) (instances []Instance, _ error) {
+	if resource["mode"] != "managed" {
+		return nil, nil
 	}
-	if text("mode") != "managed" {
-		return nil, nil, nil
-	}
-	block := Address(text("type") + "." + text("name"))
-	if module := text("module"); module != "" {
+	block := Address(fmt.Sprintf("%s.%s", resource["type"], resource["name"]))
+	if module, _ := resource["module"].(string); module != "" {
 		block = Address(module+".") + block
 	}
-	if err := json.Unmarshal(resource["instances"], &raw); err != nil {
-		return nil, nil, fmt.Errorf("%s: %w", block, err)
+	list, isList := resource["instances"].([]any)
+	objects, areObjects := lo.FromAnySlice[object](list)
+	if !isList || !areObjects {
+		return nil, fmt.Errorf("%s: its instances are not a list of objects", block)
 	}
-	for _, content := range raw {
-		var stored struct {
-			Key        any            `json:"index_key"`
-			Status     string         `json:"status"`
-			Attributes map[string]any `json:"attributes"`
-		}
-		if err := json.Unmarshal(content, &stored); err != nil {
-			return nil, nil, fmt.Errorf("%s: %w", block, err)
-		}
-		instance := Instance{Address: block, Tainted: stored.Status == "tainted", Attributes: stored.Attributes}
-		switch key := stored.Key.(type) {
+	for _, stored := range objects {
+		instance := Instance{Address: block, Tainted: stored["status"] == "tainted", stored: stored}
+		instance.Attributes, _ = stored["attributes"].(object)
+		switch key := stored["index_key"].(type) {
 		case string:
 			instance.Address = block.Key(key)
-		case float64:
-			instance.Address += Address(fmt.Sprintf("[%.0f]", key))
+		case json.Number:
+			instance.Address += Address("[" + key + "]")
 		}
 		instances = append(instances, instance)
 	}
-	return instances, raw, nil
+	return instances, nil
 }
 
 // None selects no instance.
@@ -130,40 +134,34 @@ func (s *State) InPlaceOf(stored *State) *State {
 
 // Without returns the content of the state's next revision, which lacks the
 // instances that drop selects.
-func (s *State) Without(drop func(Instance) bool) ([]byte, error) { return s.next(drop, false) }
+func (s *State) Without(drop func(Instance) bool) ([]byte, error) {
+	return s.next(func(i Instance, _ int) (object, bool) { return i.stored, !drop(i) })
+}
 
 // WithoutUserData is Without, and also leaves out every machine's user data.
 // The modules never change a machine, so no plan misses it.
-func (s *State) WithoutUserData(drop func(Instance) bool) ([]byte, error) { return s.next(drop, true) }
+func (s *State) WithoutUserData(drop func(Instance) bool) ([]byte, error) {
+	return s.next(func(i Instance, _ int) (object, bool) {
+		if !i.HasUserData() {
+			return i.stored, !drop(i)
+		}
+		attributes := maps.Clone(i.Attributes)
+		for name := range lo.PickByKeys(attributes, userDataAttributes) {
+			attributes[name] = nil
+		}
+		return lo.Assign(i.stored, object{"attributes": attributes}), !drop(i)
+	})
+}
 
-func (s *State) next(drop func(Instance) bool, stripUserData bool) ([]byte, error) {
+func (s *State) next(keep func(Instance, int) (object, bool)) ([]byte, error) {
 	next := s.file
 	next.Serial++
-	next.Resources = []map[string]json.RawMessage{}
+	next.Resources = []object{}
 	for _, resource := range s.file.Resources {
-		instances, raw, err := instancesOf(resource)
-		if err != nil {
-			return nil, err
+		instances, _ := instancesOf(resource) // Parse has checked them
+		if kept := lo.FilterMap(instances, keep); len(kept) > 0 {
+			next.Resources = append(next.Resources, lo.Assign(resource, object{"instances": kept}))
 		}
-		var kept []json.RawMessage
-		for i, instance := range instances {
-			if stripUserData && instance.HasUserData() {
-				if raw[i], err = withoutUserData(raw[i]); err != nil {
-					return nil, err
-				}
-			}
-			if !drop(instance) {
-				kept = append(kept, raw[i])
-			}
-		}
-		if len(kept) == 0 {
-			continue
-		}
-		resource = maps.Clone(resource)
-		if resource["instances"], err = json.Marshal(kept); err != nil {
-			return nil, err
-		}
-		next.Resources = append(next.Resources, resource)
 	}
 	if len(next.Resources) == 0 {
 		next.Outputs = json.RawMessage("{}")
@@ -171,21 +169,55 @@ func (s *State) next(drop func(Instance) bool, stripUserData bool) ([]byte, erro
 	return json.MarshalIndent(next, "", "  ")
 }
 
-func withoutUserData(instance json.RawMessage) (_ json.RawMessage, err error) {
-	var fields, attributes map[string]json.RawMessage
-	if err := errors.Join(json.Unmarshal(instance, &fields), json.Unmarshal(fields["attributes"], &attributes)); err != nil {
-		return nil, err
-	}
-	for _, name := range userDataAttributes {
-		if attributes[name] != nil {
-			attributes[name] = json.RawMessage("null")
-		}
-	}
-	if fields["attributes"], err = json.Marshal(attributes); err != nil {
-		return nil, err
-	}
-	return json.Marshal(fields)
-}
-
 // Has reports whether any instance matches.
 func (s *State) Has(match func(Instance) bool) bool { return slices.ContainsFunc(s.Instances, match) }
+
+// Address names one instance of a resource, as Terraform spells it.
+type Address string
+
+var (
+	instanceKey = regexp.MustCompile(`\[(?:\d+|"(?:[^"\\]|\\.)*")\]`)
+	templates   = strings.NewReplacer("${", "$${", "%{", "%%{")
+)
+
+// Quote returns text as an HCL string in which nothing is interpolated.
+func Quote(text string) string {
+	var quoted strings.Builder
+	for _, r := range templates.Replace(text) {
+		switch {
+		case r == '"' || r == '\\':
+			quoted.WriteString(`\` + string(r))
+		case r == '\n' || r == '\r' || r == '\t':
+			quoted.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		case r < ' ':
+			fmt.Fprintf(&quoted, `\u%04x`, r)
+		default:
+			quoted.WriteRune(r)
+		}
+	}
+	return `"` + quoted.String() + `"`
+}
+
+// Key returns the instance of a for_each block.
+func (a Address) Key(key string) Address { return a + Address("["+Quote(key)+"]") }
+
+// Type returns the resource's type, such as aws_vpc.
+func (a Address) Type() string {
+	steps := strings.Split(instanceKey.ReplaceAllString(string(a), ""), ".")
+	return steps[max(len(steps)-2, 0)]
+}
+
+// Name returns the innermost for_each key, which the modules make the name of
+// the thing itself, or nothing.
+func (a Address) Name() string {
+	name := ""
+	for _, key := range instanceKey.FindAllString(string(a), -1) {
+		if text, err := strconv.Unquote(key[1 : len(key)-1]); err == nil {
+			name = text
+		}
+	}
+	return name
+}
+
+// Bootstrap reports whether the resource is in the bootstrap child module.
+func (a Address) Bootstrap() bool { return strings.HasPrefix(string(a), "module.bootstrap[") }
