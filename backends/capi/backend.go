@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"path/filepath"
-	"sync"
 	"time"
 
 	"provisioner/backends"
@@ -32,31 +31,30 @@ type Options struct {
 	Timeout    time.Duration
 }
 
-// Backend implements backends.Backend. Only Close may be called concurrently.
+// Backend implements backends.Backend. It is not safe for concurrent use.
 type Backend struct {
-	job      cloud.Job
-	platform Platform
-	kinds    Kinds
-	options  Options
-	store    *tools.Store
+	job         cloud.Job
+	platform    Platform
+	workarounds Workarounds
+	kinds       Kinds
+	options     Options
+	store       *tools.Store
 
 	// These are set by locate and connected.
 	namespace string
 	client    *kube.Client
+	plane     *management.Plane // nil on an existing management cluster
 	// server is the address of an existing management cluster.
 	server string
 	// reported holds the resources that Provision has shown. It is nil otherwise.
 	reported map[string]bool
 
-	mu    sync.Mutex
-	plane *management.Plane // nil on an existing management cluster
 	// These are set by Lock, on an existing management cluster.
 	holder string
 	lost   func(error)
 	lease  *kube.Lease
 	// unwatch keeps the Lease's release from passing for its loss.
 	unwatch func() bool
-	closed  bool
 }
 
 var _ interface {
@@ -69,16 +67,21 @@ var _ interface {
 // New returns a backend. It starts nothing and reads nothing.
 func New(job cloud.Job, platform Platform, options Options) *Backend {
 	options.Timeout = cmp.Or(options.Timeout, DefaultTimeout)
-	return &Backend{job: job, platform: platform, kinds: platform.Kinds(), options: options, store: tools.NewStore(job.Log)}
+	workarounds, ok := platform.(Workarounds)
+	if !ok {
+		workarounds = noWorkarounds{}
+	}
+	return &Backend{
+		job: job, platform: platform, workarounds: workarounds, kinds: platform.Kinds(),
+		options: options, store: tools.NewStore(job.Log),
+	}
 }
 
 // Preflight installs the programs that a plane of our own needs, or checks
 // that an existing one can build this cluster.
 func (b *Backend) Preflight(ctx context.Context) error {
-	if judge, ok := b.platform.(DescriptionJudge); ok {
-		if err := judge.CheckDescription(); err != nil {
-			return &backends.ConfigError{Err: err}
-		}
+	if err := b.workarounds.CheckDescription(); err != nil {
+		return &backends.ConfigError{Err: err}
 	}
 	if err := b.connectExternal(); err != nil {
 		return err
@@ -89,16 +92,14 @@ func (b *Backend) Preflight(ctx context.Context) error {
 	if _, err := b.options.Programs.Ensure(ctx, b.store); err != nil {
 		return err
 	}
-	_, err := b.providers(ctx)
+	_, _, err := b.providers(ctx)
 	return err
 }
 
 // Close stops our own plane. An existing management cluster is only unlocked.
 func (b *Backend) Close() error {
 	b.unlock()
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.closed = true; b.plane != nil {
+	if b.plane != nil {
 		b.plane.Stop()
 	}
 	return nil
@@ -159,23 +160,15 @@ func (b *Backend) startPlane(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.closed {
-		plane.Stop()
-		return errors.New("the backend is closed")
-	}
 	b.plane, b.client = plane, plane.Client
 	return nil
 }
 
-func (b *Backend) providers(ctx context.Context) ([]management.Provider, error) {
-	core, err := management.Core().Provider(ctx, b.store)
-	if err != nil {
-		return nil, err
+func (b *Backend) providers(ctx context.Context) (core, infrastructure management.Provider, err error) {
+	if core, err = management.Core().Provider(ctx, b.store); err == nil {
+		infrastructure, err = b.platform.Provider(ctx, b.store)
 	}
-	infrastructure, err := b.platform.Provider(ctx, b.store)
-	return []management.Provider{core, infrastructure}, err
+	return core, infrastructure, err
 }
 
 // startControllers has no work on an existing management cluster.
@@ -183,7 +176,7 @@ func (b *Backend) startControllers(ctx context.Context) error {
 	if b.external() {
 		return nil
 	}
-	providers, err := b.providers(ctx)
+	core, infrastructure, err := b.providers(ctx)
 	if err != nil {
 		return err
 	}
@@ -191,7 +184,6 @@ func (b *Backend) startControllers(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	core, infrastructure := providers[0], providers[1]
 	core.HideEnv = []string{"AWS_", "OS_"}
 	infrastructure.HideEnv, infrastructure.Env = core.HideEnv, append(infrastructure.Env, login...)
 	return b.plane.Install(ctx, core, infrastructure)

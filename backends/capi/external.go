@@ -167,11 +167,10 @@ func (b *Backend) checkDryRun(ctx context.Context, o *Object) error {
 }
 
 func (b *Backend) checkOwner(ctx context.Context, infraCluster *Object) error {
-	judge, ok := b.platform.(OwnerJudge)
-	if !ok || !b.external() || infraCluster == nil {
+	if !b.external() || infraCluster == nil {
 		return nil
 	}
-	err := judge.CheckOwner(ctx, infraCluster)
+	err := b.workarounds.CheckOwner(ctx, infraCluster)
 	if errors.Is(err, ErrForeign) {
 		return model.Refuse("%w; use credentials for the controllers' account, or have them remove what they made with "+
 			"`kubectl --kubeconfig %s -n %s delete cluster %s` and choose another --identity",
@@ -220,22 +219,17 @@ func (b *Backend) takeLease(ctx context.Context) error {
 	} else if err != nil {
 		return fmt.Errorf("lock the cluster in the management cluster: %w", err)
 	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
 	b.lease, b.unwatch = lease, context.AfterFunc(lease.Held(), func() { b.lost(errLockLost) })
 	return nil
 }
 
 func (b *Backend) unlock() {
-	b.mu.Lock()
-	lease := b.lease
-	b.lease = nil
-	b.mu.Unlock()
-	if lease == nil {
+	if b.lease == nil {
 		return
 	}
 	b.unwatch()
-	if err := lease.Release(); err != nil {
+	if err := b.lease.Release(); err != nil {
 		b.job.Log.Warn("the cluster's lock was not released, and will lapse: " + err.Error())
 	}
+	b.lease = nil
 }

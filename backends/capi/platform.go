@@ -75,38 +75,33 @@ type MachineManifest struct {
 	UserData []byte
 }
 
-// DescriptionJudge is a Platform whose provider takes less than its cloud does.
-type DescriptionJudge interface {
-	// CheckDescription says what the provider would refuse, before any change.
+// Workarounds make up for a provider's shortcomings. A Platform has all or none.
+type Workarounds interface {
+	// CheckDescription says, before any change, what the cloud takes and the provider would refuse.
 	CheckDescription() error
-}
-
-// ControlPlaneGate is a Platform whose control-plane machines need more time
-// before they start than the bootstrap machine does.
-type ControlPlaneGate interface {
+	// BeforeControlPlane holds back the control-plane machines, but not the bootstrap machine.
 	BeforeControlPlane(ctx context.Context) error
-}
-
-// MachineJudge is a Platform whose provider calls a machine ready too early.
-type MachineJudge interface {
+	// Finished reports whether a machine that the provider calls ready truly is.
 	Finished(machine *Object) bool
-}
-
-// OwnerJudge is a Platform whose provider may act in another account than ours.
-type OwnerJudge interface {
 	// CheckOwner returns ErrForeign if the provider has made the cluster's
 	// resources out of our credentials' sight.
 	CheckOwner(ctx context.Context, cluster *Object) error
-}
-
-// Restorer is a Platform whose provider, as someone else has set it up, may
-// change resources that are not the cluster's.
-type Restorer interface {
-	// RecordOriginals returns what RestoreOriginals will need, or "".
+	// RecordOriginals is for a provider that someone else has set up, and that may
+	// change resources that are not the cluster's. It returns what RestoreOriginals will need, or "".
 	RecordOriginals(ctx context.Context) (string, error)
 	// RestoreOriginals must work without a description, and is safe to repeat.
 	RestoreOriginals(ctx context.Context, record string) error
 }
+
+// noWorkarounds stands in for those of a Platform that has none.
+type noWorkarounds struct{}
+
+func (noWorkarounds) CheckDescription() error                         { return nil }
+func (noWorkarounds) BeforeControlPlane(context.Context) error        { return nil }
+func (noWorkarounds) Finished(*Object) bool                           { return true }
+func (noWorkarounds) CheckOwner(context.Context, *Object) error       { return nil }
+func (noWorkarounds) RecordOriginals(context.Context) (string, error) { return "", nil }
+func (noWorkarounds) RestoreOriginals(context.Context, string) error  { return nil }
 
 // ErrForeign means that the controllers act in another account than we do.
 var ErrForeign = errors.New("the management cluster's controllers act in another account than ours")

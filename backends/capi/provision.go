@@ -144,10 +144,8 @@ func (b *Backend) makeBootstrap(ctx context.Context, manifest MachineManifest) e
 }
 
 func (b *Backend) makeControlPlane(ctx context.Context, manifests *Manifests) error {
-	if gate, ok := b.platform.(ControlPlaneGate); ok {
-		if err := gate.BeforeControlPlane(ctx); err != nil {
-			return err
-		}
+	if err := b.workarounds.BeforeControlPlane(ctx); err != nil {
+		return err
 	}
 	if err := b.client.Apply(ctx, b.secrets(manifests)...); err != nil {
 		return err
@@ -188,8 +186,7 @@ func (b *Backend) pendingMachines(r records, wanted []MachineManifest) string {
 
 // finished reports whether a machine that its provider calls ready truly is.
 func (b *Backend) finished(infraMachine *Object) bool {
-	judge, judged := b.platform.(MachineJudge)
-	return len(kube.Items(infraMachine.Object, "status", "addresses")) > 0 && (!judged || judge.Finished(infraMachine))
+	return len(kube.Items(infraMachine.Object, "status", "addresses")) > 0 && b.workarounds.Finished(infraMachine)
 }
 
 // handOver pauses what now belongs to the running cluster, whose changes the
@@ -243,7 +240,8 @@ func (b *Backend) forgetProblems(ctx context.Context, objects []*Object) error {
 		if len(problemsOf(o)) == 0 {
 			continue
 		}
-		status := kube.Fields{"conditions": slices.DeleteFunc(kube.Conditions(o), isProblem), "failureMessage": nil, "failureReason": nil}
+		conditions := slices.DeleteFunc(kube.Conditions(o), isProblem)
+		status := kube.Fields{"conditions": conditions, "failureMessage": nil, "failureReason": nil}
 		if err := b.client.Patch(ctx, o, kube.Fields{"status": status}, "status"); err != nil {
 			return err
 		}

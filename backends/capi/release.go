@@ -109,17 +109,16 @@ func (b *Backend) readExternal(ctx context.Context) (_ records, found bool, _ er
 	return r, true, nil
 }
 
-// restoreAnnotation holds a Restorer's record, where any machine finds it.
+// restoreAnnotation holds the record of RecordOriginals, where any machine finds it.
 const restoreAnnotation = "provisioner/restore"
 
 // recordOriginals annotates the provider's cluster before it is made. The
 // provider on a plane of our own is told to leave others' resources alone.
 func (b *Backend) recordOriginals(ctx context.Context, infraCluster *Object) error {
-	restorer, ok := b.platform.(Restorer)
-	if !ok || !b.external() {
+	if !b.external() {
 		return nil
 	}
-	record, err := restorer.RecordOriginals(ctx)
+	record, err := b.workarounds.RecordOriginals(ctx)
 	if record != "" {
 		infraCluster.SetAnnotations(labels.Merge(infraCluster.GetAnnotations(), labels.Set{restoreAnnotation: record}))
 	}
@@ -129,11 +128,10 @@ func (b *Backend) recordOriginals(ctx context.Context, infraCluster *Object) err
 // restoreOriginals is for a provider that has let go. It drops the record, so
 // that what the owners change later stays changed.
 func (b *Backend) restoreOriginals(ctx context.Context, infraCluster *Object) error {
-	restorer, ok := b.platform.(Restorer)
-	if !ok || infraCluster == nil || infraCluster.GetAnnotations()[restoreAnnotation] == "" {
+	if infraCluster == nil || infraCluster.GetAnnotations()[restoreAnnotation] == "" {
 		return nil
 	}
-	if err := restorer.RestoreOriginals(ctx, infraCluster.GetAnnotations()[restoreAnnotation]); err != nil {
+	if err := b.workarounds.RestoreOriginals(ctx, infraCluster.GetAnnotations()[restoreAnnotation]); err != nil {
 		// This must hold up neither a cluster that works nor its removal.
 		b.job.Log.Warn(err.Error())
 		return ctx.Err()

@@ -111,6 +111,6 @@ func (b *Backend) Close() error {
 	for _, dir := range b.dirs {
 		err = errors.Join(err, os.RemoveAll(dir))
 	}
-	b.cli, b.shared, b.loaded, b.dirs = nil, nil, nothing, nil
+	b.cli, b.shared, b.dirs = nil, nil, nil
 	return err
 }

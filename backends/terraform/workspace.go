@@ -38,10 +38,9 @@ const (
 type scope int
 
 const (
-	nothing scope = iota
 	// providerOnly is enough to delete what the state records, and
 	// takes no more than metadata.json to write.
-	providerOnly
+	providerOnly scope = iota
 	wholeModule
 )
 

@@ -136,8 +136,8 @@ func (t Tool) pathIn(dir string) string {
 // checkRunnable asks the kernel, which also knows of noexec mounts.
 func (t Tool) checkRunnable(path string) error {
 	if err := unix.Access(path, unix.X_OK); err != nil && !t.Data {
-		return model.Refuse("programs in %s cannot be run (%w), as on a file system mounted noexec or after a copy that lost their modes; "+
-			"set %s to a directory where they can", filepath.Dir(filepath.Dir(path)), err, DirVariable)
+		return model.Refuse("programs in %s cannot be run (%w), as on a file system mounted noexec or after a copy "+
+			"that lost their modes; set %s to a directory where they can", filepath.Dir(filepath.Dir(path)), err, DirVariable)
 	}
 	return nil
 }

@@ -45,13 +45,7 @@ type Platform struct {
 	groupIDs sync.Map
 }
 
-var (
-	_ capi.ControlPlaneGate = (*Platform)(nil)
-	_ capi.DescriptionJudge = (*Platform)(nil)
-	_ capi.MachineJudge     = (*Platform)(nil)
-	_ capi.OwnerJudge       = (*Platform)(nil)
-	_ capi.Restorer         = (*Platform)(nil)
-)
+var _ capi.Workarounds = (*Platform)(nil)
 
 // New returns the platform. The zero Identity is the controller's own.
 func New(job cloud.Job, identity Identity) *Platform { return &Platform{job: job, identity: identity} }

@@ -57,7 +57,7 @@ func privateJob(t *testing.T) cloud.Job {
 
 func TestTagsThatTheProviderRefusesAreFoundEarly(t *testing.T) {
 	job := privateJob(t)
-	var platform capi.DescriptionJudge = New(job, Identity{})
+	var platform capi.Workarounds = New(job, Identity{})
 	if err := platform.CheckDescription(); err != nil {
 		t.Error(err)
 	}
