@@ -36,7 +36,7 @@ func (b *bootstrapView) connect() (*clusterwait.Cluster, error) {
 	if b.job.Assets != nil {
 		return clusterwait.New(b.job.Assets.Kubeconfig, b.job.Description.Generation == cluster.UpTo415)
 	}
-	kubeconfig, err := assets.ReadFile(b.dir, "auth/kubeconfig")
+	kubeconfig, err := assets.ReadFile(b.dir, assets.KubeconfigFile)
 	if err != nil {
 		return nil, err
 	}

@@ -47,7 +47,7 @@ func (runner *Runner) Apply(ctx context.Context, options ApplyOptions) (*Result,
 		if !r.journal.Provisioned() || r.live == nil {
 			backend = cmp.Or(backend, r.DefaultBackend)
 		}
-		return r.collecting(ctx, backend, false, func(session *collection.Session) error {
+		return r.collecting(ctx, backend, func(session *collection.Session) error {
 			return r.apply(ctx, session, backend, options)
 		})
 	})

@@ -31,16 +31,18 @@ type DestroyOptions struct {
 	BuildsAlone string
 }
 
+const commandDestroy = "destroy"
+
 // Destroy removes the cluster by what the cloud holds, whoever built it.
 func (runner *Runner) Destroy(ctx context.Context, options DestroyOptions) (*Result, error) {
 	if options.DryRun {
 		return runner.previewDestroy(ctx, options)
 	}
-	return runner.locked(ctx, "destroy", func(ctx context.Context, r *run) error {
+	return runner.locked(ctx, commandDestroy, func(ctx context.Context, r *run) error {
 		if err := r.startTeardown(ctx, func() error { return nil }); err != nil {
 			return err
 		}
-		err := r.collecting(ctx, r.backend(), true, func(session *collection.Session) error { return r.destroy(ctx, session, options) })
+		err := r.collecting(ctx, r.backend(), func(session *collection.Session) error { return r.destroy(ctx, session, options) })
 		if err != nil || !r.journal.Destroyed {
 			return err
 		}
@@ -214,7 +216,7 @@ func (runner *Runner) DestroyBootstrap(ctx context.Context, options DestroyBoots
 		if err := r.startTeardown(ctx, func() error { return r.requireCompletion(ctx, options.Force) }); err != nil {
 			return err
 		}
-		return r.collecting(ctx, r.backend(), false, func(session *collection.Session) error {
+		return r.collecting(ctx, r.backend(), func(session *collection.Session) error {
 			if r.live == nil || r.exists() {
 				if err := r.hold(ctx, session, r.backend(), false, options.Force); err != nil {
 					return err

@@ -177,10 +177,10 @@ func (r *run) end(ctx context.Context, err error) {
 }
 
 // collecting calls work with a session over the named backend, or over none.
-func (r *run) collecting(ctx context.Context, backend string, cloudOnly bool, work func(*collection.Session) error) error {
+func (r *run) collecting(ctx context.Context, backend string, work func(*collection.Session) error) error {
 	config := collection.Config{
 		Cloud: r.Cloud, Store: r.storeState, CollectTimeout: cmp.Or(r.CollectTimeout, DefaultCollectTimeout),
-		AlwaysList: r.live != nil, CloudOnly: cloudOnly,
+		AlwaysList: r.live != nil, CloudOnly: r.command == commandDestroy,
 		Retain: func(state *backends.State, teardown string) error {
 			return r.writeInventory(state, workdir.Collected, state.CollectedAt.Format(fileTimeLayout)+"-before-"+teardown+".json")
 		},

@@ -16,8 +16,11 @@ import (
 	"syscall"
 
 	"github.com/go-logr/logr"
+	"github.com/samber/lo"
 	"github.com/urfave/cli/v2"
 	"k8s.io/klog/v2"
+
+	"provisioner/client"
 )
 
 // streams are the process's standard files.
@@ -42,11 +45,12 @@ func allCommands() []command {
 // run is the whole program, and returns its exit code.
 func run(ctx context.Context, commands []command, args []string, files streams) int {
 	p := &program{streams: files, args: args}
+	titles := lo.Map(client.Platforms(), func(p client.Platform, _ int) string { return p.Title })
 	app := &cli.App{
 		Name:  "provisioner",
 		Usage: "build and destroy OpenShift and OKD clusters' infrastructure",
 		Description: "Takes the directory that `openshift-install create ignition-configs` wrote\n" +
-			"and builds the cluster on AWS or OpenStack, through Terraform or Cluster API.",
+			"and builds the cluster on " + strings.Join(titles, " or ") + ", through Terraform or Cluster API.",
 		UsageText:            "provisioner apply --dir mycluster\nprovisioner status --dir mycluster\nprovisioner destroy --dir mycluster",
 		Flags:                globalFlags(),
 		Commands:             p.build(commands, ""),
