@@ -52,12 +52,12 @@ func describe(t *testing.T, options sample.Options) *cluster.Description {
 func resolvedDescriptions(t *testing.T) map[string]*cluster.Description {
 	usual := describe(t, sample.Options{Zones: []string{"us-east-1a", "us-east-1b"}, PublicZoneID: "ZPUBLIC"})
 
-	borrowed := describe(t, sample.Options{
+	existing := describe(t, sample.Options{
 		OldNames: true, Region: "us-gov-west-1", Zones: []string{"us-gov-west-1a"}, Internal: true, ControlPlanes: 1, Workers: new(0),
 		InstallConfig: `platform: {aws: {userTags: {cost center: "a=b"}, serviceEndpoints: [{name: ec2, url: "https://ec2.example.test"}]}}`,
 	})
-	a := borrowed.AWS
-	borrowed.HostedZoneRole, a.DNS.PrivateZoneID = "arn:aws-us-gov:iam::123456789012:role/dns", "ZPRIVATE"
+	a := existing.AWS
+	existing.HostedZoneRole, a.DNS.PrivateZoneID = "arn:aws-us-gov:iam::123456789012:role/dns", "ZPRIVATE"
 	a.VPC = cluster.VPC{Existing: true, ID: "vpc-1"}
 	a.Subnets = []cluster.Subnet{{ID: "subnet-1", Roles: []cluster.SubnetRole{cluster.SubnetNode, cluster.SubnetInternalLB}}}
 	a.Profiles = []cluster.Profile{{Name: "theirs", Existing: true}, {Name: infraID + "-worker-profile", Role: "their-role", ExistingRole: true}}
@@ -73,7 +73,7 @@ func resolvedDescriptions(t *testing.T) map[string]*cluster.Description {
 	for _, server := range []*cluster.Server{&o.Bootstrap, &o.ControlPlane[0]} {
 		server.ImageID, server.ExtraNetworkIDs = "image-id", []string{"backup-id", "storage-id"}
 	}
-	return map[string]*cluster.Description{"aws": usual, "aws-borrowed": borrowed, "openstack": openstack}
+	return map[string]*cluster.Description{"aws": usual, "aws-existing": existing, "openstack": openstack}
 }
 
 func TestVariables(t *testing.T) {
