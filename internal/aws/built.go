@@ -10,13 +10,7 @@ import (
 
 // Built is the part of a cluster's listing that a backend makes. Backends take
 // from it what is the cluster's, and delete through it.
-type Built []builtItem
-
-type builtItem struct {
-	sweep.Item
-	claim claim
-	facts any
-}
+type Built []found
 
 // Own is one of the cluster's resources. T is the SDK's description, Zone or Record.
 type Own[T any] struct {
@@ -56,19 +50,15 @@ func (c *Cloud) listBuilt(ctx context.Context, extent scope) (Built, error) {
 	if err != nil {
 		return nil, err
 	}
-	slices.SortFunc(s.own, func(a, b builtItem) int { return cmp.Compare(a.ID, b.ID) })
-	return s.own, nil
+	slices.SortFunc(s.items, func(a, b found) int { return cmp.Compare(a.ID, b.ID) })
+	return slices.DeleteFunc(s.items, func(f found) bool { return f.whose != ours }), nil
 }
 
 // Select returns the resources that T describes, sorted by ID.
 func Select[T any](all Built) []Own[T] {
 	var selected []Own[T]
-	for _, item := range all {
-		facts, is := item.facts.(T)
-		if !is {
-			continue
-		}
-		own := Own[T]{Kind: item.Kind, ID: item.ID, Name: item.Name, Facts: facts, ByProvider: item.claim.byProvider, Obstacle: item.Obstacle}
+	for item, facts := range withFacts[T](all) {
+		own := Own[T]{Kind: item.Kind, ID: item.ID, Name: item.Name, Facts: facts, ByProvider: item.byProvider, Obstacle: item.Obstacle}
 		if item.Remove != nil {
 			own.Remove = func(ctx context.Context) error {
 				if err := item.Remove(ctx); !sweep.IsPending(err) {

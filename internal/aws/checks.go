@@ -124,7 +124,7 @@ func (in *inspection) checkProfile(ctx context.Context, profile cluster.Profile)
 		return unlessGone(err)
 	case profile.Existing && len(out.InstanceProfile.Roles) == 0:
 		in.fail("Add a role to the profile.", "the instance profile %s holds no role", profile.Name)
-	case !profile.Existing && in.owner().judge(fromIAM(out.InstanceProfile.Tags)).presumed("").standing != ours:
+	case !profile.Existing && slices.Contains([]whose{theirs, shared}, in.owner().judge(fromIAM(out.InstanceProfile.Tags)).whose):
 		in.fail("Delete the profile if it is a leftover, or generate the assets again.", "an instance profile named %s exists and is not this cluster's", profile.Name)
 	}
 	return nil
@@ -132,7 +132,7 @@ func (in *inspection) checkProfile(ctx context.Context, profile cluster.Profile)
 
 func (in *inspection) checkBucket(ctx context.Context) error {
 	name := in.d.AWS.BootstrapBucket
-	judged, exists, err := in.bucketClaim(ctx, name)
+	judged, exists, err := in.bootstrapBucket(ctx, name)
 	if err != nil {
 		return err
 	}
@@ -142,7 +142,7 @@ func (in *inspection) checkBucket(ctx context.Context) error {
 		answer, answered := errors.AsType[*awshttp.ResponseError](err)
 		exists = answered && slices.Contains([]int{http.StatusForbidden, http.StatusMovedPermanently}, answer.HTTPStatusCode())
 	}
-	if exists && judged.standing != ours {
+	if exists && judged.whose != ours {
 		in.fail("Generate the assets again, which draws a new infrastructure ID.", "the bucket name %s is taken, and the bucket is not this cluster's", name)
 		return nil
 	}

@@ -8,6 +8,7 @@ import (
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"github.com/samber/lo"
 
 	"provisioner/internal/cluster"
 )
@@ -24,9 +25,9 @@ func wantedMachines(a *cluster.AWS) []cluster.Instance {
 }
 
 func (in *inspection) checkImages(ctx context.Context) error {
-	machines := wantedMachines(in.d.AWS)
-	for _, id := range distinct(machines, func(m cluster.Instance) string { return m.AMI }) {
-		if err := in.checkImage(ctx, in.EC2, id, slices.DeleteFunc(slices.Clone(machines), func(m cluster.Instance) bool { return m.AMI != id })); err != nil {
+	users := lo.GroupBy(wantedMachines(in.d.AWS), func(m cluster.Instance) string { return m.AMI })
+	for _, id := range sortedSet(lo.Keys(users)) {
+		if err := in.checkImage(ctx, in.EC2, id, users[id]); err != nil {
 			return err
 		}
 	}
@@ -35,7 +36,7 @@ func (in *inspection) checkImages(ctx context.Context) error {
 		return nil
 	}
 	source := ec2.NewFromConfig(in.config, func(o *ec2.Options) { o.Region = wanted.SourceRegion })
-	return in.checkImage(ctx, source, wanted.SourceID, slices.DeleteFunc(machines, func(m cluster.Instance) bool { return m.AMI != "" }))
+	return in.checkImage(ctx, source, wanted.SourceID, users[""])
 }
 
 func (in *inspection) checkImage(ctx context.Context, client *ec2.Client, id string, users []cluster.Instance) error {
@@ -141,7 +142,7 @@ func (in *inspection) checkExtraGroups(ctx context.Context) error {
 	if ids = sortedSet(ids); len(ids) == 0 {
 		return nil
 	}
-	groups, err := in.describeGroups(ctx, filters{Filter("group-id", ids...)})
+	groups, err := ec2Groups.describe(ctx, in.EC2, Filter("group-id", ids...))
 	if err != nil {
 		return err
 	}

@@ -45,7 +45,7 @@ func applyActions(d *cluster.Description) []string {
 	}
 	if len(a.DNS.Records) > 0 && d.HostedZoneRole == "" {
 		all = append(all, actions("route53", "ChangeResourceRecordSets ChangeTagsForResource")...)
-	} else if slices.ContainsFunc(a.DNS.Records, func(r cluster.Record) bool { return r.Public }) {
+	} else if slices.ContainsFunc(a.DNS.Records, isPublic) {
 		all = append(all, "route53:ChangeResourceRecordSets") // the role serves only the private zone
 	}
 	return all

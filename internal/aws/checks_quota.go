@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
@@ -16,9 +15,10 @@ import (
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 	"github.com/aws/aws-sdk-go-v2/service/servicequotas"
 	quotatypes "github.com/aws/aws-sdk-go-v2/service/servicequotas/types"
+	"github.com/samber/lo"
 
 	"provisioner/internal/cluster"
-	"provisioner/internal/panics"
+	"provisioner/internal/parallel"
 )
 
 const (
@@ -35,72 +35,56 @@ type demand struct {
 	what, service, code string
 	// need is for what provisioner makes, and later for what the cluster adds.
 	need, later int
-	// lever says how to need less.
-	lever string
-	count func(context.Context) (usage, error)
+	// advice says how to need less.
+	advice string
+	count  func(context.Context) (usage, error)
 }
 
-func count[T any](in *inspection, rows []T, err error, counts func(T) bool, tagsOf func(T) []types.Tag) (u usage, _ error) {
-	for _, row := range rows {
-		if counts == nil || counts(row) {
-			u.total++
-			if in.owner().owns(fromEC2(tagsOf(row))) {
-				u.ours++
-			}
-		}
+// countEC2 counts those of a kind in the region that take up a quota.
+func countEC2[T any](in *inspection, kind ec2Kind[T], counts func(T) bool) func(context.Context) (usage, error) {
+	return func(ctx context.Context) (usage, error) {
+		rows, err := kind.describe(ctx, in.EC2)
+		isOurs := func(row T) bool { return counts(row) && in.owner().owns(fromEC2(kind.head(row).tags)) }
+		return usage{lo.CountBy(rows, counts), lo.CountBy(rows, isOurs)}, err
 	}
-	return u, err
 }
 
 func (in *inspection) networkDemands() []demand {
 	a := in.d.AWS
 	demands := []demand{{
-		what: "network load balancers", service: "elasticloadbalancing", code: "L-69A177A2", need: len(a.LoadBalancers), lever: "delete some that are unused",
-		count: func(ctx context.Context) (u usage, _ error) {
+		what: "network load balancers", service: "elasticloadbalancing", code: "L-69A177A2", need: len(a.LoadBalancers), advice: "delete some that are unused",
+		count: func(ctx context.Context) (usage, error) {
 			all, err := in.describeBalancers(ctx)
-			for _, b := range all {
-				if b.Type == elbtypes.LoadBalancerTypeEnumNetwork {
-					u.total++
-				}
-				if slices.Contains(in.owner().apiBalancers(), text(b.LoadBalancerName)) {
-					u.ours++
-				}
+			isNetwork := func(b elbtypes.LoadBalancer) bool { return b.Type == elbtypes.LoadBalancerTypeEnumNetwork }
+			isOurs := func(b elbtypes.LoadBalancer) bool {
+				return slices.Contains(in.owner().apiBalancers(), text(b.LoadBalancerName))
 			}
-			return u, err
+			return usage{lo.CountBy(all, isNetwork), lo.CountBy(all, isOurs)}, err
 		},
 	}}
 	if a.VPC.Existing {
 		return demands
 	}
 	const useExisting = "install into existing subnets (platform.aws.vpc.subnets)"
-	nats := len(slices.DeleteFunc(slices.Clone(a.Subnets), func(s cluster.Subnet) bool { return !s.Public }))
+	vpcs := func(ctx context.Context) (usage, error) {
+		account, err := in.Account(ctx)
+		if err != nil {
+			return usage{}, err
+		}
+		return countEC2(in, ec2VPCs, func(r types.Vpc) bool { return text(r.OwnerId) == account })(ctx)
+	}
+	endpoints := countEC2(in, ec2Endpoints, func(r types.VpcEndpoint) bool {
+		return r.VpcEndpointType == types.VpcEndpointTypeGateway && endpointExists(r)
+	})
+	amazonsAddresses := countEC2(in, ec2Addresses, func(r types.Address) bool {
+		return !strings.HasPrefix(text(r.PublicIpv4Pool), "ipv4pool-") && r.ServiceManaged == ""
+	})
+	const fewerZones = "list fewer zones in controlPlane.platform.aws.zones and compute[].platform.aws.zones, as each takes one"
+	nats := lo.CountBy(a.Subnets, func(s cluster.Subnet) bool { return s.Public })
 	return append(demands,
-		demand{what: "VPCs", service: "vpc", code: "L-F678F1CE", need: 1, lever: useExisting, count: func(ctx context.Context) (usage, error) {
-			account, err := in.Account(ctx)
-			if err != nil {
-				return usage{}, err
-			}
-			rows, err := in.describeVPCs(ctx, nil)
-			return count(in, rows, err, func(r types.Vpc) bool { return text(r.OwnerId) == account }, func(r types.Vpc) []types.Tag { return r.Tags })
-		}},
-		demand{what: "gateway VPC endpoints", service: "vpc", code: "L-1B52E74A", need: 1, lever: useExisting, count: func(ctx context.Context) (usage, error) {
-			rows, err := in.describeEndpoints(ctx, nil)
-			gateway := func(r types.VpcEndpoint) bool {
-				return r.VpcEndpointType == types.VpcEndpointTypeGateway && endpointExists(r)
-			}
-			return count(in, rows, err, gateway, func(r types.VpcEndpoint) []types.Tag { return r.Tags })
-		}},
-		demand{
-			what: "elastic IPs", service: "ec2", code: addressQuota, need: nats,
-			lever: "list fewer zones in controlPlane.platform.aws.zones and compute[].platform.aws.zones, as each takes one",
-			count: func(ctx context.Context) (usage, error) {
-				rows, err := in.describeAddresses(ctx, nil)
-				amazons := func(r types.Address) bool {
-					return !strings.HasPrefix(text(r.PublicIpv4Pool), "ipv4pool-") && r.ServiceManaged == ""
-				}
-				return count(in, rows, err, amazons, func(r types.Address) []types.Tag { return r.Tags })
-			},
-		})
+		demand{what: "VPCs", service: "vpc", code: "L-F678F1CE", need: 1, advice: useExisting, count: vpcs},
+		demand{what: "gateway VPC endpoints", service: "vpc", code: "L-1B52E74A", need: 1, advice: useExisting, count: endpoints},
+		demand{what: "elastic IPs", service: "ec2", code: addressQuota, need: nats, advice: fewerZones, count: amazonsAddresses})
 }
 
 // vCPUQuota returns the quota of on-demand vCPUs that a type counts against.
@@ -121,7 +105,7 @@ func vCPUQuota(instanceType string) (family, code string) {
 
 func (in *inspection) vCPUDemands(ctx context.Context) ([]demand, error) {
 	a := in.d.AWS
-	running, err := in.describeInstances(ctx, filters{Filter("instance-state-name", "pending", "running")})
+	running, err := ec2Instances.describe(ctx, in.EC2, Filter("instance-state-name", "pending", "running"))
 	if err != nil {
 		return nil, err
 	}
@@ -133,7 +117,7 @@ func (in *inspection) vCPUDemands(ctx context.Context) ([]demand, error) {
 	}
 	var demands []demand
 	for _, code := range distinct(wantedMachines(a), func(m cluster.Instance) string { _, code := vCPUQuota(m.Type); return code }) {
-		d, used := demand{service: "ec2", code: code, lever: "choose a smaller type or fewer replicas for the pools"}, usage{}
+		d, used := demand{service: "ec2", code: code, advice: "choose a smaller type or fewer replicas for the pools"}, usage{}
 		vCPUs := func(name string) int {
 			family, itsCode := vCPUQuota(name)
 			if itsCode != code || known[name].VCpuInfo == nil {
@@ -168,18 +152,15 @@ func (in *inspection) checkQuotas(ctx context.Context) error {
 	vCPUs, unreadable := in.vCPUDemands(ctx)
 	demands := slices.DeleteFunc(append(in.networkDemands(), vCPUs...), func(d demand) bool { return d.need == 0 && d.later <= 0 })
 	limits, usages, errs := make([]int, len(demands)), make([]usage, len(demands)), make([]error, len(demands))
-	var reading sync.WaitGroup
-	for i, d := range demands {
-		reading.Go(func() {
-			errs[i] = panics.Catch(func() (err error) {
-				if limits[i], err = in.limit(ctx, d); err == nil {
-					usages[i], err = d.count(ctx)
-				}
-				return err
-			})
-		})
+	err := parallel.Each(ctx, len(demands), lo.Range(len(demands)), func(ctx context.Context, i int) error {
+		if limits[i], errs[i] = in.limit(ctx, demands[i]); errs[i] == nil {
+			usages[i], errs[i] = demands[i].count(ctx)
+		}
+		return nil // one quota that cannot be read hides no other
+	})
+	if err != nil {
+		return err
 	}
-	reading.Wait()
 	var unknown []string
 	for i, d := range demands {
 		if errs[i] != nil {
@@ -196,7 +177,7 @@ func (in *inspection) checkQuotas(ctx context.Context) error {
 
 func (in *inspection) judgeQuota(d demand, used usage, limit int) {
 	others := used.total - used.ours
-	remedy := fmt.Sprintf("Raise the quota %s of the service %s in Service Quotas, or %s.", d.code, d.service, d.lever)
+	remedy := fmt.Sprintf("Raise the quota %s of the service %s in Service Quotas, or %s.", d.code, d.service, d.advice)
 	if d.need > used.ours && others+d.need > limit {
 		in.fail(remedy, "not enough %s in %s: %d needed, %d used by others, and the limit is %d", d.what, in.id.Region, d.need, others, limit)
 	} else if all := d.need + d.later; all > used.ours && others+all > limit {
@@ -215,10 +196,7 @@ func (in *inspection) serviceQuota(ctx context.Context, d demand) (*quotatypes.S
 		return nil, err
 	}
 	standard, err := in.quotas.GetAWSDefaultServiceQuota(ctx, &servicequotas.GetAWSDefaultServiceQuotaInput{ServiceCode: &d.service, QuotaCode: &d.code}, briefly)
-	if err != nil {
-		return nil, err
-	}
-	return standard.Quota, nil
+	return lo.FromPtr(standard).Quota, err
 }
 
 func (in *inspection) limit(ctx context.Context, d demand) (int, error) {

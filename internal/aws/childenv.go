@@ -3,15 +3,21 @@ package aws
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
+	"crypto/subtle"
+	"encoding/json"
 	"fmt"
+	"net"
+	"net/http"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/samber/lo"
 )
 
 // ChildEnv returns the AWS_* variables of a child process. They hold no key:
@@ -46,12 +52,7 @@ func (c *Cloud) ChildEnv(ctx context.Context) ([]string, error) {
 		}
 		env["AWS_CA_BUNDLE"] = absolute
 	}
-	var list []string
-	for name, value := range env {
-		list = append(list, name+"="+value)
-	}
-	slices.Sort(list)
-	return list, nil
+	return sortedSet(lo.MapToSlice(env, func(name, value string) string { return name + "=" + value })), nil
 }
 
 func (c *Cloud) addEndpoints(env map[string]string) {
@@ -107,4 +108,47 @@ func (c *Cloud) Close() error {
 	}
 	c.server = nil
 	return server.http.Close()
+}
+
+// credentialServer speaks the SDKs' container credentials protocol. The token
+// keeps out the host's other users.
+type credentialServer struct {
+	url, token string
+	source     sdk.CredentialsProvider
+	http       *http.Server
+}
+
+func serveCredentials(ctx context.Context, source sdk.CredentialsProvider) (*credentialServer, error) {
+	var config net.ListenConfig
+	listener, err := config.Listen(ctx, "tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, err
+	}
+	s := &credentialServer{url: "http://" + listener.Addr().String() + "/", token: rand.Text(), source: source}
+	s.http = &http.Server{Handler: s, ReadHeaderTimeout: 10 * time.Second}
+	go func() { _ = s.http.Serve(listener) }() // it ends only by Close
+	return s, nil
+}
+
+func (s *credentialServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	reply := func(status int, body map[string]any) {
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(status)
+		_ = json.NewEncoder(w).Encode(body) // a child that hung up asks again
+	}
+	if subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), []byte(s.token)) != 1 {
+		reply(http.StatusForbidden, map[string]any{"code": "AccessDenied", "message": "wrong token"})
+		return
+	}
+	current, err := s.source.Retrieve(r.Context())
+	if err != nil {
+		// Not a 5xx, which the child would retry in vain.
+		reply(http.StatusBadRequest, map[string]any{"code": "CredentialsUnavailable", "message": err.Error()})
+		return
+	}
+	body := map[string]any{"AccessKeyId": current.AccessKeyID, "SecretAccessKey": current.SecretAccessKey, "Token": current.SessionToken}
+	if current.CanExpire {
+		body["Expiration"] = current.Expires.UTC().Format(time.RFC3339)
+	}
+	reply(http.StatusOK, body)
 }

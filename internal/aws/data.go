@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/aws/aws-sdk-go-v2/service/ec2"
-	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"github.com/kballard/go-shellquote"
 
 	"provisioner/internal/parallel"
@@ -55,24 +53,26 @@ func keepAlways(data *sweep.Data, reason string) {
 	}
 }
 
-// volumeData is for what a reclaim policy decides on.
-func volumeData(f found, t tags, size, command string) *sweep.Data {
-	return &sweep.Data{Size: size, Command: command, Answer: t[sweep.AnswerTag], Record: func(ctx context.Context, answer string) error {
-		return concise(f.setTag(ctx, sweep.AnswerTag, answer))
-	}}
+func (f found) keepForNeighbour() {
+	if f.neighbour != "" {
+		keepAlways(f.Data, "the cluster "+f.neighbour+" tags it too")
+	}
 }
 
-func (c *Cloud) setEC2Tag(ctx context.Context, id, key, value string) error {
-	if value == "" {
-		return only(c.EC2.DeleteTags(ctx, &ec2.DeleteTagsInput{Resources: []string{id}, Tags: []types.Tag{{Key: &key}}}))
-	}
-	return only(c.EC2.CreateTags(ctx, &ec2.CreateTagsInput{Resources: []string{id}, Tags: EC2Tags(tags{key: value})}))
+// volumeData is for what a reclaim policy decides on.
+func volumeData(f found, size, command string) *sweep.Data {
+	record := func(ctx context.Context, answer string) error { return concise(f.setTag(sweep.AnswerTag, answer)(ctx)) }
+	return &sweep.Data{Size: size, Command: command, Answer: f.tags[sweep.AnswerTag], Record: record}
 }
 
 // markAsPart comes before the end of the machine or image that proves it one.
-func (c *Cloud) markAsPart(ctx context.Context, id string) error {
-	marks := EC2Tags(tags{ClusterTag(c.id.InfraID): Owned, partMark: id})
-	return unlessGone(only(c.EC2.CreateTags(ctx, &ec2.CreateTagsInput{Resources: []string{id}, Tags: marks})))
+func (c *Cloud) markAsPart(id string) step {
+	return orGone(c.tagEC2(tags{ClusterTag(c.id.InfraID): Owned, partMark: id}, id))
+}
+
+// backupCommand cannot name the vault, which only AWS Backup knows.
+func (s *search) backupCommand(arn string) string {
+	return s.command("backup", "delete-recovery-point", "--backup-vault-name", "VAULT", "--recovery-point-arn", arn)
 }
 
 // lastingTag is a tag that data needs for a later run to judge it as this one
@@ -83,9 +83,7 @@ type lastingTag struct {
 }
 
 func (s *search) needsTag(f found, key, value string) {
-	s.lock.Lock()
-	defer s.lock.Unlock()
-	s.lastingTags = append(s.lastingTags, lastingTag{f, key, value})
+	s.locked(func() { s.lastingTags = append(s.lastingTags, lastingTag{f, key, value}) })
 }
 
 // writeLastingTags tries each once. A refusal costs no data, so it only warns.
@@ -94,7 +92,7 @@ func (s *search) writeLastingTags(ctx context.Context, tried *sync.Map) error {
 		if _, again := tried.LoadOrStore(t.on.ID+" "+t.key, true); again {
 			return nil
 		}
-		if err := unlessGone(t.on.setTag(ctx, t.key, t.value)); err != nil && ctx.Err() == nil {
+		if err := unlessGone(t.on.setTag(t.key, t.value)(ctx)); err != nil && ctx.Err() == nil {
 			s.log.Warn(fmt.Sprintf("cannot tag %s %s with %s, so a later destroy may leave it: %v", t.on.Kind, t.on.ID, t.key, concise(err)))
 		}
 		return nil

@@ -15,7 +15,7 @@ import (
 
 func emptySearch() *search {
 	c := &Cloud{id: cluster.Identity{InfraID: "demo-x7k2p", Region: "us-east-2"}, log: slog.New(slog.DiscardHandler)}
-	return &search{Cloud: c, owner: c.owner(), ec2: c.newEC2Facts()}
+	return c.newSearch(c.owner(), everything)
 }
 
 func TestOnlyTheOperatorsNameIsTheRegistrys(t *testing.T) {
@@ -37,13 +37,13 @@ func TestProtectedSnapshotsAndImagesStayWhateverTheFlags(t *testing.T) {
 	s := emptySearch()
 	owned := EC2Tags(tags{ClusterTag(s.infraID): Owned})
 	for _, id := range []string{"snap-locked", "snap-boot", "snap-plain"} {
-		s.ec2.snapshots.rows[id] = types.Snapshot{SnapshotId: &id, Tags: owned}
+		ec2Snapshots.store(s, types.Snapshot{SnapshotId: &id, Tags: owned})
 	}
 	s.ec2.locked = []string{"snap-locked"}
-	s.ec2.images.rows["ami-1"] = types.Image{
+	ec2Images.store(s, types.Image{
 		ImageId: new("ami-1"), Name: new("demo-x7k2p-ami-us-east-2"), Tags: owned, DeregistrationProtection: new("enabled-with-cooldown"),
 		BlockDeviceMappings: []types.BlockDeviceMapping{{Ebs: &types.EbsBlockDevice{SnapshotId: new("snap-boot")}}},
-	}
+	})
 	s.listSnapshots()
 	state := sweep.Policy{IncludeData: true}.State(s.listing())
 	if len(state.Kept) != 3 || len(state.Resources) != 1 || state.Resources[0].ID != "snap-plain" {

@@ -91,15 +91,12 @@ func unlessGone(err error) error {
 
 // IsInUse tells whether a deletion was refused because something needs the resource.
 func IsInUse(err error) bool {
-	if _, ok := errors.AsType[*inUseError](err); ok {
-		return true
-	}
 	busy := []string{
 		"DependencyViolation", "ResourceInUse", "DeleteConflict", "BucketNotEmpty", "HostedZoneNotEmpty", "FileSystemInUse",
 		"VolumeInUse", "IncorrectState", "IncorrectInstanceState", "InvalidState", "OperationAborted",
 		"IncorrectFileSystemLifeCycleState", "IncorrectMountTargetState", "EntityTemporarilyUnmodifiable",
 	}
-	return slices.Contains(busy, ErrorCode(err)) || strings.HasSuffix(ErrorCode(err), ".InUse")
+	return errors.Is(err, errInUse) || slices.Contains(busy, ErrorCode(err)) || strings.HasSuffix(ErrorCode(err), ".InUse")
 }
 
 func classify(err error) sweep.Verdict {
@@ -145,9 +142,15 @@ func failure(doing string, err error) error {
 // only keeps the error of a call.
 func only[T any](_ T, err error) error { return err }
 
+var errInUse = errors.New("in use")
+
 // inUse is a refusal that we found out by reading, and that may pass.
-func inUse(format string, args ...any) error { return &inUseError{fmt.Sprintf(format, args...)} }
+func inUse(format string, args ...any) error { return &refusal{fmt.Sprintf(format, args...), errInUse} }
 
-type inUseError struct{ reason string }
-
-func (e *inUseError) Error() string { return e.reason }
+// inUseIf is for a code that means "in use" only in one call.
+func inUseIf(code string, err error) error {
+	if ErrorCode(err) == code {
+		return inUse("%v", concise(err))
+	}
+	return err
+}

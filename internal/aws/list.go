@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	tagging "github.com/aws/aws-sdk-go-v2/service/resourcegroupstaggingapi"
 
 	"provisioner/internal/cloud"
@@ -29,23 +29,23 @@ func List(ctx context.Context, region string, log *slog.Logger, secrets *redact.
 
 func (c *Cloud) list(ctx context.Context) ([]cloud.Summary, error) {
 	var (
-		instances []ec2types.Instance
-		groups    []ec2types.SecurityGroup
-		tagged    []ec2types.TagDescription
+		instances []types.Instance
+		groups    []types.SecurityGroup
+		tagged    []types.TagDescription
 		others    []indexed
 	)
 	anyCluster := []string{clusterTagPrefix + "*", providerTagPrefix + "*"}
 	err := parallel.Run(ctx,
 		func(ctx context.Context) (err error) {
-			instances, err = c.describeInstances(ctx, filters{Filter("tag-key", anyCluster...)})
+			instances, err = ec2Instances.describe(ctx, c.EC2, Filter("tag-key", anyCluster...))
 			return err
 		},
 		func(ctx context.Context) (err error) {
-			groups, err = c.describeGroups(ctx, filters{Filter("tag-key", anyCluster...)})
+			groups, err = ec2Groups.describe(ctx, c.EC2, Filter("tag-key", anyCluster...))
 			return err
 		},
 		func(ctx context.Context) (err error) {
-			tagged, err = c.describeTags(ctx, filters{Filter("key", anyCluster...), Filter("value", Owned)})
+			tagged, err = c.describeTags(ctx, Filter("key", anyCluster...), Filter("value", Owned))
 			return err
 		},
 		func(ctx context.Context) (err error) {
@@ -117,11 +117,11 @@ func (s taggedClusters) note(t tags) {
 	}
 }
 
-func summarise(o owner, instances []ec2types.Instance) cloud.Summary {
+func summarise(o owner, instances []types.Instance) cloud.Summary {
 	machines := o.machines(instances)
 	summary := cloud.Summary{InfraID: o.infraID, Machines: len(machines)}
 	summary.BootstrapRunning = slices.ContainsFunc(machines, func(m model.Machine) bool {
-		return m.Role == model.RoleBootstrap && m.State != string(ec2types.InstanceStateNameShuttingDown)
+		return m.Role == model.RoleBootstrap && m.State != string(types.InstanceStateNameShuttingDown)
 	})
 	for _, instance := range instances {
 		launched := instance.LaunchTime

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"github.com/samber/lo"
 
 	"provisioner/internal/model"
 )
@@ -17,11 +17,13 @@ const (
 	uuidMark = markPrefix + "cluster-uuid"
 )
 
+var allMarks = []model.Mark{model.MarkProvisioned, model.MarkBootstrapComplete, model.MarkPreserved}
+
 // markGroups returns the cluster's security groups that outlast bootstrap.
 // Unlike a VPC, every cluster has some, and they outlive its machines.
 func (c *Cloud) markGroups(ctx context.Context) ([]types.SecurityGroup, error) {
 	o := c.owner()
-	groups, err := c.describeGroups(ctx, filters{Filter("tag-key", o.keys()...)})
+	groups, err := ec2Groups.describe(ctx, c.EC2, Filter("tag-key", o.keys()...))
 	return slices.DeleteFunc(groups, func(g types.SecurityGroup) bool { return !o.owns(fromEC2(g.Tags)) || o.isBootstrapGroup(g) }), err
 }
 
@@ -31,9 +33,8 @@ func (c *Cloud) Marks(ctx context.Context) ([]model.Mark, error) {
 	if err != nil {
 		return nil, failure("read the cluster's marks", err)
 	}
-	all := []model.Mark{model.MarkProvisioned, model.MarkBootstrapComplete, model.MarkPreserved}
-	return slices.DeleteFunc(all, func(mark model.Mark) bool {
-		return !slices.ContainsFunc(groups, func(g types.SecurityGroup) bool { return fromEC2(g.Tags)[markPrefix+string(mark)] != "" })
+	return lo.Filter(allMarks, func(mark model.Mark, _ int) bool {
+		return slices.ContainsFunc(groups, func(g types.SecurityGroup) bool { return fromEC2(g.Tags)[markPrefix+string(mark)] != "" })
 	}), nil
 }
 
@@ -48,21 +49,18 @@ func (c *Cloud) Mark(ctx context.Context, mark model.Mark) error {
 	if len(groups) == 0 {
 		return fmt.Errorf("%s: it has no security group to carry the tag", doing)
 	}
-	controlPlane := slices.DeleteFunc(slices.Clone(groups), func(g types.SecurityGroup) bool {
+	ids := lo.FilterMap(groups, func(g types.SecurityGroup, _ int) (string, bool) {
 		name := fromEC2(g.Tags)[nameTag]
-		return name != c.id.InfraID+"-controlplane" && name != c.id.InfraID+"-master-sg"
+		return text(g.GroupId), name == c.id.InfraID+"-controlplane" || name == c.id.InfraID+"-master-sg"
 	})
-	if len(controlPlane) == 0 {
-		controlPlane = groups[:1]
+	if len(ids) == 0 {
+		ids = []string{text(groups[0].GroupId)}
 	}
 	marks := tags{markPrefix + string(mark): "true"}
 	if c.id.ClusterID != "" {
 		marks[uuidMark] = c.id.ClusterID
 	}
-	ids := convert(controlPlane, func(g types.SecurityGroup) string { return text(g.GroupId) })
-	return failure(doing, onceVisible(ctx, func() error {
-		return only(c.EC2.CreateTags(ctx, &ec2.CreateTagsInput{Resources: ids, Tags: EC2Tags(marks)}))
-	}))
+	return failure(doing, onceVisible(ctx, c.tagEC2(marks, ids...)))
 }
 
 func (s *search) learnUUID(ctx context.Context) error {
@@ -83,17 +81,10 @@ func (s *search) learnUUID(ctx context.Context) error {
 
 // unmark keeps a group that stays for kept data from passing for a built cluster.
 func (c *Cloud) unmark(ctx context.Context, kept []model.Kept) error {
-	input := &ec2.DeleteTagsInput{}
-	for _, item := range kept {
-		if item.Kind == kindGroup {
-			input.Resources = append(input.Resources, item.ID)
-		}
-	}
-	if len(input.Resources) == 0 {
+	groups := lo.FilterMap(kept, func(item model.Kept, _ int) (string, bool) { return item.ID, item.Kind == kindGroup })
+	if len(groups) == 0 {
 		return nil
 	}
-	for _, mark := range []model.Mark{model.MarkProvisioned, model.MarkBootstrapComplete, model.MarkPreserved} {
-		input.Tags = append(input.Tags, types.Tag{Key: new(markPrefix + string(mark))})
-	}
-	return failure("remove the marks from the groups that stay", only(c.EC2.DeleteTags(ctx, input)))
+	marks := convert(allMarks, func(mark model.Mark) types.Tag { return types.Tag{Key: new(markPrefix + string(mark))} })
+	return failure("remove the marks from the groups that stay", c.untagEC2(marks, groups...)(ctx))
 }

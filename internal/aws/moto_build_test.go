@@ -90,7 +90,7 @@ func (a account) makeGroup(vpc, name string, t tags) string {
 	return *must(a.EC2.CreateSecurityGroup(a.ctx, input)).GroupId
 }
 
-func (a account) admit(group string, port int32, sources ...string) {
+func (a account) allowFrom(group string, port int32, sources ...string) {
 	pairs := convert(sources, func(id string) types.UserIdGroupPair { return types.UserIdGroupPair{GroupId: &id} })
 	must(a.EC2.AuthorizeSecurityGroupIngress(a.ctx, &ec2.AuthorizeSecurityGroupIngressInput{
 		GroupId: &group, IpPermissions: []types.IpPermission{{IpProtocol: new("tcp"), FromPort: &port, ToPort: &port, UserIdGroupPairs: pairs}},
@@ -111,7 +111,7 @@ func (s *subject) buildGroups() {
 		}
 	}
 	for _, group := range lasting {
-		s.admit(group, 10250, lasting...)
+		s.allowFrom(group, 10250, lasting...)
 	}
 }
 

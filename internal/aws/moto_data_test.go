@@ -90,7 +90,7 @@ func testData(a account) {
 	subnet := s.subnet(s.d.AWS.ControlPlane[0].Subnet)
 
 	// The root disk outlives its machine, and a restored copy has all its tags.
-	instance := must(s.cloud.describeInstances(a.ctx, filters{Filter("instance-id", master)}))[0]
+	instance := must(ec2Instances.describe(a.ctx, s.cloud.EC2, Filter("instance-id", master)))[0]
 	root := *instance.BlockDeviceMappings[0].Ebs.VolumeId
 	must(a.EC2.ModifyInstanceAttribute(a.ctx, &ec2.ModifyInstanceAttributeInput{InstanceId: &master, BlockDeviceMappings: []types.InstanceBlockDeviceMappingSpecification{
 		{DeviceName: instance.RootDeviceName, Ebs: &types.EbsInstanceBlockDeviceSpecification{DeleteOnTermination: new(false)}},

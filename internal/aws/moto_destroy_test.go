@@ -77,7 +77,7 @@ func testLifecycle(a account) {
 	}
 
 	byHand := a.makeGroup(s.ids["vpc"], "by-hand", tags{nameTag: "by-hand"})
-	a.admit(s.id("controlplane"), 22, byHand)
+	a.allowFrom(s.id("controlplane"), 22, byHand)
 	s.wantBootstrapRemoved("machine", "volume", "network-interface", "security-group", "rule", "bucket", "object", "target", "target", "target")
 	if marks := must(a.open(s.bareID()).Marks(a.ctx)); !slices.Equal(marks, []model.Mark{model.MarkProvisioned, model.MarkPreserved}) {
 		a.Errorf("marks: %v", marks)

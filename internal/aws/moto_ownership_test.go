@@ -57,7 +57,7 @@ func testNeighbours(a account) {
 	a.wantUnchanged(both)
 
 	rule := a.makeGroup(vpc.ID, "database", tags{"team": "data"})
-	a.admit(rule, 5432, prod.id("node"))
+	a.allowFrom(rule, 5432, prod.id("node"))
 	wantText(a.T, a.destroy(prod.bareID()), rule+" (database): it does not belong to this cluster, and has a rule")
 	must(a.EC2.DeleteSecurityGroup(a.ctx, &ec2.DeleteSecurityGroupInput{GroupId: &rule}))
 	check(a.destroy(prod.bareID()))
@@ -136,9 +136,9 @@ func (s *subject) makeUntagged() {
 	must(s.EC2.CreateNetworkAcl(s.ctx, &ec2.CreateNetworkAclInput{VpcId: &vpc}))
 	must(s.EC2.CreateVpcEndpoint(s.ctx, &ec2.CreateVpcEndpointInput{VpcId: &vpc, ServiceName: new("com.amazonaws." + s.Region + ".dynamodb"), RouteTableIds: []string{*table}}))
 	group := s.makeGroup(vpc, "untagged", nil)
-	s.admit(group, 1, s.id("node"))
-	s.admit(s.id("node"), 1, group)
-	s.admit(*must(s.cloud.describeGroups(s.ctx, filters{Filter("vpc-id", vpc), Filter("group-name", "default")}))[0].GroupId, 1, s.id("node"))
+	s.allowFrom(group, 1, s.id("node"))
+	s.allowFrom(s.id("node"), 1, group)
+	s.allowFrom(*must(ec2Groups.describe(s.ctx, s.cloud.EC2, Filter("vpc-id", vpc), Filter("group-name", "default")))[0].GroupId, 1, s.id("node"))
 
 	files := efs.NewFromConfig(s.Config)
 	system := must(files.CreateFileSystem(s.ctx, &efs.CreateFileSystemInput{Tags: []efstypes.Tag{{Key: new(ClusterTag(id)), Value: new(Owned)}}}))

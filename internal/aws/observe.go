@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"iter"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/samber/lo"
 
 	"provisioner/internal/model"
 	"provisioner/internal/parallel"
@@ -78,35 +81,41 @@ type search struct {
 
 	ec2     ec2Facts
 	indexed []indexed
-	// balancerNames maps the DNS names of our load balancers to their items.
-	balancerNames map[string]sweep.Key
-	// regionBalancers holds the DNS name of every load balancer, whoever's it is.
-	regionBalancers map[string]bool
 	// orphans are the *.apps records in our own zones whose load balancer is gone.
 	orphans     []orphan
-	fileSystems map[string]fileSystem
+	fileSystems []fileSystem
 	// mountInterfaces maps interfaces to the mount target or file system that they serve.
 	mountInterfaces map[string]sweep.Key
 	hints           regionHints
 
 	lock        sync.Mutex
-	items       []sweep.Item
-	own         Built
+	items       []found
 	unseen      []model.Unseen
 	lastingTags []lastingTag
+	// balancerHosts has the DNS name of every load balancer, whoever's it is.
+	balancerHosts []string
 	// protections maps instances to what keeps them from being terminated.
 	protections map[string]string
 }
 
+func (s *search) locked(do func()) {
+	s.lock.Lock()
+	defer s.lock.Unlock()
+	do()
+}
+
 func (c *Cloud) owner() owner { return owner{c.id.InfraID, c.id.ClusterID} }
 
-func (c *Cloud) observe(ctx context.Context, o owner, extent scope) (*search, error) {
-	s := &search{
-		Cloud: c, owner: o, scope: extent,
-		balancerNames: map[string]sweep.Key{}, regionBalancers: map[string]bool{}, mountInterfaces: map[string]sweep.Key{},
-		fileSystems: map[string]fileSystem{}, protections: map[string]string{}, hints: regionHints{roleUse: map[string]string{}},
+func (c *Cloud) newSearch(o owner, extent scope) *search {
+	return &search{
+		Cloud: c, owner: o, scope: extent, ec2: ec2Facts{rows: map[string]map[string]found{}},
+		mountInterfaces: map[string]sweep.Key{}, protections: map[string]string{}, hints: regionHints{roleUse: map[string]string{}},
 	}
-	type round []parallel.Step
+}
+
+func (c *Cloud) observe(ctx context.Context, o owner, extent scope) (*search, error) {
+	s := c.newSearch(o, extent)
+	type round []step
 	all := []round{
 		{s.learnUUID},
 		{s.readEC2Tags, s.readTagIndex},
@@ -143,7 +152,7 @@ func (c *Cloud) observe(ctx context.Context, o owner, extent scope) (*search, er
 		}
 	}
 	s.listEC2()
-	s.settle()
+	s.narrow()
 	if extent.scans() || extent == quick {
 		return s, s.checkRegion(ctx)
 	}
@@ -152,9 +161,9 @@ func (c *Cloud) observe(ctx context.Context, o owner, extent scope) (*search, er
 
 // optional lets a quick listing go on without a kind that is denied, unless it
 // is the machines. Whatever deletes or builds has another scope, and fails instead.
-func (s *search) optional(kind string, step parallel.Step) parallel.Step {
+func (s *search) optional(kind string, list step) step {
 	return func(ctx context.Context) error {
-		err := step(ctx)
+		err := list(ctx)
 		if s.scope != quick || !isDenied(err) || kind == kindInstance {
 			return err
 		}
@@ -177,67 +186,76 @@ func (s *search) cannotSee(kind, reason string) {
 	}
 }
 
-// found is a resource before its claim has decided what is done with it.
+// found is an item with what decides whether it may be deleted.
 type found struct {
 	sweep.Item
-	claim claim
-	// facts is the service's description, for the kinds that a backend makes.
+	ownership
+	tags tags
+	// vpc is the VPC that it lives in, and host a load balancer's DNS name.
+	vpc, host string
+	// facts is the service's description.
 	facts any
-	// untag removes tags, should the resource be shared.
-	untag func(ctx context.Context, keys []string) error
+	// untag removes sharedKeys, should the resource be shared.
+	untag step
 	// setTag is for data. An empty value removes the tag.
-	setTag func(ctx context.Context, key, value string) error
+	setTag func(key, value string) step
+}
+
+// tagged is a resource whose tags tell whose it is.
+func (o owner) tagged(kind, id, name string, t tags) found {
+	return found{Item: resource(kind, id, name), ownership: o.judge(t), tags: t}
+}
+
+// withFacts yields those that T describes.
+func withFacts[T any](all []found) iter.Seq2[found, T] {
+	return func(yield func(found, T) bool) {
+		for _, f := range all {
+			if facts, is := f.facts.(T); is && !yield(f, facts) {
+				return
+			}
+		}
+	}
 }
 
 func resource(kind, id, name string) sweep.Item {
 	return sweep.Item{Resource: model.Resource{Kind: kind, ID: id, Name: name}}
 }
 
+// keys leaves out an empty ID, which would stand for every item of the kind.
 func keys(kind string, ids ...string) []sweep.Key {
-	// An empty ID would stand for every item of the kind.
-	ids = slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return id == "" })
-	return convert(ids, func(id string) sweep.Key { return sweep.Key{Kind: kind, ID: id} })
+	return convert(lo.Compact(ids), func(id string) sweep.Key { return sweep.Key{Kind: kind, ID: id} })
 }
 
-// add is the only way by which a deletion enters a listing, so that none gets
-// in without a claim.
+// add is the only way by which a deletion enters a listing, and lets it in only
+// for what is ours.
 func (s *search) add(f found) {
-	item := f.Item
-	item.Evidence, item.ByCluster = f.claim.evidence, f.claim.standing == ours && (f.ByCluster || f.claim.byCluster)
+	f.Evidence, f.ByCluster = f.evidence, f.whose == ours && (f.ByCluster || f.byController)
 	switch {
-	case f.claim.standing == ours && item.Data != nil:
-		item.Bootstrap = false
-		if f.claim.neighbour != "" {
-			keepAlways(item.Data, neighbourReason(f.claim))
-		}
-		if f.claim.byUUID && !item.Data.Always {
-			item.ProvenBy = append(item.ProvenBy, s.uuidGroups...)
+	case f.whose == ours && f.Data != nil:
+		f.Bootstrap = false
+		f.keepForNeighbour()
+		if f.byUUID && !f.Data.Always {
+			f.ProvenBy = append(f.ProvenBy, s.uuidGroups...)
 			s.needsTag(f, ClusterTag(s.infraID), Owned)
 		}
-	case f.claim.standing == ours && f.claim.otherOwner != "":
-		item.Remove = nil
-		item.Obstacle = fmt.Sprintf("it is also tagged as owned by the cluster %s; remove the tag that is wrong", f.claim.otherOwner)
-	case f.claim.standing == ours:
-		if f.claim.byUUID {
-			item.ProvenBy = append(item.ProvenBy, s.uuidGroups...)
+	case f.whose == ours && f.otherOwner != "":
+		f.Remove = nil
+		f.Obstacle = fmt.Sprintf("it is also tagged as owned by the cluster %s; remove the tag that is wrong", f.otherOwner)
+	case f.whose == ours:
+		if f.byUUID {
+			f.ProvenBy = append(f.ProvenBy, s.uuidGroups...)
 		}
-	case f.claim.standing == shared:
-		item = sweep.Item{Resource: item.Resource, ProvenBy: item.ProvenBy}
-		item.Shared, item.Bootstrap = true, false
-		item.Remove = func(ctx context.Context) error { return f.untag(ctx, f.claim.sharedKeys) }
+	case f.whose == shared:
+		f.Item = sweep.Item{Resource: f.Resource, ProvenBy: f.ProvenBy, Remove: f.untag}
+		f.Shared, f.Bootstrap = true, false
 	default:
-		whose := "it does not belong to this cluster"
-		if f.claim.otherOwner != "" {
-			whose = "it belongs to the cluster " + f.claim.otherOwner
+		why := "it does not belong to this cluster"
+		if f.otherOwner != "" {
+			why = "it belongs to the cluster " + f.otherOwner
 		}
-		item = asForeign(item, whose+" and is in the way; delete or move it, or tag it "+ownedTag(s.infraID)+" to have it deleted")
+		f.Item = asForeign(f.Item, why+" and is in the way; delete or move it, or tag it "+ownedTag(s.infraID)+" to have it deleted")
 	}
-	s.append(item)
-	if f.claim.standing == ours && f.facts != nil {
-		s.lock.Lock()
-		defer s.lock.Unlock()
-		s.own = append(s.own, builtItem{item, f.claim, f.facts})
-	}
+	s.append(f)
 }
 
 func asForeign(item sweep.Item, obstacle string) sweep.Item {
@@ -245,32 +263,30 @@ func asForeign(item sweep.Item, obstacle string) sweep.Item {
 	return sweep.Item{Resource: item.Resource, Before: item.Before, Foreign: true, Obstacle: cmp.Or(item.Obstacle, obstacle)}
 }
 
-func (s *search) append(item sweep.Item) {
-	if remove := item.Remove; remove != nil {
-		item.Remove = func(ctx context.Context) error { return concise(remove(ctx)) }
+func (s *search) append(f found) {
+	if remove := f.Remove; remove != nil {
+		f.Remove = func(ctx context.Context) error { return concise(remove(ctx)) }
 	}
-	s.lock.Lock()
-	defer s.lock.Unlock()
-	s.items = append(s.items, item)
+	s.locked(func() { s.items = append(s.items, f) })
 }
 
-// settle narrows the items to the scope, and drops the foreign ones that are in
-// nobody's way.
-func (s *search) settle() {
-	doomed := map[sweep.Key]bool{}
-	for i, item := range s.items {
-		if s.scope == bootstrapSet && !item.Bootstrap {
-			item.Obstacle = ""
-			s.items[i] = asForeign(item, "it is not part of the bootstrap set, but uses a part of it; detach it")
-		} else if !item.Foreign && !item.Shared {
-			doomed[item.Key()] = true
+// narrow keeps the deletions within the scope, and drops the foreign items that
+// are in nobody's way.
+func (s *search) narrow() {
+	deleted := map[sweep.Key]bool{}
+	for i, f := range s.items {
+		if s.scope == bootstrapSet && !f.Bootstrap {
+			f.Obstacle = ""
+			s.items[i].Item = asForeign(f.Item, "it is not part of the bootstrap set, but uses a part of it; detach it")
+		} else if !f.Foreign && !f.Shared {
+			deleted[f.Key()] = true
 		}
 	}
-	for i, item := range s.items {
+	for i, f := range s.items {
 		// Nothing has to go before a tag can.
-		s.items[i].Before = slices.DeleteFunc(slices.Clone(item.Before), func(key sweep.Key) bool { return !doomed[key] })
+		s.items[i].Before = lo.Filter(f.Before, func(key sweep.Key, _ int) bool { return deleted[key] })
 	}
-	s.items = slices.DeleteFunc(s.items, func(item sweep.Item) bool { return item.Foreign && len(item.Before) == 0 })
+	s.items = slices.DeleteFunc(s.items, func(f found) bool { return f.Foreign && len(f.Before) == 0 })
 }
 
 // Observe lists what is the cluster's, with the evidence for each item.
@@ -291,12 +307,12 @@ func (c *Cloud) Observe(ctx context.Context, wanted sweep.Scope) (sweep.Listing,
 }
 
 func (s *search) listing() sweep.Listing {
-	machines := s.machines(s.ec2.instances.all())
+	machines := s.ourMachines()
 	for i, m := range machines {
 		machines[i].Protection = s.protections[m.ID]
 	}
 	slices.SortFunc(s.unseen, func(a, b model.Unseen) int { return cmp.Compare(a.Kind, b.Kind) })
-	return sweep.Listing{Machines: machines, Items: s.items, Unseen: s.unseen}
+	return sweep.Listing{Machines: machines, Items: convert(s.items, func(f found) sweep.Item { return f.Item }), Unseen: s.unseen}
 }
 
 // RemoveBootstrap removes whatever is left of the bootstrap set.
@@ -320,7 +336,8 @@ func (c *Cloud) Destroy(ctx context.Context, policy sweep.Policy) (*model.State,
 const freshFor = 3 * time.Second
 
 func (c *Cloud) observeForSweep(ctx context.Context, extent scope) (*search, error) {
-	if s := c.previewed.Swap(nil); s != nil && extent == everything && time.Since(s.ended) < freshFor && len(s.listing().Machines) > 0 {
+	s := c.previewed.Swap(nil)
+	if s != nil && extent == everything && time.Since(s.ended) < freshFor && len(s.ourMachines()) > 0 {
 		return s, nil // the cloud is listed again once these machines are gone
 	}
 	return c.observe(ctx, c.owner(), extent)

@@ -8,27 +8,27 @@ import (
 	"provisioner/internal/model"
 )
 
-// standing is what a resource's tags say about it.
-type standing int
+// whose is what a resource's tags say about it.
+type whose int
 
 const (
 	// unclaimed resources have no tag that could name an owner.
-	unclaimed standing = iota
+	unclaimed whose = iota
 	theirs
 	shared
 	ours
 )
 
-// claim is the judgement of one resource's tags.
-type claim struct {
-	standing standing
+// ownership is whose a resource is, and how we know.
+type ownership struct {
+	whose    whose
 	evidence string
 	// sharedKeys are our own tags on someone else's resource.
 	sharedKeys []string
 	// byUUID is set when the UUID is the only evidence.
 	byUUID bool
-	// byCluster is set when one of the running cluster's controllers tagged it.
-	byCluster bool
+	// byController is set when one of the running cluster's controllers tagged it.
+	byController bool
 	// byProvider is set when the Cluster API provider's tag claims it for us.
 	byProvider bool
 	// otherOwner is another cluster whose tag says that it owns the resource.
@@ -36,6 +36,18 @@ type claim struct {
 	// neighbour is another cluster that tags the resource, as owned or shared.
 	neighbour string
 }
+
+// oursBy is for what has no tags of its own, such as a DNS record.
+func oursBy(evidence string) ownership { return ownership{whose: ours, evidence: evidence} }
+
+// presume turns an unclaimed resource into ours, on other evidence than tags.
+func (c *ownership) presume(evidence string) {
+	if c.whose == unclaimed {
+		c.whose, c.evidence = ours, evidence
+	}
+}
+
+func (c ownership) oursAlone() bool { return c.whose == ours && c.otherOwner == "" }
 
 // controllerTags are set by the controllers of services and persistent volumes.
 var controllerTags = []string{
@@ -49,18 +61,18 @@ func (o owner) keys() []string { return []string{ClusterTag(o.infraID), Provider
 
 // judge is the one place that reads ownership from tags. A filter that was sent
 // to a service is never trusted in its place.
-func (o owner) judge(t tags) claim {
-	c := claim{byProvider: t[ProviderTag(o.infraID)] == Owned}
+func (o owner) judge(t tags) ownership {
+	c := ownership{byProvider: t[ProviderTag(o.infraID)] == Owned}
 	for _, key := range slices.Sorted(maps.Keys(t)) {
 		if id, ok := clusterOfKey(key); ok && id != o.infraID && (t[key] == Owned || t[key] == Shared) {
 			if c.neighbour = id; t[key] == Owned {
 				c.otherOwner = id
 			}
 		}
-		c.byCluster = c.byCluster || slices.Contains(controllerTags, key)
+		c.byController = c.byController || slices.Contains(controllerTags, key)
 		// GuardDuty puts an endpoint and a group of its own into every VPC.
 		if key != nameTag && key != "GuardDutyManaged" {
-			c.standing = theirs
+			c.whose = theirs
 		}
 	}
 	disowned := false
@@ -76,28 +88,18 @@ func (o owner) judge(t tags) claim {
 	}
 	switch {
 	case len(c.sharedKeys) > 0:
-		c.standing, c.evidence = shared, "tag "+c.sharedKeys[0]+"="+Shared
+		c.whose, c.evidence = shared, "tag "+c.sharedKeys[0]+"="+Shared
 	case disowned:
 		c.evidence = ""
 	case c.evidence != "":
-		c.standing = ours
+		c.whose = ours
 	case o.uuid != "" && t[uuidTag] == o.uuid:
-		c.standing, c.evidence, c.byUUID = ours, "tag "+uuidTag+"="+o.uuid, true
+		c.whose, c.evidence, c.byUUID = ours, "tag "+uuidTag+"="+o.uuid, true
 	}
 	return c
 }
 
-func (o owner) owns(t tags) bool { return o.judge(t).standing == ours }
-
-// presumed turns an unclaimed resource into ours, on other evidence than tags.
-func (c claim) presumed(evidence string) claim {
-	if c.standing == unclaimed {
-		c.standing, c.evidence = ours, evidence
-	}
-	return c
-}
-
-func neighbourReason(c claim) string { return "the cluster " + c.neighbour + " tags it too" }
+func (o owner) owns(t tags) bool { return o.judge(t).whose == ours }
 
 func clusterOfKey(key string) (string, bool) {
 	if id, ok := strings.CutPrefix(key, clusterTagPrefix); ok {

@@ -15,7 +15,7 @@ func TestJudge(t *testing.T) {
 	mine, provider, neighbour := ClusterTag(o.infraID), ProviderTag(o.infraID), ClusterTag("prod-x7k2p2")
 	for _, c := range []struct {
 		tags       tags
-		want       standing
+		want       whose
 		otherOwner string
 	}{
 		{tags{}, unclaimed, ""},
@@ -32,7 +32,7 @@ func TestJudge(t *testing.T) {
 		{tags{mine: "Owned"}, theirs, ""},
 		{tags{mine: "", provider: Owned}, theirs, ""},
 	} {
-		if got := o.judge(c.tags); got.standing != c.want || got.otherOwner != c.otherOwner || (got.evidence != "") != (c.want >= shared) {
+		if got := o.judge(c.tags); got.whose != c.want || got.otherOwner != c.otherOwner || (got.evidence != "") != (c.want >= shared) {
 			t.Errorf("%v: got %+v", c.tags, got)
 		}
 	}

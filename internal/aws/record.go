@@ -8,13 +8,18 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"time"
 
 	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/aws/smithy-go/middleware"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+	"github.com/samber/lo"
 
+	"provisioner/internal/cluster"
 	"provisioner/internal/model"
 )
 
@@ -61,23 +66,13 @@ func (c *Cloud) WriteRecord(ctx context.Context, record model.Record, revision s
 			Bucket: &b.name, Key: new(recordKey), Body: bytes.NewReader(content), IfMatch: ifMatch, IfNoneMatch: ifNoneMatch,
 			ContentType: new("application/json"), ServerSideEncryption: types.ServerSideEncryptionAes256,
 		})
-		if err == nil {
-			written = text(out.ETag)
-		}
+		written = text(lo.FromPtr(out).ETag)
 		return err
 	}
-	if revision != "" {
-		err = put(&revision, nil)
-	} else {
+	if revision == "" {
 		// A run that deletes the record may take the bucket away after any call.
-		err = onceVisible(ctx, func() error {
-			if err := b.ensure(ctx); err != nil {
-				return err
-			}
-			return put(nil, new("*"))
-		})
-	}
-	if revision != "" && IsNotFound(err) {
+		err = onceVisible(ctx, inOrder(b.ensure, func(context.Context) error { return put(nil, new("*")) }))
+	} else if err = put(&revision, nil); IsNotFound(err) {
 		err = model.ErrConflict
 	}
 	return written, recordFailure("write the record in the bucket "+b.name, err)
@@ -141,11 +136,11 @@ func (b recordBucket) listRecord(ctx context.Context) (*model.StoredRecord, erro
 	if err != nil {
 		return nil, err
 	}
-	i := slices.IndexFunc(out.Contents, func(o types.Object) bool { return text(o.Key) == recordKey })
-	if i < 0 {
+	object, exists := lo.Find(out.Contents, func(o types.Object) bool { return text(o.Key) == recordKey })
+	if !exists {
 		return nil, nil
 	}
-	return &model.StoredRecord{Revision: text(out.Contents[i].ETag), Age: age(out.Contents[i].LastModified, out.ResultMetadata), Unreadable: true}, nil
+	return &model.StoredRecord{Revision: text(object.ETag), Age: age(object.LastModified, out.ResultMetadata), Unreadable: true}, nil
 }
 
 // age goes by the reply's date, since our own clock may be wrong.
@@ -173,4 +168,142 @@ func (b recordBucket) deleteRecord(ctx context.Context, revision string) error {
 	}
 	input.IfMatch = nil
 	return only(b.DeleteObject(ctx, input))
+}
+
+var errBucketTaken = errors.New("a bucket of that name exists and is not this cluster's")
+
+// recordBucket is the bucket that holds a cluster's record.
+type recordBucket struct {
+	// Its client is refused by a bucket of another account, whatever its policy.
+	bucket
+	cloud   *Cloud
+	infraID string
+}
+
+func recordBucketName(infraID string) string { return strings.ToLower(model.RecordName(infraID)) }
+
+func (c *Cloud) recordBucket(ctx context.Context, infraID string) (recordBucket, error) {
+	account, err := c.Account(ctx)
+	client := s3.New(c.S3.Options(), func(o *s3.Options) {
+		o.APIOptions = append(o.APIOptions, smithyhttp.SetHeaderValue("X-Amz-Expected-Bucket-Owner", account))
+		// These say only that two calls overlapped, and not which of them won.
+		o.Retryer = retry.AddWithErrorCodes(o.Retryer, "ConditionalRequestConflict", "OperationAborted")
+	})
+	return recordBucket{bucket{client, recordBucketName(infraID)}, c, infraID}, err
+}
+
+// outOfReach tells whether a bucket is denied to us, is in another region, or
+// cannot exist.
+func outOfReach(err error) bool {
+	return isDenied(err) || slices.Contains([]string{
+		"AllAccessDisabled", "BucketAlreadyExists", "InvalidBucketName",
+		"PermanentRedirect", "AuthorizationHeaderMalformed", "IllegalLocationConstraintException",
+	}, ErrorCode(err))
+}
+
+// absent tells whether an error means that this account has no record in this
+// region. A denial may come from another account's bucket or from our own.
+func (b recordBucket) absent(ctx context.Context, err error) bool {
+	if !outOfReach(err) {
+		return IsNotFound(err)
+	}
+	if !isDenied(err) {
+		return true
+	}
+	names, err := b.cloud.ownBuckets(ctx)
+	return err == nil && !slices.Contains(names, b.name)
+}
+
+// inspect returns errBucketTaken unless the bucket is the cluster's. One without
+// tags is, if it holds nothing but a record: its maker has not tagged it yet.
+func (b recordBucket) inspect(ctx context.Context) (tagged bool, err error) {
+	switch t, err := b.tags(ctx); {
+	case err != nil:
+		return false, err
+	case owner{infraID: b.infraID}.owns(t):
+		return true, nil
+	case len(t) > 0:
+		return false, errBucketTaken
+	}
+	content, err := b.versions(ctx)
+	if err == nil && holdsMore(content) {
+		err = errBucketTaken
+	}
+	return false, err
+}
+
+func holdsMore(content *s3.ListObjectVersionsOutput) bool {
+	return slices.ContainsFunc(versionsOf(content), func(o types.ObjectIdentifier) bool { return text(o.Key) != recordKey })
+}
+
+// ensure looks before it creates, since in us-east-1 creating a bucket that the
+// account has succeeds, and resets its access list.
+func (b recordBucket) ensure(ctx context.Context) error {
+	tagged, err := b.inspect(ctx)
+	if IsNotFound(err) {
+		if err = (bucket{b.cloud.S3, b.name}).create(ctx, b.cloud.id.Region); err == nil {
+			tagged, err = b.inspect(ctx)
+		}
+	}
+	if err != nil || tagged {
+		return err
+	}
+	return b.setUp(ctx, tags{ClusterTag(b.infraID): Owned, nameTag: b.name})
+}
+
+// remove deletes the bucket, unless another run has put a new record in it.
+func (b recordBucket) remove(ctx context.Context) error {
+	if _, err := b.inspect(ctx); err != nil {
+		return err
+	}
+	for try := 1; ; {
+		content, err := b.versions(ctx)
+		switch {
+		case err != nil:
+			return err
+		case holdsMore(content):
+			return errors.New("it holds objects that provisioner did not put there; move or delete them")
+		case slices.ContainsFunc(content.Versions, func(v types.ObjectVersion) bool { return v.IsLatest != nil && *v.IsLatest }):
+			return nil
+		}
+		// Some organisations turn on versioning for every bucket.
+		if old := versionsOf(content); len(old) > 0 {
+			if err := b.deleteObjects(ctx, old); err != nil {
+				return err
+			}
+			continue
+		}
+		err = only(b.DeleteBucket(ctx, &s3.DeleteBucketInput{Bucket: &b.name}))
+		if try++; ErrorCode(err) != "BucketNotEmpty" || try > maxAttempts {
+			return err
+		}
+	}
+}
+
+// taggedRecordBucket returns a cluster's record bucket, or nil if it has none.
+func (c *Cloud) taggedRecordBucket(ctx context.Context, infraID string) (*recordBucket, error) {
+	b, err := c.recordBucket(ctx, infraID)
+	if err != nil {
+		return nil, err
+	}
+	tagged, err := b.inspect(ctx)
+	if tagged {
+		return &b, nil
+	}
+	if errors.Is(err, errBucketTaken) || b.absent(ctx, err) {
+		err = nil
+	}
+	return nil, err
+}
+
+// tagRecord adds the user's tags, which are not known when the record is made.
+func (c *Cloud) tagRecord(ctx context.Context, d *cluster.Description) error {
+	if len(d.AWS.UserTags) == 0 {
+		return nil
+	}
+	b, err := c.taggedRecordBucket(ctx, d.InfraID)
+	if b == nil {
+		return err
+	}
+	return b.setUp(ctx, OwnedTags(d, b.name))
 }

@@ -6,22 +6,20 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
-	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
-	"github.com/aws/aws-sdk-go-v2/service/route53/types"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	dnstypes "github.com/aws/aws-sdk-go-v2/service/route53/types"
 
 	"provisioner/internal/model"
 	"provisioner/internal/parallel"
-	"provisioner/internal/sweep"
 )
 
 const (
 	// A private network may reach no region but its own. The other regions get
 	// longer to answer where DNS or IAM is at stake.
-	regionPatience, globalRegionPatience = 3 * time.Second, 30 * time.Second
+	regionTimeout, globalRegionTimeout = 3 * time.Second, 30 * time.Second
 	// IAM reports a role's use up to four hours late.
 	recentUse = 6 * time.Hour
 )
@@ -38,7 +36,7 @@ type regionHints struct {
 
 var balancerRegion = regexp.MustCompile(`\.([a-z]+(?:-[a-z]+)+-\d+)\.`)
 
-func (s *search) noteAPIRecord(record types.ResourceRecordSet) {
+func (s *search) noteAPIRecord(record dnstypes.ResourceRecordSet) {
 	if host := soleTarget(record); s.isAPIBalancerHost(host) {
 		s.hints.apiHosts = append(s.hints.apiHosts, host)
 	}
@@ -73,11 +71,11 @@ func (s *search) locate(ctx context.Context) ([]model.Unseen, error) {
 	if s.holds(kindVPC, kindSubnet, kindGroup, kindBalancer, kindTargetGroup) {
 		return nil, nil
 	}
-	global, patience := s.holds(kindZone, kindRecord, kindRole, kindProfile, kindUser), regionPatience
+	global, timeout := s.holds(kindZone, kindRecord, kindRole, kindProfile, kindUser), regionTimeout
 	if global {
-		patience = globalRegionPatience
+		timeout = globalRegionTimeout
 	}
-	home, silent := s.findMachines(ctx, patience)
+	home, silent := s.findMachines(ctx, timeout)
 	if home != "" {
 		return nil, s.wrongRegion(home, "it has machines there")
 	}
@@ -86,7 +84,7 @@ func (s *search) locate(ctx context.Context) ([]model.Unseen, error) {
 		if unlessGone(err) != nil {
 			return nil, err
 		}
-		regions := distinct(vpcs, func(vpc types.VPC) string { return string(vpc.VPCRegion) })
+		regions := distinct(vpcs, func(vpc dnstypes.VPC) string { return string(vpc.VPCRegion) })
 		if len(regions) > 0 && !slices.Contains(regions, s.id.Region) {
 			return nil, s.wrongRegion(regions[0], "its private zone %s serves a VPC there", z.name)
 		}
@@ -107,7 +105,7 @@ func (s *search) locate(ctx context.Context) ([]model.Unseen, error) {
 
 // holds tells whether the listing has one of the kinds, other than as data.
 func (s *search) holds(kinds ...string) bool {
-	return slices.ContainsFunc(s.items, func(item sweep.Item) bool {
+	return slices.ContainsFunc(s.items, func(item found) bool {
 		return !item.Foreign && item.Data == nil && slices.Contains(kinds, item.Kind)
 	})
 }
@@ -116,8 +114,8 @@ const unlistedRegions = "the other regions"
 
 // findMachines returns another region in which the cluster has machines, or
 // else those that gave no answer.
-func (s *search) findMachines(ctx context.Context, patience time.Duration) (home string, silent []string) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+func (s *search) findMachines(ctx context.Context, timeout time.Duration) (home string, silent []string) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	out, err := s.EC2.DescribeRegions(ctx, &ec2.DescribeRegionsInput{
 		Filters: filters{Filter("opt-in-status", "opt-in-not-required", "opted-in")},
@@ -125,17 +123,16 @@ func (s *search) findMachines(ctx context.Context, patience time.Duration) (home
 	if err != nil {
 		return "", []string{unlistedRegions}
 	}
-	var mu sync.Mutex
 	var group parallel.Group
-	for _, region := range distinct(out.Regions, func(r ec2types.Region) string { return text(r.RegionName) }) {
+	for _, region := range distinct(out.Regions, func(r types.Region) string { return text(r.RegionName) }) {
 		if region == s.id.Region {
 			continue
 		}
 		group.Go(func() error {
-			there := &Cloud{EC2: ec2.New(s.EC2.Options(), func(o *ec2.Options) { o.Region = region })}
-			instances, err := there.describeInstances(ctx, filters{Filter("tag-key", s.keys()...)})
-			mu.Lock()
-			defer mu.Unlock()
+			there := ec2.New(s.EC2.Options(), func(o *ec2.Options) { o.Region = region })
+			instances, err := ec2Instances.describe(ctx, there, Filter("tag-key", s.keys()...))
+			s.lock.Lock()
+			defer s.lock.Unlock()
 			if err != nil {
 				silent = append(silent, region)
 			} else if len(s.machines(instances)) > 0 {

@@ -43,7 +43,7 @@ func TestTheRegionIsCheckedByWhateverTells(t *testing.T) {
 			}))
 			cloud := must(open(t, cluster.Identity{Region: "us-east-2"}, nil))
 			s := &search{Cloud: cloud, owner: owner{infraID: "demo-x7k2p"}, hints: regionHints{apiHosts: strings.Fields(c.apiHost)}}
-			s.append(resource(kindRole, "master", "master"))
+			s.append(found{Item: resource(kindRole, "master", "master")})
 			if c.zoneRegion != "" {
 				s.hints.zones = []zone{{client: cloud.Route53, id: "Z1"}}
 			}

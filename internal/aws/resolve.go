@@ -10,6 +10,8 @@ import (
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"github.com/aws/aws-sdk-go-v2/service/route53"
+	"github.com/samber/lo"
 
 	"provisioner/internal/cluster"
 	"provisioner/internal/model"
@@ -30,14 +32,8 @@ func (c *Cloud) Resolve(ctx context.Context, d *cluster.Description) error {
 
 func (c *Cloud) availabilityZones(ctx context.Context) (map[string]types.AvailabilityZone, error) {
 	out, err := c.EC2.DescribeAvailabilityZones(ctx, &ec2.DescribeAvailabilityZonesInput{})
-	if err != nil {
-		return nil, failure("list the zones of "+c.id.Region, err)
-	}
-	zones := map[string]types.AvailabilityZone{}
-	for _, zone := range out.AvailabilityZones {
-		zones[text(zone.ZoneName)] = zone
-	}
-	return zones, nil
+	zones := lo.KeyBy(lo.FromPtr(out).AvailabilityZones, func(zone types.AvailabilityZone) string { return text(zone.ZoneName) })
+	return zones, failure("list the zones of "+c.id.Region, err)
 }
 
 // isEdge is true for a Local or Wavelength Zone, which has no load balancers.
@@ -60,12 +56,9 @@ func (c *Cloud) chooseZones(ctx context.Context, d *cluster.Description) error {
 	if err != nil {
 		return failure("find the zones that offer the instance types", err)
 	}
-	var chosen []string
-	for name, zone := range zones {
-		if !isEdge(zone) && !slices.ContainsFunc(names, func(kind string) bool { return !slices.Contains(offered[kind], name) }) {
-			chosen = append(chosen, name)
-		}
-	}
+	chosen := lo.FilterKeys(zones, func(name string, zone types.AvailabilityZone) bool {
+		return !isEdge(zone) && lo.EveryBy(names, func(kind string) bool { return slices.Contains(offered[kind], name) })
+	})
 	if len(chosen) == 0 {
 		return model.Refuse("no zone of %s offers %s; change the pools' type and generate the assets again", c.id.Region, strings.Join(names, " and "))
 	}
@@ -90,7 +83,7 @@ func (c *Cloud) zonesOffering(ctx context.Context, names []string) (map[string][
 }
 
 func subnetIDs(a *cluster.AWS) []string {
-	return slices.DeleteFunc(convert(a.Subnets, func(s cluster.Subnet) string { return s.ID }), func(id string) bool { return id == "" })
+	return lo.Compact(convert(a.Subnets, func(s cluster.Subnet) string { return s.ID }))
 }
 
 func (c *Cloud) resolveSubnets(ctx context.Context, d *cluster.Description) error {
@@ -98,7 +91,7 @@ func (c *Cloud) resolveSubnets(ctx context.Context, d *cluster.Description) erro
 	if !a.VPC.Existing {
 		return c.chooseZones(ctx, d)
 	}
-	found, err := c.describeSubnets(ctx, filters{Filter("subnet-id", subnetIDs(a)...)})
+	found, err := ec2Subnets.describe(ctx, c.EC2, Filter("subnet-id", subnetIDs(a)...))
 	if err != nil {
 		return failure("read the existing subnets", err)
 	}
@@ -116,7 +109,7 @@ func (c *Cloud) resolveSubnets(ctx context.Context, d *cluster.Description) erro
 			return model.Refuse("the subnet %s has no IPv4 range, which the machines need", subnet.ID)
 		}
 	}
-	tables, err := c.describeRouteTables(ctx, filters{Filter("vpc-id", a.VPC.ID)})
+	tables, err := ec2RouteTables.describe(ctx, c.EC2, Filter("vpc-id", a.VPC.ID))
 	if err != nil {
 		return failure("read the routes of "+a.VPC.ID, err)
 	}
@@ -216,7 +209,7 @@ func place(a *cluster.AWS, machine *cluster.Instance, role cluster.SubnetRole, n
 
 func (c *Cloud) resolvePublicZone(ctx context.Context, d *cluster.Description) error {
 	dns := &d.AWS.DNS
-	if dns.PublicZoneID != "" || !slices.ContainsFunc(dns.Records, func(r cluster.Record) bool { return r.Public }) {
+	if dns.PublicZoneID != "" || !slices.ContainsFunc(dns.Records, isPublic) {
 		return nil
 	}
 	zones, err := listZones(ctx, c.Route53)
@@ -235,3 +228,32 @@ func (c *Cloud) resolvePublicZone(ctx context.Context, d *cluster.Description) e
 			d.BaseDomain, strings.Join(convert(zones, func(z zone) string { return z.id }), ", "))
 	}
 }
+
+// CheckAccount refuses an account that lacks what the cluster was built on. A
+// question that gets no answer refuses nothing.
+func (c *Cloud) CheckAccount(ctx context.Context, d *cluster.Description) error {
+	const remedy = "check the credentials"
+	dns := d.AWS.DNS
+	lacksZone := func(client *route53.Client, wanted func(zone) bool) bool {
+		zones, err := listZones(ctx, client)
+		return err == nil && !slices.ContainsFunc(zones, wanted)
+	}
+	hasID := func(z zone, id string) bool { return z.id == strings.TrimPrefix(id, "/hostedzone/") }
+	isPublicZone := func(z zone) bool {
+		return hasID(z, dns.PublicZoneID) || dns.PublicZoneID == "" && !z.private && z.name == hostName(d.BaseDomain)
+	}
+	if slices.ContainsFunc(dns.Records, isPublic) && lacksZone(c.Route53, isPublicZone) {
+		return model.Refuse("this account lacks the cluster's public hosted zone %s; %s", strings.TrimSpace(d.BaseDomain+" "+dns.PublicZoneID), remedy)
+	}
+	if ids := subnetIDs(d.AWS); len(ids) > 0 {
+		if subnets, err := ec2Subnets.describe(ctx, c.EC2, Filter("subnet-id", ids...)); err == nil && len(subnets) == 0 {
+			return model.Refuse("this account has none of the cluster's subnets (%s) in %s; %s", strings.Join(ids, ", "), c.id.Region, remedy)
+		}
+	}
+	if id := dns.PrivateZoneID; id != "" && lacksZone(c.PrivateRoute53, func(z zone) bool { return hasID(z, id) }) {
+		return model.Refuse("this account lacks the cluster's hostedZone %s; %s", id, remedy)
+	}
+	return context.Cause(ctx)
+}
+
+func isPublic(r cluster.Record) bool { return r.Public }

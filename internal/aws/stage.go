@@ -71,21 +71,19 @@ func (c *Cloud) shimSpec(ctx context.Context, d *cluster.Description, ignition [
 	return spec, nil
 }
 
-// bucketClaim judges the bootstrap bucket, if this account has it.
-func (c *Cloud) bucketClaim(ctx context.Context, name string) (_ claim, exists bool, err error) {
+// bootstrapBucket judges the bootstrap bucket, if this account has it.
+func (c *Cloud) bootstrapBucket(ctx context.Context, name string) (_ ownership, exists bool, err error) {
 	names, err := c.ownBuckets(ctx)
 	if err != nil || !slices.Contains(names, name) {
-		return claim{}, false, err
+		return ownership{}, false, err
 	}
 	judged, err := c.judgeBucket(ctx, c.owner(), name)
 	return judged, err == nil, unlessGone(err)
 }
 
-const takenBucketRemedy = "generate the assets again, which draws a new infrastructure ID"
-
 func (c *Cloud) ensureBucket(ctx context.Context, d *cluster.Description) error {
 	name := d.AWS.BootstrapBucket
-	judged, exists, err := c.bucketClaim(ctx, name)
+	judged, exists, err := c.bootstrapBucket(ctx, name)
 	if err != nil {
 		return err
 	}
@@ -94,58 +92,28 @@ func (c *Cloud) ensureBucket(ctx context.Context, d *cluster.Description) error 
 			return err
 		}
 	}
-	if judged.standing != ours {
-		return model.Refuse("a bucket of that name exists and is not this cluster's; %s", takenBucketRemedy)
+	if judged.whose != ours {
+		return model.Refuse("a bucket of that name exists and is not this cluster's; " +
+			"generate the assets again, which draws a new infrastructure ID")
 	}
 	if judged.evidence != emptyBucketEvidence {
 		return nil
 	}
-	if err = sealBucket(ctx, c.S3, name, OwnedTags(d, name)); err == nil {
+	if err = (bucket{c.S3, name}).setUp(ctx, OwnedTags(d, name)); err == nil {
 		progress.Resource(c.log, kindBucket, name, progress.Created)
 	}
 	return err
 }
 
-// sealBucket blocks public access. The tags come last, so that they also say
-// that the bucket is ready.
-func sealBucket(ctx context.Context, client *s3.Client, name string, t tags) error {
-	err := onceVisible(ctx, func() error {
-		return only(client.PutPublicAccessBlock(ctx, &s3.PutPublicAccessBlockInput{Bucket: &name, PublicAccessBlockConfiguration: &types.PublicAccessBlockConfiguration{
-			BlockPublicAcls: new(true), BlockPublicPolicy: new(true), IgnorePublicAcls: new(true), RestrictPublicBuckets: new(true),
-		}}))
-	})
-	// Organisations often forbid that call, and a new bucket is private without it.
-	if err != nil && !isDenied(err) {
-		return err
-	}
-	list := tagList(t, func(k, v *string) types.Tag { return types.Tag{Key: k, Value: v} })
-	return onceVisible(ctx, func() error {
-		return only(client.PutBucketTagging(ctx, &s3.PutBucketTaggingInput{Bucket: &name, Tagging: &types.Tagging{TagSet: list}}))
-	})
-}
-
-// makeBucket also succeeds if the account has the bucket.
-func (c *Cloud) makeBucket(ctx context.Context, name string) error {
-	input := &s3.CreateBucketInput{Bucket: &name}
-	if c.id.Region != "us-east-1" { // which S3 refuses to have named
-		input.CreateBucketConfiguration = &types.CreateBucketConfiguration{LocationConstraint: types.BucketLocationConstraint(c.id.Region)}
-	}
-	err := onceVisible(ctx, func() error { return only(c.S3.CreateBucket(ctx, input)) })
-	if ErrorCode(err) == "BucketAlreadyOwnedByYou" {
-		return nil
-	}
-	return err
-}
-
-func (c *Cloud) createBucket(ctx context.Context, name string) (judged claim, err error) {
+func (c *Cloud) createBucket(ctx context.Context, name string) (judged ownership, err error) {
 	progress.Resource(c.log, kindBucket, name, progress.Creating)
-	if err = c.makeBucket(ctx, name); ErrorCode(err) == "BucketAlreadyExists" {
-		return claim{}, nil
+	if err = (bucket{c.S3, name}).create(ctx, c.id.Region); ErrorCode(err) == "BucketAlreadyExists" {
+		return ownership{}, nil
 	} else if err != nil {
-		return claim{}, err
+		return ownership{}, err
 	}
 	// Success does not prove it new: the listing may have lagged.
-	err = onceVisible(ctx, func() (err error) {
+	err = onceVisible(ctx, func(ctx context.Context) (err error) {
 		judged, err = c.judgeBucket(ctx, c.owner(), name)
 		return err
 	})
@@ -159,7 +127,7 @@ func (c *Cloud) upload(ctx context.Context, bucket string, content []byte) error
 	if err == nil && stored.Metadata[digestMetadata] == digest {
 		return nil
 	}
-	return onceVisible(ctx, func() error {
+	return onceVisible(ctx, func(ctx context.Context) error {
 		return only(c.S3.PutObject(ctx, &s3.PutObjectInput{
 			Bucket: &bucket, Key: new(ignitionKey), Body: bytes.NewReader(content),
 			ServerSideEncryption: types.ServerSideEncryptionAes256, Metadata: map[string]string{digestMetadata: digest},

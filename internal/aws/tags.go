@@ -1,12 +1,14 @@
 package aws
 
 import (
+	"context"
 	"maps"
 	"slices"
 
-	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	iamtypes "github.com/aws/aws-sdk-go-v2/service/iam/types"
 	dnstypes "github.com/aws/aws-sdk-go-v2/service/route53/types"
+	"github.com/samber/lo"
 
 	"provisioner/internal/cluster"
 )
@@ -38,9 +40,7 @@ func ownedTag(infraID string) string { return ClusterTag(infraID) + "=" + Owned 
 
 // OwnedTags returns the user's tags, the ownership tag and, if given, the name.
 func OwnedTags(d *cluster.Description, name string) map[string]string {
-	all := map[string]string{}
-	maps.Copy(all, d.AWS.UserTags)
-	all[ClusterTag(d.InfraID)] = Owned
+	all := lo.Assign(d.AWS.UserTags, map[string]string{ClusterTag(d.InfraID): Owned})
 	if name != "" {
 		all[nameTag] = name
 	}
@@ -58,8 +58,8 @@ func GroupTags(d *cluster.Description, group cluster.SecurityGroup, name string)
 }
 
 // EC2Tags converts tags, sorted by key.
-func EC2Tags(t map[string]string) []ec2types.Tag {
-	return tagList(t, func(k, v *string) ec2types.Tag { return ec2types.Tag{Key: k, Value: v} })
+func EC2Tags(t map[string]string) []types.Tag {
+	return tagList(t, func(k, v *string) types.Tag { return types.Tag{Key: k, Value: v} })
 }
 
 // IAMTags converts tags, sorted by key.
@@ -73,15 +73,15 @@ func Route53Tags(t map[string]string) []dnstypes.Tag {
 }
 
 // TagSpecs tags what an EC2 call creates.
-func TagSpecs(t map[string]string, kinds ...ec2types.ResourceType) []ec2types.TagSpecification {
-	return convert(kinds, func(kind ec2types.ResourceType) ec2types.TagSpecification {
-		return ec2types.TagSpecification{ResourceType: kind, Tags: EC2Tags(t)}
+func TagSpecs(t map[string]string, kinds ...types.ResourceType) []types.TagSpecification {
+	return convert(kinds, func(kind types.ResourceType) types.TagSpecification {
+		return types.TagSpecification{ResourceType: kind, Tags: EC2Tags(t)}
 	})
 }
 
 // Filter matches any of the values. EC2 reads * and ? in them as wildcards.
-func Filter(name string, values ...string) ec2types.Filter {
-	return ec2types.Filter{Name: &name, Values: values}
+func Filter(name string, values ...string) types.Filter {
+	return types.Filter{Name: &name, Values: values}
 }
 
 func tagList[Tag any](t map[string]string, pair func(k, v *string) Tag) []Tag {
@@ -91,18 +91,37 @@ func tagList[Tag any](t map[string]string, pair func(k, v *string) Tag) []Tag {
 type tags map[string]string
 
 func tagMap[Tag any](list []Tag, pair func(Tag) (k, v *string)) tags {
-	t := tags{}
-	for _, tag := range list {
+	return lo.Associate(list, func(tag Tag) (string, string) {
 		key, value := pair(tag)
-		t[text(key)] = text(value)
-	}
-	return t
+		return text(key), text(value)
+	})
 }
 
-func fromEC2(list []ec2types.Tag) tags {
-	return tagMap(list, func(t ec2types.Tag) (k, v *string) { return t.Key, t.Value })
+func fromEC2(list []types.Tag) tags {
+	return tagMap(list, func(t types.Tag) (k, v *string) { return t.Key, t.Value })
 }
 
 func fromIAM(list []iamtypes.Tag) tags {
 	return tagMap(list, func(t iamtypes.Tag) (k, v *string) { return t.Key, t.Value })
+}
+
+// tagReader reads the tags of some resources, by their IDs.
+type tagReader func(ctx context.Context, ids []string, into map[string]tags) error
+
+// tagsInBatches leaves out what has vanished, which fails the batch it is in.
+func tagsInBatches(ctx context.Context, ids []string, size int, read tagReader) (map[string]tags, error) {
+	all := map[string]tags{}
+	for batch := range slices.Chunk(ids, size) {
+		err := read(ctx, batch, all)
+		if IsNotFound(err) {
+			err = nil
+			for i := 0; err == nil && i < len(batch); i++ {
+				err = unlessGone(read(ctx, batch[i:i+1], all))
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
 }

@@ -1,6 +1,7 @@
 package aws
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -8,30 +9,41 @@ import (
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
-
-	"provisioner/internal/parallel"
+	"github.com/samber/lo"
 )
+
+var ec2Groups = defineEC2(kindGroup, "sg-", "vpc-id",
+	func(r types.SecurityGroup) ec2Head { return ec2Head{r.GroupId, r.VpcId, r.Tags} },
+	func(ctx context.Context, api *ec2.Client, f ...types.Filter) ([]types.SecurityGroup, error) {
+		pages := ec2.NewDescribeSecurityGroupsPaginator(api, &ec2.DescribeSecurityGroupsInput{Filters: f})
+		return Collect(ctx, pages, func(p *ec2.DescribeSecurityGroupsOutput) []types.SecurityGroup { return p.SecurityGroups })
+	})
 
 // installerSSHRule describes the rule that openshift-install puts on the
 // control-plane group, where provisioner uses a group of its own.
 const installerSSHRule = "Bootstrap SSH Access"
 
-// reference is a rule in one group that names another, and so keeps it alive.
-type reference struct {
-	holder string
+// ruleSet names the inbound or the outbound rules of one group.
+type ruleSet struct {
+	group  string
 	egress bool
-	rule   types.IpPermission
 }
 
-func referencesOf(group types.SecurityGroup) map[string][]reference {
-	references := map[string][]reference{}
+// reference is a rule in one group that names another, and so keeps it alive.
+type reference struct {
+	in    ruleSet
+	named string
+	rule  types.IpPermission
+}
+
+func referencesOf(group types.SecurityGroup) (references []reference) {
 	for egress, rules := range map[bool][]types.IpPermission{false: group.IpPermissions, true: group.IpPermissionsEgress} {
 		for _, rule := range rules {
 			for _, pair := range rule.UserIdGroupPairs {
 				if named := text(pair.GroupId); named != text(group.GroupId) {
 					one := portsOf(rule)
 					one.UserIdGroupPairs = []types.UserIdGroupPair{{GroupId: pair.GroupId}}
-					references[named] = append(references[named], reference{text(group.GroupId), egress, one})
+					references = append(references, reference{ruleSet{text(group.GroupId), egress}, named, one})
 				}
 			}
 		}
@@ -51,55 +63,39 @@ func (o owner) isBootstrapGroup(g types.SecurityGroup) bool {
 // the rules that name it, and only in groups that are the cluster's.
 func (s *search) listGroups() {
 	incoming := map[string][]reference{}
-	for _, group := range s.ec2.groups.all() {
-		f := s.vpcPart(s.ec2Resource(kindGroup, group.GroupId, group.Tags).with(group), group.VpcId)
-		if f.Name == "" {
-			f.Name = text(group.GroupName)
-		}
+	for f, group := range ec2Groups.all(s) {
+		f = s.vpcPart(f)
+		f.Name = cmp.Or(f.Name, text(group.GroupName))
 		f.Bootstrap, f.ByCluster = s.isBootstrapGroup(group), strings.HasPrefix(text(group.GroupName), "k8s-elb-")
 		// The default group cannot be deleted, and goes with its VPC.
-		goesWithVPC := text(group.GroupName) == "default" && slices.Contains(s.ownedVPCs(), text(group.VpcId))
-		for named, references := range referencesOf(group) {
-			if goesWithVPC || f.claim.standing == ours && f.claim.otherOwner == "" {
-				incoming[named] = append(incoming[named], references...)
+		goesWithVPC := text(group.GroupName) == "default" && s.ownsVPC(f.vpc)
+		for _, r := range referencesOf(group) {
+			if goesWithVPC || f.oursAlone() {
+				incoming[r.named] = append(incoming[r.named], r)
 			} else {
-				f.Before = append(f.Before, keys(kindGroup, named)...)
+				f.Before = lo.Union(f.Before, keys(kindGroup, r.named))
 				f.Obstacle = "it does not belong to this cluster, and has a rule that names one of the cluster's groups; remove that rule"
 			}
 		}
 		if goesWithVPC {
 			continue
 		}
-		f.Remove = func(ctx context.Context) error {
-			if err := s.revokeAll(ctx, incoming[*group.GroupId]); err != nil {
-				return err
-			}
-			return only(s.EC2.DeleteSecurityGroup(ctx, &ec2.DeleteSecurityGroupInput{GroupId: group.GroupId}))
-		}
+		revoke := func(ctx context.Context) error { return s.revokeAll(ctx, incoming[f.ID]) }
+		f.Remove = inOrder(revoke, call(s.EC2.DeleteSecurityGroup, &ec2.DeleteSecurityGroupInput{GroupId: &f.ID}))
 		s.add(f)
-		if s.scope == bootstrapSet && f.claim.standing == ours && !f.Bootstrap {
-			s.listInstallerSSHRule(group, f.claim)
+		if s.scope == bootstrapSet && f.whose == ours && !f.Bootstrap {
+			s.listInstallerSSHRule(group, f.ownership)
 		}
 	}
 }
 
-// revokeAll makes one call for each holder. A batch fails whole if one of its
+// revokeAll makes one call for each set. A batch fails whole if one of its
 // rules is gone, and then the rules are revoked one by one.
 func (s *search) revokeAll(ctx context.Context, references []reference) error {
-	type side struct {
-		holder string
-		egress bool
-	}
-	batches := map[side][]types.IpPermission{}
-	for _, r := range references {
-		batches[side{r.holder, r.egress}] = append(batches[side{r.holder, r.egress}], r.rule)
-	}
-	for side, rules := range batches {
-		err := s.revoke(ctx, side.holder, side.egress, rules...)
+	for set, rules := range lo.GroupByMap(references, func(r reference) (ruleSet, types.IpPermission) { return r.in, r.rule }) {
+		err := s.revoke(set, rules...)(ctx)
 		if ErrorCode(err) == "InvalidPermission.NotFound" && len(rules) > 1 {
-			err = parallel.Each(ctx, parallelReads, rules, func(ctx context.Context, rule types.IpPermission) error {
-				return unlessGone(s.revoke(ctx, side.holder, side.egress, rule))
-			})
+			err = removeEach(rules, func(rule types.IpPermission) step { return s.revoke(set, rule) })(ctx)
 		}
 		if unlessGone(err) != nil {
 			return err
@@ -108,14 +104,14 @@ func (s *search) revokeAll(ctx context.Context, references []reference) error {
 	return nil
 }
 
-func (s *search) revoke(ctx context.Context, group string, egress bool, rules ...types.IpPermission) error {
-	if egress {
-		return only(s.EC2.RevokeSecurityGroupEgress(ctx, &ec2.RevokeSecurityGroupEgressInput{GroupId: &group, IpPermissions: rules}))
+func (s *search) revoke(set ruleSet, rules ...types.IpPermission) step {
+	if set.egress {
+		return call(s.EC2.RevokeSecurityGroupEgress, &ec2.RevokeSecurityGroupEgressInput{GroupId: &set.group, IpPermissions: rules})
 	}
-	return only(s.EC2.RevokeSecurityGroupIngress(ctx, &ec2.RevokeSecurityGroupIngressInput{GroupId: &group, IpPermissions: rules}))
+	return call(s.EC2.RevokeSecurityGroupIngress, &ec2.RevokeSecurityGroupIngressInput{GroupId: &set.group, IpPermissions: rules})
 }
 
-func (s *search) listInstallerSSHRule(group types.SecurityGroup, c claim) {
+func (s *search) listInstallerSSHRule(group types.SecurityGroup, c ownership) {
 	const sshPort = 22
 	for _, rule := range group.IpPermissions {
 		ssh := portsOf(rule)
@@ -125,8 +121,7 @@ func (s *search) listInstallerSSHRule(group types.SecurityGroup, c claim) {
 			continue
 		}
 		item := resource(kindRule, *group.GroupId+"/22", installerSSHRule)
-		item.Bootstrap = true
-		item.Remove = func(ctx context.Context) error { return s.revoke(ctx, *group.GroupId, false, ssh) }
-		s.add(found{Item: item, claim: c})
+		item.Bootstrap, item.Remove = true, s.revoke(ruleSet{group: *group.GroupId}, ssh)
+		s.add(found{Item: item, ownership: c})
 	}
 }

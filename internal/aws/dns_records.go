@@ -8,15 +8,111 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/aws/aws-sdk-go-v2/service/route53"
 	"github.com/aws/aws-sdk-go-v2/service/route53/types"
+	"github.com/samber/lo"
 
 	"provisioner/internal/sweep"
 )
 
+// recordsPerChange keeps a batch under Route 53's limit on its values' length.
+const recordsPerChange = 50
+
+// records returns the records at and below a name. Route 53 sorts them by their
+// reversed labels, so only that stretch of the zone is read.
+func (z zone) records(ctx context.Context, top string) ([]types.ResourceRecordSet, error) {
+	reversed := func(name string) string {
+		labels := strings.Split(name, ".")
+		slices.Reverse(labels)
+		return strings.Join(labels, ".") + "."
+	}
+	input := &route53.ListResourceRecordSetsInput{HostedZoneId: &z.id}
+	if top != z.name {
+		input.StartRecordName = new(top + ".")
+	}
+	var records []types.ResourceRecordSet
+	for {
+		page, err := z.client.ListResourceRecordSets(ctx, input)
+		if err != nil {
+			return nil, concise(err)
+		}
+		for _, record := range page.ResourceRecordSets {
+			if within(hostName(text(record.Name)), top) {
+				records = append(records, record)
+			}
+		}
+		next := hostName(text(page.NextRecordName))
+		if !page.IsTruncated || !within(next, top) && reversed(next) > reversed(top) {
+			return records, nil
+		}
+		input.StartRecordName, input.StartRecordType, input.StartRecordIdentifier = page.NextRecordName, page.NextRecordType, page.NextRecordIdentifier
+	}
+}
+
+// content returns the records that keep a zone from being deleted.
+func (z zone) content(ctx context.Context) ([]types.ResourceRecordSet, error) {
+	records, err := z.records(ctx, z.name)
+	return slices.DeleteFunc(records, func(r types.ResourceRecordSet) bool {
+		return hostName(text(r.Name)) == z.name && (r.Type == types.RRTypeSoa || r.Type == types.RRTypeNs)
+	}), err
+}
+
+func valuesOf(record types.ResourceRecordSet) []string {
+	return convert(record.ResourceRecords, func(r types.ResourceRecord) string { return text(r.Value) })
+}
+
+// targetsOf returns the hosts that an alias or a CNAME points at.
+func targetsOf(record types.ResourceRecordSet) []string {
+	var hosts []string
+	if record.AliasTarget != nil {
+		hosts = append(hosts, text(record.AliasTarget.DNSName))
+	} else if record.Type == types.RRTypeCname {
+		hosts = valuesOf(record)
+	}
+	return convert(hosts, func(host string) string { return strings.TrimPrefix(hostName(host), "dualstack.") })
+}
+
+// soleTarget returns the one host that a record points at, or "".
+func soleTarget(record types.ResourceRecordSet) string {
+	if hosts := targetsOf(record); len(hosts) == 1 {
+		return hosts[0]
+	}
+	return ""
+}
+
+// isAPIBalancerHost recognises the DNS name of an API load balancer of ours by
+// itself, which outlives the load balancer.
+func (o owner) isAPIBalancerHost(host string) bool {
+	first, rest, _ := strings.Cut(host, ".")
+	if !strings.Contains("."+rest, ".elb.") {
+		return false
+	}
+	return slices.ContainsFunc(o.apiBalancers(), func(name string) bool {
+		serial, ok := strings.CutPrefix(first, strings.ToLower(name)+"-")
+		return ok && serial != "" && strings.Trim(serial, "0123456789abcdef") == ""
+	})
+}
+
+func recordItem(z zone, record types.ResourceRecordSet) sweep.Item {
+	name := hostName(text(record.Name))
+	id := z.id + "/" + name + "/" + string(record.Type)
+	if record.SetIdentifier != nil {
+		id += "/" + *record.SetIdentifier
+	}
+	return resource(kindRecord, id, name)
+}
+
+func (s *search) addRecord(z zone, record types.ResourceRecordSet, item sweep.Item, evidence string) {
+	if item.For, item.ByCluster = "public", strings.HasPrefix(item.Name, "*.apps."); z.private {
+		item.For = "private"
+	}
+	s.add(found{Item: item, ownership: oursBy(evidence), facts: Record{z.id, string(record.Type), soleTarget(record)}})
+}
+
 // ourTarget returns the load balancer of ours that a record points at, or "".
 func (s *search) ourTarget(record types.ResourceRecordSet) string {
 	host := soleTarget(record)
-	if _, listed := s.balancerNames[host]; listed || s.isAPIBalancerHost(host) {
+	if _, listed := s.ourBalancer(host); listed || s.isAPIBalancerHost(host) {
 		return host
 	}
 	return ""
@@ -37,8 +133,8 @@ func (s *search) listRecords(ctx context.Context, z zone, domain string, cluster
 			s.noteAPIRecord(record)
 			// An API load balancer may go first if a zone is left to lead to the record.
 			provenByName := s.isAPIBalancerHost(host) && len(clusterZones) > 0 && s.id.HostedZoneRole == ""
-			if balancer, listed := s.balancerNames[host]; listed && !provenByName {
-				item.ProvenBy = append(item.ProvenBy, balancer)
+			if balancer, listed := s.ourBalancer(host); listed && !provenByName {
+				item.ProvenBy = append(item.ProvenBy, balancer.Key())
 			}
 			s.addRecord(z, record, item, "points at the cluster's load balancer "+host)
 		} else if twin, ok := s.orphanLike(record); ok {
@@ -64,7 +160,7 @@ func recordValue(r types.ResourceRecordSet) string {
 	if r.TTL != nil {
 		words = append(words, fmt.Sprint("TTL=", *r.TTL))
 	}
-	if values := convert(r.ResourceRecords, func(v types.ResourceRecord) string { return text(v.Value) }); len(values) > 0 {
+	if values := valuesOf(r); len(values) > 0 {
 		words = append(words, strings.Join(values, ", "))
 	}
 	r.Name, r.Type, r.TTL, r.ResourceRecords = nil, "", nil, nil
@@ -104,7 +200,8 @@ var serviceBalancerHost = regexp.MustCompile(`^(internal-)?a[0-9a-f]{31}-[0-9a-f
 func (s *search) noteOrphans(z zone, records []types.ResourceRecordSet) {
 	for _, record := range records {
 		name, host := hostName(text(record.Name)), soleTarget(record)
-		if name == "*.apps."+z.name && serviceBalancerHost.MatchString(host) && strings.Contains(host, "."+s.id.Region+".") && !s.regionBalancers[host] {
+		deleted := strings.Contains(host, "."+s.id.Region+".") && !slices.Contains(s.balancerHosts, host)
+		if name == "*.apps."+z.name && serviceBalancerHost.MatchString(host) && deleted {
 			content := convert(records, func(r types.ResourceRecordSet) sweep.Key { return recordItem(z, r).Key() })
 			s.orphans = append(s.orphans, orphan{name, host, content})
 		}
@@ -112,12 +209,7 @@ func (s *search) noteOrphans(z zone, records []types.ResourceRecordSet) {
 }
 
 func (s *search) orphanLike(record types.ResourceRecordSet) (orphan, bool) {
-	for _, o := range s.orphans {
-		if o.name == hostName(text(record.Name)) && o.host == soleTarget(record) {
-			return o, true
-		}
-	}
-	return orphan{}, false
+	return lo.Find(s.orphans, func(o orphan) bool { return o.name == hostName(text(record.Name)) && o.host == soleTarget(record) })
 }
 
 // deleteUnchanged relies on Route 53 deleting only an exact match, so a record
@@ -166,4 +258,24 @@ func (o owner) couldName(domain string) bool {
 	name := o.infraID[:max(strings.LastIndex(o.infraID, "-"), 1)]
 	flat := strings.Join(strings.FieldsFunc(domain, func(r rune) bool { return r == '.' || r == '-' }), "-")
 	return strings.HasPrefix(flat, strings.ToLower(name))
+}
+
+func (z zone) deleteRecords(ctx context.Context, records ...types.ResourceRecordSet) error {
+	changes := convert(records, func(r types.ResourceRecordSet) types.Change {
+		return types.Change{Action: types.ChangeActionDelete, ResourceRecordSet: &r}
+	})
+	return only(z.client.ChangeResourceRecordSets(ctx, &route53.ChangeResourceRecordSetsInput{HostedZoneId: &z.id, ChangeBatch: &types.ChangeBatch{Changes: changes}}))
+}
+
+func (z zone) empty(ctx context.Context) error {
+	records, err := z.content(ctx)
+	if err != nil {
+		return err
+	}
+	for batch := range slices.Chunk(records, recordsPerChange) {
+		if err := z.deleteRecords(ctx, batch...); err != nil {
+			return inUseIf("InvalidChangeBatch", err) // changed since it was read
+		}
+	}
+	return nil
 }

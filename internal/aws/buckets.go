@@ -3,7 +3,6 @@ package aws
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -11,6 +10,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/aws/smithy-go"
+	"github.com/samber/lo"
 
 	"provisioner/internal/parallel"
 	"provisioner/internal/sweep"
@@ -22,6 +22,70 @@ const (
 
 	emptyBucketEvidence = "named for the cluster, in its account, untagged and empty"
 )
+
+// bucket is a bucket with the client that reaches it.
+type bucket struct {
+	*s3.Client
+	name string
+}
+
+func (b bucket) tags(ctx context.Context) (tags, error) {
+	out, err := b.GetBucketTagging(ctx, &s3.GetBucketTaggingInput{Bucket: &b.name})
+	if ErrorCode(err) == "NoSuchTagSet" {
+		err = nil
+	}
+	return tagMap(lo.FromPtr(out).TagSet, func(t types.Tag) (k, v *string) { return t.Key, t.Value }), err
+}
+
+func (b bucket) setTags(t tags) step {
+	if len(t) == 0 {
+		return call(b.DeleteBucketTagging, &s3.DeleteBucketTaggingInput{Bucket: &b.name})
+	}
+	list := tagList(t, func(k, v *string) types.Tag { return types.Tag{Key: k, Value: v} })
+	return call(b.PutBucketTagging, &s3.PutBucketTaggingInput{Bucket: &b.name, Tagging: &types.Tagging{TagSet: list}})
+}
+
+// changeTags leaves alone a bucket that has lost its tags since it was listed.
+func (b bucket) changeTags(change func(tags) tags) step {
+	return func(ctx context.Context) error {
+		t, err := b.tags(ctx)
+		if err != nil || len(t) == 0 {
+			return err
+		}
+		return b.setTags(change(t))(ctx)
+	}
+}
+
+// versions returns the first page. An unversioned object is listed as a version too.
+func (b bucket) versions(ctx context.Context) (*s3.ListObjectVersionsOutput, error) {
+	return b.ListObjectVersions(ctx, &s3.ListObjectVersionsInput{Bucket: &b.name})
+}
+
+// create also succeeds if the account has the bucket.
+func (b bucket) create(ctx context.Context, region string) error {
+	input := &s3.CreateBucketInput{Bucket: &b.name}
+	if region != "us-east-1" { // which S3 refuses to have named
+		input.CreateBucketConfiguration = &types.CreateBucketConfiguration{LocationConstraint: types.BucketLocationConstraint(region)}
+	}
+	if err := onceVisible(ctx, call(b.CreateBucket, input)); ErrorCode(err) != "BucketAlreadyOwnedByYou" {
+		return err
+	}
+	return nil
+}
+
+// setUp blocks public access. The tags come last, so that they also say that
+// the bucket is ready.
+func (b bucket) setUp(ctx context.Context, t tags) error {
+	block := &types.PublicAccessBlockConfiguration{
+		BlockPublicAcls: new(true), BlockPublicPolicy: new(true), IgnorePublicAcls: new(true), RestrictPublicBuckets: new(true),
+	}
+	err := onceVisible(ctx, call(b.PutPublicAccessBlock, &s3.PutPublicAccessBlockInput{Bucket: &b.name, PublicAccessBlockConfiguration: block}))
+	// Organisations often forbid that call, and a new bucket is private without it.
+	if err != nil && !isDenied(err) {
+		return err
+	}
+	return onceVisible(ctx, b.setTags(t))
+}
 
 // ownBuckets returns the names of the account's buckets in the region. Bucket
 // names are global, so a name alone could be any account's.
@@ -35,22 +99,16 @@ func (c *Cloud) ownBuckets(ctx context.Context) ([]string, error) {
 // judgeBucket presumes a bucket ours if it has one of our names, no tag and no
 // content: whoever made it stopped before the tagging call, which precedes the
 // first upload.
-func (c *Cloud) judgeBucket(ctx context.Context, o owner, name string) (claim, error) {
-	out, err := c.S3.GetBucketTagging(ctx, &s3.GetBucketTaggingInput{Bucket: &name})
-	if err != nil && ErrorCode(err) != "NoSuchTagSet" {
-		return claim{}, err
-	}
-	if err == nil && len(out.TagSet) > 0 {
-		return o.judge(tagMap(out.TagSet, func(t types.Tag) (k, v *string) { return t.Key, t.Value })), nil
-	}
-	if !o.isOwnBucket(name, c.id.Region) {
-		return claim{}, nil
+func (c *Cloud) judgeBucket(ctx context.Context, o owner, name string) (ownership, error) {
+	t, err := bucket{c.S3, name}.tags(ctx)
+	if err != nil || len(t) > 0 || !o.isOwnBucket(name, c.id.Region) {
+		return o.judge(t), err
 	}
 	content, err := c.S3.ListObjectVersions(ctx, &s3.ListObjectVersionsInput{Bucket: &name, MaxKeys: new(int32(1))})
 	if err != nil || len(content.Versions)+len(content.DeleteMarkers) > 0 {
-		return claim{}, err
+		return ownership{}, err
 	}
-	return claim{}.presumed(emptyBucketEvidence), nil
+	return oursBy(emptyBucketEvidence), nil
 }
 
 func (o owner) isOwnBucket(name, region string) bool {
@@ -87,20 +145,18 @@ func (s *search) listBuckets(ctx context.Context) error {
 		if err != nil {
 			return unlessGone(err)
 		}
-		f := found{Item: resource(kindBucket, name, name), claim: c}
-		f.untag = func(ctx context.Context, keys []string) error {
-			return s.changeBucketTags(ctx, name, func(t tags) { maps.DeleteFunc(t, func(key, _ string) bool { return slices.Contains(keys, key) }) })
+		f, b := found{Item: resource(kindBucket, name, name), ownership: c}, bucket{s.S3, name}
+		f.untag = b.changeTags(func(t tags) tags { return lo.OmitByKeys(t, c.sharedKeys) })
+		f.setTag = func(key, value string) step {
+			return b.changeTags(func(t tags) tags { return lo.Assign(t, tags{key: value}) })
 		}
-		f.setTag = func(ctx context.Context, key, value string) error {
-			return s.changeBucketTags(ctx, name, func(t tags) { t[key] = value })
-		}
-		if c.standing == ours && (c.neighbour != "" || !s.isOwnBucket(name, s.id.Region)) {
+		if c.whose == ours && (c.neighbour != "" || !s.isOwnBucket(name, s.id.Region)) {
 			if f.Data, err = s.bucketData(ctx, name); err != nil {
 				return unlessGone(err)
 			}
 		}
 		f.Bootstrap, f.ByCluster = slices.Contains(s.bootstrapBuckets(), name), s.isRegistryBucket(name, s.id.Region)
-		f.Remove = func(ctx context.Context) error { return s.deleteBucket(ctx, name) }
+		f.Remove = b.destroy
 		s.add(f)
 		return nil
 	})
@@ -116,12 +172,12 @@ func (s *search) bucketData(ctx context.Context, name string) (*sweep.Data, erro
 		return data, nil
 	}
 	lock, err := s.S3.GetObjectLockConfiguration(ctx, &s3.GetObjectLockConfigurationInput{Bucket: &name})
-	if err == nil && lock.ObjectLockConfiguration != nil && lock.ObjectLockConfiguration.ObjectLockEnabled == types.ObjectLockEnabledEnabled {
+	if err == nil && lo.FromPtr(lock.ObjectLockConfiguration).ObjectLockEnabled == types.ObjectLockEnabledEnabled {
 		keepAlways(data, "it has Object Lock")
 	} else if err != nil && ErrorCode(err) != "ObjectLockConfigurationNotFoundError" && !isDenied(err) && !isUnsupported(err) {
 		return nil, err
 	}
-	page, err := s.S3.ListObjectVersions(ctx, &s3.ListObjectVersionsInput{Bucket: &name})
+	page, err := bucket{s.S3, name}.versions(ctx)
 	if isDenied(err) {
 		return data, nil
 	} else if err != nil {
@@ -142,50 +198,37 @@ func (s *search) bucketData(ctx context.Context, name string) (*sweep.Data, erro
 	return data, nil
 }
 
-func (s *search) changeBucketTags(ctx context.Context, name string, change func(tags)) error {
-	out, err := s.S3.GetBucketTagging(ctx, &s3.GetBucketTaggingInput{Bucket: &name})
-	if err != nil {
-		return err
-	}
-	t := tagMap(out.TagSet, func(t types.Tag) (k, v *string) { return t.Key, t.Value })
-	if change(t); len(t) == 0 {
-		return only(s.S3.DeleteBucketTagging(ctx, &s3.DeleteBucketTaggingInput{Bucket: &name}))
-	}
-	list := tagList(t, func(k, v *string) types.Tag { return types.Tag{Key: k, Value: v} })
-	return only(s.S3.PutBucketTagging(ctx, &s3.PutBucketTaggingInput{Bucket: &name, Tagging: &types.Tagging{TagSet: list}}))
-}
-
-// deleteBucket lists from the start each time, as a marker may name a version
-// that it has just deleted. An unversioned object is listed as a version too.
-func (s *search) deleteBucket(ctx context.Context, name string) error {
+// destroy lists from the start each time, as a marker may name a version that it
+// has just deleted.
+func (b bucket) destroy(ctx context.Context) error {
 	for {
-		page, err := s.S3.ListObjectVersions(ctx, &s3.ListObjectVersionsInput{Bucket: &name})
+		page, err := b.versions(ctx)
 		if err != nil {
 			return err
 		}
 		for batch := range slices.Chunk(versionsOf(page), objectsPerDelete) {
-			if err := deleteObjects(ctx, s.S3, name, batch); err != nil {
+			if err := b.deleteObjects(ctx, batch); err != nil {
 				return err
 			}
 		}
-		if page.IsTruncated == nil || !*page.IsTruncated {
-			return only(s.S3.DeleteBucket(ctx, &s3.DeleteBucketInput{Bucket: &name}))
+		if !sdk.ToBool(page.IsTruncated) {
+			return only(b.DeleteBucket(ctx, &s3.DeleteBucketInput{Bucket: &b.name}))
 		}
 	}
 }
 
-func versionsOf(page *s3.ListObjectVersionsOutput) []types.ObjectIdentifier {
-	return append(
-		convert(page.Versions, func(v types.ObjectVersion) types.ObjectIdentifier {
-			return types.ObjectIdentifier{Key: v.Key, VersionId: v.VersionId}
-		}),
-		convert(page.DeleteMarkers, func(m types.DeleteMarkerEntry) types.ObjectIdentifier {
-			return types.ObjectIdentifier{Key: m.Key, VersionId: m.VersionId}
-		})...)
+func versionsOf(page *s3.ListObjectVersionsOutput) (all []types.ObjectIdentifier) {
+	for _, v := range page.Versions {
+		all = append(all, types.ObjectIdentifier{Key: v.Key, VersionId: v.VersionId})
+	}
+	for _, m := range page.DeleteMarkers {
+		all = append(all, types.ObjectIdentifier{Key: m.Key, VersionId: m.VersionId})
+	}
+	return all
 }
 
-func deleteObjects(ctx context.Context, client *s3.Client, bucket string, objects []types.ObjectIdentifier) error {
-	out, err := client.DeleteObjects(ctx, &s3.DeleteObjectsInput{Bucket: &bucket, Delete: &types.Delete{Objects: objects, Quiet: new(true)}})
+func (b bucket) deleteObjects(ctx context.Context, objects []types.ObjectIdentifier) error {
+	out, err := b.DeleteObjects(ctx, &s3.DeleteObjectsInput{Bucket: &b.name, Delete: &types.Delete{Objects: objects, Quiet: new(true)}})
 	if err != nil {
 		return err
 	}

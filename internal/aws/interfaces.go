@@ -14,17 +14,20 @@ import (
 	"provisioner/internal/sweep"
 )
 
+var ec2Interfaces = defineEC2(kindInterface, "eni-", "vpc-id",
+	func(r types.NetworkInterface) ec2Head { return ec2Head{r.NetworkInterfaceId, r.VpcId, r.TagSet} },
+	func(ctx context.Context, api *ec2.Client, f ...types.Filter) ([]types.NetworkInterface, error) {
+		pages := ec2.NewDescribeNetworkInterfacesPaginator(api, &ec2.DescribeNetworkInterfacesInput{Filters: f})
+		return Collect(ctx, pages, func(p *ec2.DescribeNetworkInterfacesOutput) []types.NetworkInterface { return p.NetworkInterfaces })
+	})
+
 // listInterfaces comes after all that can have an interface. An interface is
 // the sign of somebody's workload, so being in our VPC does not make it ours.
 func (s *search) listInterfaces() {
-	for _, eni := range s.ec2.interfaces.all() {
-		f := s.ec2Resource(kindInterface, eni.NetworkInterfaceId, eni.TagSet)
-		f.Before = slices.Concat(groupKeys(eni.Groups), keys(kindSubnet, text(eni.SubnetId)), keys(kindVPC, text(eni.VpcId)))
-		if eni.Association != nil {
-			f.Before = append(f.Before, s.gatewaysOf(eni.VpcId)...)
-		}
+	for f, eni := range ec2Interfaces.all(s) {
+		f.Before = s.networkOf(f, eni.SubnetId, eni.Groups, eni.Association != nil)
 		if parent, managed := s.parentOf(eni); managed {
-			s.append(s.watched(f.Item, parent))
+			s.append(found{Item: s.watched(f.Item, parent)})
 			continue
 		}
 		f.Bootstrap = s.isBootstrapName(f.Name)
@@ -33,23 +36,20 @@ func (s *search) listInterfaces() {
 			instance, ok := s.ourInstance(a.InstanceId)
 			if ok && (sdk.ToBool(a.DeleteOnTermination) || sdk.ToInt32(a.DeviceIndex) == 0 && !alive(instance)) {
 				s.partOf(&f, instance)
-				if f.claim.standing != ours {
-					f.claim = claim{standing: ours, evidence: "goes with the cluster's instance " + *a.InstanceId}
+				if f.whose != ours {
+					f.ownership = oursBy("goes with the cluster's instance " + *a.InstanceId)
 				}
-			} else if ok && f.claim.standing != ours {
+			} else if ok && f.whose != ours {
 				// Whether it is in the way shows once the instance has let go of it.
 				continue
 			}
 		}
-		if f.claim.standing < shared {
+		if f.whose < shared {
 			f.Obstacle = foreignInterface(eni)
 		}
 		f.Remove = func(ctx context.Context) error {
 			_, err := s.EC2.DeleteNetworkInterface(ctx, &ec2.DeleteNetworkInterfaceInput{NetworkInterfaceId: eni.NetworkInterfaceId})
-			if ErrorCode(err) == "InvalidParameterValue" { // EC2's code for one that is still attached
-				return inUse("%v", concise(err))
-			}
-			return err
+			return inUseIf("InvalidParameterValue", err) // EC2's code for one that is still attached
 		}
 		s.add(f)
 	}
@@ -72,14 +72,14 @@ var managedDescription = regexp.MustCompile(`^(?:ELB (\S+)|Interface for NAT Gat
 // the gateway, endpoint, load balancer or file system that it serves.
 func (s *search) parentOf(eni types.NetworkInterface) (parent sweep.Key, managed bool) {
 	id := text(eni.NetworkInterfaceId)
-	for _, nat := range s.ec2.nats.all() {
+	for f, nat := range ec2NATs.all(s) {
 		if slices.ContainsFunc(nat.NatGatewayAddresses, func(a types.NatGatewayAddress) bool { return text(a.NetworkInterfaceId) == id }) {
-			return sweep.Key{Kind: kindNATGateway, ID: text(nat.NatGatewayId)}, true
+			return f.Key(), true
 		}
 	}
-	for _, endpoint := range s.ec2.endpoints.all() {
+	for f, endpoint := range ec2Endpoints.all(s) {
 		if slices.Contains(endpoint.NetworkInterfaceIds, id) {
-			return sweep.Key{Kind: kindEndpoint, ID: text(endpoint.VpcEndpointId)}, true
+			return f.Key(), true
 		}
 	}
 	if mount, listed := s.mountInterfaces[id]; listed {
@@ -100,18 +100,18 @@ func (s *search) parentOf(eni types.NetworkInterface) (parent sweep.Key, managed
 		}
 	}
 	// It outlives a mount target of ours, or else serves someone else's file system.
-	_, listed := s.fileSystems[match[4]]
+	listed := slices.ContainsFunc(s.fileSystems, func(system fileSystem) bool { return text(system.FileSystemId) == match[4] })
 	return sweep.Key{Kind: kindMountTarget, ID: id}, listed
 }
 
 // watched waits for a managed interface to go, unless its parent is to stay.
 func (s *search) watched(item sweep.Item, parent sweep.Key) sweep.Item {
-	if slices.ContainsFunc(s.items, func(other sweep.Item) bool { return other.Key() == parent && (other.Foreign || other.Shared) }) {
+	if slices.ContainsFunc(s.items, func(other found) bool { return other.Key() == parent && (other.Foreign || other.Shared) }) {
 		return asForeign(item, "it serves "+parent.Kind+" "+parent.ID+", which is not this cluster's")
 	}
 	item.Foreign, item.After = true, []sweep.Key{parent}
 	item.Remove = func(ctx context.Context) error {
-		left, err := s.describeInterfaces(ctx, filters{Filter("network-interface-id", item.ID)})
+		left, err := ec2Interfaces.describe(ctx, s.EC2, Filter("network-interface-id", item.ID))
 		if len(left) > 0 {
 			return sweep.Pending("AWS has yet to remove this interface of " + parent.ID)
 		}

@@ -13,16 +13,15 @@ import (
 
 // openshift-install tags the main route table, which can go only with the VPC.
 func TestGatewaysGoBeforeTheVPCAndTheMainTableAfter(t *testing.T) {
-	c := &Cloud{}
-	s := &search{Cloud: c, owner: owner{infraID: "demo-x7k2p"}, ec2: c.newEC2Facts()}
+	s := emptySearch()
 	owned := EC2Tags(tags{ClusterTag(s.infraID): Owned})
-	s.ec2.vpcs.rows["vpc-1"] = types.Vpc{VpcId: new("vpc-1"), Tags: owned}
-	s.ec2.routeTables.rows["rtb-1"] = types.RouteTable{
+	ec2VPCs.store(s, types.Vpc{VpcId: new("vpc-1"), Tags: owned})
+	ec2RouteTables.store(s, types.RouteTable{
 		RouteTableId: new("rtb-1"), VpcId: new("vpc-1"), Tags: owned, Associations: []types.RouteTableAssociation{{Main: new(true)}},
-	}
+	})
 	s.ec2.otherTags = []types.TagDescription{{ResourceId: new("cagw-1"), ResourceType: "carrier-gateway", Key: owned[0].Key, Value: owned[0].Value}}
 	s.listEC2()
-	s.settle()
+	s.narrow()
 
 	var removed []string
 	for i, item := range s.items {
@@ -32,7 +31,7 @@ func TestGatewaysGoBeforeTheVPCAndTheMainTableAfter(t *testing.T) {
 		}
 	}
 	list := func(context.Context) (sweep.Listing, error) {
-		return sweep.Listing{Items: slices.DeleteFunc(slices.Clone(s.items), func(item sweep.Item) bool { return slices.Contains(removed, item.ID) })}, nil
+		return sweep.Listing{Items: slices.DeleteFunc(s.listing().Items, func(item sweep.Item) bool { return slices.Contains(removed, item.ID) })}, nil
 	}
 	_, err := sweep.Sweep{List: list, Classify: classify, Log: slog.New(slog.DiscardHandler), Parallel: 1}.Run(t.Context())
 	if err != nil || !slices.Equal(removed, []string{"cagw-1", "vpc-1", "rtb-1"}) {
@@ -41,12 +40,11 @@ func TestGatewaysGoBeforeTheVPCAndTheMainTableAfter(t *testing.T) {
 }
 
 func TestANATGatewayGoesOnlyWithItsVPC(t *testing.T) {
-	c := &Cloud{}
-	s := &search{Cloud: c, owner: owner{infraID: "demo-x7k2p"}, ec2: c.newEC2Facts()}
+	s := emptySearch()
 	owned := EC2Tags(tags{ClusterTag(s.infraID): Owned})
-	s.ec2.vpcs.rows["vpc-ours"] = types.Vpc{VpcId: new("vpc-ours"), Tags: owned}
+	ec2VPCs.store(s, types.Vpc{VpcId: new("vpc-ours"), Tags: owned})
 	for _, vpc := range []string{"vpc-ours", "vpc-theirs"} {
-		s.ec2.nats.rows[vpc] = types.NatGateway{NatGatewayId: new("nat-in-" + vpc), VpcId: &vpc, Tags: owned}
+		ec2NATs.store(s, types.NatGateway{NatGatewayId: new("nat-in-" + vpc), VpcId: &vpc, Tags: owned})
 	}
 	s.listNATs()
 	removable := map[string]bool{}

@@ -8,12 +8,89 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/route53"
 	"github.com/aws/aws-sdk-go-v2/service/route53/types"
+	"github.com/samber/lo"
 
 	"provisioner/internal/sweep"
 )
 
-// recordsPerChange keeps a batch under Route 53's limit on its values' length.
-const recordsPerChange = 50
+// zone is a hosted zone with the client that can reach it.
+type zone struct {
+	client            *route53.Client
+	id, name, comment string
+	private           bool
+	size              int64
+}
+
+func newZone(client *route53.Client, z types.HostedZone) zone {
+	config := lo.FromPtr(z.Config)
+	return zone{
+		client: client, id: strings.TrimPrefix(text(z.Id), "/hostedzone/"), name: hostName(text(z.Name)),
+		comment: text(config.Comment), private: config.PrivateZone, size: lo.FromPtr(z.ResourceRecordSetCount),
+	}
+}
+
+// hostName undoes the ways in which Route 53 spells one name.
+func hostName(name string) string {
+	name = strings.ToLower(strings.TrimSuffix(name, "."))
+	return strings.Replace(name, `\052`, "*", 1)
+}
+
+// within is true for a domain and the names below it, and false for no domain.
+func within(name, domain string) bool {
+	return domain != "" && (name == domain || strings.HasSuffix(name, "."+domain))
+}
+
+func listZones(ctx context.Context, client *route53.Client) ([]zone, error) {
+	return Collect(ctx, route53.NewListHostedZonesPaginator(client, &route53.ListHostedZonesInput{}), func(p *route53.ListHostedZonesOutput) []zone {
+		return convert(p.HostedZones, func(z types.HostedZone) zone { return newZone(client, z) })
+	})
+}
+
+// zonesNamed reads a list that is sorted by name, from the one that is asked for.
+func zonesNamed(ctx context.Context, client *route53.Client, name string) (zones []zone, err error) {
+	for input := (&route53.ListHostedZonesByNameInput{DNSName: &name}); ; {
+		page, err := client.ListHostedZonesByName(ctx, input)
+		if err != nil {
+			return nil, err
+		}
+		for _, z := range page.HostedZones {
+			if hostName(text(z.Name)) == name {
+				zones = append(zones, newZone(client, z))
+			}
+		}
+		if !page.IsTruncated || hostName(text(page.NextDNSName)) != name {
+			return zones, nil
+		}
+		input.DNSName, input.HostedZoneId = page.NextDNSName, page.NextHostedZoneId
+	}
+}
+
+// getZone also returns the VPCs that a private zone serves.
+func getZone(ctx context.Context, client *route53.Client, id string) (zone, []types.VPC, error) {
+	out, err := client.GetHostedZone(ctx, &route53.GetHostedZoneInput{Id: &id})
+	if err != nil {
+		return zone{}, nil, err
+	}
+	return newZone(client, *out.HostedZone), out.VPCs, nil
+}
+
+func zoneTags(ctx context.Context, client *route53.Client, ids ...string) (map[string]tags, error) {
+	const zonesPerCall = 10
+	return tagsInBatches(ctx, ids, zonesPerCall, func(ctx context.Context, batch []string, into map[string]tags) error {
+		input := &route53.ListTagsForResourcesInput{ResourceType: types.TagResourceTypeHostedzone, ResourceIds: batch}
+		out, err := client.ListTagsForResources(ctx, input)
+		for _, set := range lo.FromPtr(out).ResourceTagSets {
+			into[text(set.ResourceId)] = tagMap(set.Tags, func(t types.Tag) (k, v *string) { return t.Key, t.Value })
+		}
+		return err
+	})
+}
+
+func (z zone) changeTags(add tags, remove []string) step {
+	return call(z.client.ChangeTagsForResource, &route53.ChangeTagsForResourceInput{
+		ResourceType: types.TagResourceTypeHostedzone, ResourceId: &z.id, AddTags: Route53Tags(add), RemoveTagKeys: remove,
+	})
+}
 
 // listDNS comes after the load balancers, which are the records' evidence.
 func (s *search) listDNS(ctx context.Context) error {
@@ -28,12 +105,12 @@ func (s *search) listDNS(ctx context.Context) error {
 		for _, z := range zones {
 			switch c := claims[z.id]; {
 			case slices.Contains(claimed, sweep.Key{Kind: kindZone, ID: z.id}):
-			case c.standing == ours && !z.private:
+			case c.whose == ours && !z.private:
 				s.keepPublicZone(z, c)
 				publicZones = append(publicZones, z)
-			case c.standing >= shared:
+			case c.whose >= shared:
 				claimed = append(claimed, keys(kindZone, z.id)...)
-				if c.standing == shared {
+				if c.whose == shared {
 					sharedZones = append(sharedZones, z)
 				} else {
 					domains = append(domains, z.name)
@@ -61,7 +138,7 @@ func (s *search) listDNS(ctx context.Context) error {
 		}
 		domains = sortedSet(slices.Concat(domains, known))
 	}
-	if s.id.Domain == "" && len(claimed) == 0 && len(s.machines(s.ec2.instances.all())) > 0 {
+	if s.id.Domain == "" && len(claimed) == 0 && len(s.ourMachines()) > 0 {
 		s.unseenRecords.CompareAndSwap(nil, new("this account has no private zone of the cluster; only metadata.json leads to one behind hostedZoneRole"))
 	}
 	if reason := s.unseenRecords.Load(); reason != nil {
@@ -77,13 +154,13 @@ func (s *search) listDNS(ctx context.Context) error {
 	return nil
 }
 
-func (s *search) keepPublicZone(z zone, c claim) {
+func (s *search) keepPublicZone(z zone, c ownership) {
 	item := resource(kindZone, z.id, z.name)
 	item.Data = &sweep.Data{
 		Always: true, Reason: "a public zone may serve more than the cluster", Size: fmt.Sprintf("%d records", z.size),
 		Command: s.command("route53", "delete-hosted-zone", "--id", z.id),
 	}
-	s.add(found{Item: item, claim: c})
+	s.add(found{Item: item, ownership: c})
 }
 
 // likelyZones does without a list of all zones if that has several pages, and the
@@ -112,7 +189,7 @@ func (s *search) likelyZones(ctx context.Context, client *route53.Client) ([]zon
 }
 
 // judgeZones reads the tags of only those zones that something points to.
-func (s *search) judgeZones(ctx context.Context, client *route53.Client) ([]zone, map[string]claim, error) {
+func (s *search) judgeZones(ctx context.Context, client *route53.Client) ([]zone, map[string]ownership, error) {
 	zones, err := s.likelyZones(ctx, client)
 	if err != nil {
 		return nil, nil, err
@@ -125,8 +202,8 @@ func (s *search) judgeZones(ctx context.Context, client *route53.Client) ([]zone
 			candidates = append(candidates, z.id)
 		}
 	}
-	tagsOf, err := zoneTags(ctx, client, candidates)
-	claims := map[string]claim{}
+	tagsOf, err := zoneTags(ctx, client, candidates...)
+	claims := map[string]ownership{}
 	for _, z := range zones {
 		t, judged := tagsOf[z.id]
 		if !judged {
@@ -134,25 +211,20 @@ func (s *search) judgeZones(ctx context.Context, client *route53.Client) ([]zone
 		}
 		c := s.judge(t)
 		// The tags take several calls, so some may be there without the one that counts.
-		if _, tagged := t[ClusterTag(s.infraID)]; z.private && z.comment == ZoneComment(s.infraID) && c.standing < shared && !tagged {
-			c.standing, c.evidence = ours, "comment "+z.comment
+		if _, tagged := t[ClusterTag(s.infraID)]; z.private && z.comment == ZoneComment(s.infraID) && c.whose < shared && !tagged {
+			c.whose, c.evidence = ours, "comment "+z.comment
 		}
 		claims[z.id] = c
 	}
 	return zones, claims, err
 }
 
-func (s *search) listZone(ctx context.Context, z zone, c claim) error {
-	f := found{Item: resource(kindZone, z.id, z.name), claim: c, facts: Zone{Records: z.size}, untag: func(ctx context.Context, keys []string) error {
-		return only(z.client.ChangeTagsForResource(ctx, &route53.ChangeTagsForResourceInput{
-			ResourceType: types.TagResourceTypeHostedzone, ResourceId: &z.id, RemoveTagKeys: keys,
-		}))
-	}}
-	f.Remove = func(ctx context.Context) error {
-		return only(z.client.DeleteHostedZone(ctx, &route53.DeleteHostedZoneInput{Id: &z.id}))
-	}
+func (s *search) listZone(ctx context.Context, z zone, c ownership) error {
+	f := found{Item: resource(kindZone, z.id, z.name), ownership: c, facts: Zone{Records: z.size}}
+	f.untag = z.changeTags(nil, c.sharedKeys)
+	f.Remove = call(z.client.DeleteHostedZone, &route53.DeleteHostedZoneInput{Id: &z.id})
 	s.hints.zones = append(s.hints.zones, z)
-	if c.standing == shared || c.otherOwner != "" {
+	if c.whose == shared || c.otherOwner != "" {
 		s.add(f)
 		return nil
 	}
@@ -163,56 +235,14 @@ func (s *search) listZone(ctx context.Context, z zone, c claim) error {
 	s.add(f)
 	s.noteOrphans(z, records)
 	// Route 53 takes five calls a second, so the first record to go takes the rest along.
-	var emptied memo[struct{}]
+	empty := once(z.empty)
 	for _, record := range records {
 		item := recordItem(z, record)
-		item.ProvenBy = keys(kindZone, z.id)
+		item.ProvenBy, item.Remove = keys(kindZone, z.id), empty
 		if s.noteAPIRecord(record); !s.isClusterRecord(z, record) {
 			item.Value = recordValue(record)
-		}
-		item.Remove = func(ctx context.Context) error {
-			return only(emptied.get(func() (struct{}, error) { return struct{}{}, z.empty(ctx) }))
 		}
 		s.addRecord(z, record, item, "in the cluster's own zone "+z.id)
 	}
 	return nil
-}
-
-// content returns the records that keep a zone from being deleted.
-func (z zone) content(ctx context.Context) ([]types.ResourceRecordSet, error) {
-	records, err := z.records(ctx, z.name)
-	return slices.DeleteFunc(records, func(r types.ResourceRecordSet) bool {
-		return hostName(text(r.Name)) == z.name && (r.Type == types.RRTypeSoa || r.Type == types.RRTypeNs)
-	}), err
-}
-
-func (z zone) empty(ctx context.Context) error {
-	records, err := z.content(ctx)
-	if err != nil {
-		return err
-	}
-	for batch := range slices.Chunk(records, recordsPerChange) {
-		if err := z.deleteRecords(ctx, batch...); ErrorCode(err) == "InvalidChangeBatch" { // changed since it was read
-			return inUse("%v", concise(err))
-		} else if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (s *search) addRecord(z zone, record types.ResourceRecordSet, item sweep.Item, evidence string) {
-	if item.For, item.ByCluster = "public", strings.HasPrefix(item.Name, "*.apps."); z.private {
-		item.For = "private"
-	}
-	s.add(found{Item: item, claim: claim{}.presumed(evidence), facts: Record{z.id, string(record.Type), soleTarget(record)}})
-}
-
-func recordItem(z zone, record types.ResourceRecordSet) sweep.Item {
-	name := hostName(text(record.Name))
-	id := z.id + "/" + name + "/" + string(record.Type)
-	if record.SetIdentifier != nil {
-		id += "/" + *record.SetIdentifier
-	}
-	return resource(kindRecord, id, name)
 }

@@ -5,30 +5,27 @@ import (
 	"testing"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
-
-	"provisioner/internal/sweep"
 )
 
 // The emulator gives load balancers no interfaces, and AWS keeps them for minutes.
 func TestManagedInterfacesAreWatchedAndNeverDeleted(t *testing.T) {
-	c := &Cloud{}
-	s := &search{Cloud: c, owner: owner{infraID: "demo-x7k2p"}, ec2: c.newEC2Facts()}
+	s := emptySearch()
 	owned := tags{ClusterTag(s.infraID): Owned}
-	s.ec2.subnets.rows["subnet-1"] = types.Subnet{SubnetId: new("subnet-1"), Tags: EC2Tags(owned)}
+	ec2Subnets.store(s, types.Subnet{SubnetId: new("subnet-1"), Tags: EC2Tags(owned)})
 	for name, t := range map[string]tags{"ours": owned, "theirs": {}} {
-		f := s.elbResource(kindBalancer, new("arn:aws:elasticloadbalancing:r:1:loadbalancer/net/"+name+"/1"), &name, t)
+		f := s.tagged(kindBalancer, "arn:aws:elasticloadbalancing:r:1:loadbalancer/net/"+name+"/1", name, t)
 		f.Before = keys(kindSubnet, "subnet-1")
 		s.add(f)
 	}
 	for id, description := range map[string]string{
 		"eni-ours": "ELB net/ours/1", "eni-theirs": "ELB net/theirs/1", "eni-deleted": "ELB net/deleted/1", "eni-database": "RDSNetworkInterface",
 	} {
-		s.ec2.interfaces.rows[id] = types.NetworkInterface{NetworkInterfaceId: &id, Description: &description, RequesterManaged: new(true), SubnetId: new("subnet-1")}
+		ec2Interfaces.store(s, types.NetworkInterface{NetworkInterfaceId: &id, Description: &description, RequesterManaged: new(true), SubnetId: new("subnet-1")})
 	}
 	s.listEC2()
-	s.settle()
+	s.narrow()
 	for id, watched := range map[string]bool{"eni-ours": true, "eni-deleted": true, "eni-theirs": false, "eni-database": false} {
-		at := slices.IndexFunc(s.items, func(item sweep.Item) bool { return item.ID == id })
+		at := slices.IndexFunc(s.items, func(item found) bool { return item.ID == id })
 		if at < 0 {
 			t.Fatalf("%s is not listed", id)
 		}

@@ -4,13 +4,13 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
 	tagging "github.com/aws/aws-sdk-go-v2/service/resourcegroupstaggingapi"
 	"github.com/aws/aws-sdk-go-v2/service/resourcegroupstaggingapi/types"
 	"github.com/aws/smithy-go"
+	"github.com/samber/lo"
 
 	"provisioner/internal/parallel"
 	"provisioner/internal/sweep"
@@ -19,7 +19,7 @@ import (
 const (
 	indexPageSize = 100
 	// A private network may reach no region but its own.
-	globalIndexPatience = 10 * time.Second
+	globalIndexTimeout = 10 * time.Second
 )
 
 // indexed is an entry of the tagging API. That index lags and remembers the
@@ -41,66 +41,61 @@ func readIndex(ctx context.Context, client *tagging.Client, input tagging.GetRes
 	})
 }
 
-func (s *search) readTagIndex(ctx context.Context) error {
-	var mu sync.Mutex
-	search := func(ctx context.Context, client *tagging.Client, keys []string, keep func(indexed) bool) error {
-		// The filters of one call must all match, so each key needs its own.
-		wanted := convert(keys, func(key string) types.TagFilter { return types.TagFilter{Key: &key} })
-		if s.uuid != "" {
-			wanted = append(wanted, types.TagFilter{Key: new(uuidTag), Values: []string{s.uuid}})
-		}
-		return parallel.Each(ctx, parallelReads, wanted, func(ctx context.Context, filter types.TagFilter) error {
-			entries, err := readIndex(ctx, client, tagging.GetResourcesInput{TagFilters: []types.TagFilter{filter}})
-			mu.Lock()
-			defer mu.Unlock()
-			s.indexed = append(s.indexed, slices.DeleteFunc(entries, func(r indexed) bool { return !keep(r) })...)
-			return err
-		})
+// searchIndex adds the entries of the wanted services that have one of the keys, or our UUID.
+func (s *search) searchIndex(ctx context.Context, client *tagging.Client, keys []string, wanted func(service string) bool) error {
+	// The filters of one call must all match, so each key needs its own.
+	queries := convert(keys, func(key string) types.TagFilter { return types.TagFilter{Key: &key} })
+	if s.uuid != "" {
+		queries = append(queries, types.TagFilter{Key: new(uuidTag), Values: []string{s.uuid}})
 	}
-	regionalIndex := func(ctx context.Context) error {
-		return search(ctx, s.tagging, s.keys(), func(r indexed) bool { return r.arn.Service != "ec2" })
-	}
-	if s.globalTagging == s.tagging || !s.scope.scans() {
-		return regionalIndex(ctx)
-	}
-	return parallel.Run(ctx, regionalIndex, func(ctx context.Context) error {
-		if s.noGlobalIndex.Load() == nil {
-			patient, cancel := context.WithTimeout(ctx, globalIndexPatience)
-			defer cancel()
-			err := search(patient, s.globalTagging, s.keys()[:1], func(r indexed) bool { return r.arn.Service == "route53" || r.arn.Service == "iam" })
-			if err == nil || ctx.Err() != nil {
-				return err
-			}
-			s.noGlobalIndex.Store(new(concise(err).Error()))
-		}
-		// Names find all that provisioner makes.
-		s.cannotSee("global-resource", "zones and IAM resources were found by name only, as the tag index in "+
-			partitionOf(s.id.Region).dnsRegion+" cannot be read: "+*s.noGlobalIndex.Load())
-		return nil
+	entries, err := readEach(ctx, queries, func(ctx context.Context, query types.TagFilter) ([]indexed, error) {
+		return readIndex(ctx, client, tagging.GetResourcesInput{TagFilters: []types.TagFilter{query}})
 	})
+	entries = slices.DeleteFunc(entries, func(r indexed) bool { return !wanted(r.arn.Service) })
+	s.locked(func() { s.indexed = append(s.indexed, entries...) })
+	return err
+}
+
+func (s *search) readTagIndex(ctx context.Context) error {
+	return parallel.Run(ctx, s.readGlobalIndex, func(ctx context.Context) error {
+		return s.searchIndex(ctx, s.tagging, s.keys(), func(service string) bool { return service != "ec2" })
+	})
+}
+
+func (s *search) readGlobalIndex(ctx context.Context) error {
+	if s.globalTagging == s.tagging || !s.scope.scans() {
+		return nil
+	}
+	if s.noGlobalIndex.Load() == nil {
+		limited, cancel := context.WithTimeout(ctx, globalIndexTimeout)
+		defer cancel()
+		err := s.searchIndex(limited, s.globalTagging, s.keys()[:1], func(service string) bool { return service == "route53" || service == "iam" })
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		s.noGlobalIndex.Store(new(concise(err).Error()))
+	}
+	// Names find all that provisioner makes.
+	s.cannotSee("global-resource", "zones and IAM resources were found by name only, as the tag index in "+
+		partitionOf(s.id.Region).dnsRegion+" cannot be read: "+*s.noGlobalIndex.Load())
+	return nil
 }
 
 // indexedNames returns the last part of each ARN of one type.
 func (s *search) indexedNames(service, kind string) []string {
-	var names []string
-	for _, r := range s.indexed {
-		if r.arn.Service == service && strings.HasPrefix(r.arn.Resource, kind) {
-			names = append(names, r.arn.Resource[strings.LastIndex(r.arn.Resource, "/")+1:])
-		}
-	}
-	return sortedSet(names)
+	return sortedSet(lo.FilterMap(s.indexed, func(r indexed, _ int) (string, bool) {
+		name := r.arn.Resource
+		return name[strings.LastIndex(name, "/")+1:], r.arn.Service == service && strings.HasPrefix(name, kind)
+	}))
 }
 
-func (s *search) untagByARN(name string) func(context.Context, []string) error {
-	return func(ctx context.Context, keys []string) error {
+func (s *search) untagByARN(name string, keys []string) step {
+	return func(ctx context.Context) error {
 		out, err := s.tagging.UntagResources(ctx, &tagging.UntagResourcesInput{ResourceARNList: []string{name}, TagKeys: keys})
-		if err != nil {
-			return err
-		}
-		if failed, ok := out.FailedResourcesMap[name]; ok {
+		if failed, ok := lo.FromPtr(out).FailedResourcesMap[name]; ok {
 			return &smithy.GenericAPIError{Code: string(failed.ErrorCode), Message: text(failed.ErrorMessage)}
 		}
-		return nil
+		return err
 	}
 }
 
@@ -115,7 +110,8 @@ func (s *search) listIndexed(ctx context.Context) error {
 		if isBucket || slices.ContainsFunc(listedElsewhere, func(p string) bool { return strings.HasPrefix(r.arn.Service+":"+r.arn.Resource, p) }) {
 			continue
 		}
-		f := found{Item: resource(r.arn.Service, r.arn.String(), r.tags[nameTag]), claim: s.judge(r.tags), untag: s.untagByARN(r.arn.String())}
+		f := s.tagged(r.arn.Service, r.arn.String(), r.tags[nameTag], r.tags)
+		f.untag = s.untagByARN(f.ID, f.sharedKeys)
 		if f.Data = s.indexedData(r.arn); f.Data == nil {
 			f.Obstacle = "provisioner cannot delete this kind of resource; delete it by hand, or remove the tag (the tag index can take some minutes to notice)"
 		}

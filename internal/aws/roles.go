@@ -3,10 +3,12 @@ package aws
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/iam"
 	"github.com/aws/aws-sdk-go-v2/service/iam/types"
+	"github.com/samber/lo"
 
 	"provisioner/internal/parallel"
 	"provisioner/internal/sweep"
@@ -22,7 +24,7 @@ func (s *search) listRoles(ctx context.Context) error {
 	named := func(suffix string) []string {
 		return convert(parts, func(part string) string { return s.infraID + "-" + part + suffix })
 	}
-	w := &roleWalk{search: s, seen: map[string]bool{}, ownProfiles: named("-profile")}
+	w := &roleWalk{search: s, ownProfiles: named("-profile")}
 	err := s.optional(kindProfile, func(ctx context.Context) error {
 		return parallel.Each(ctx, parallelReads, append(named("-profile"), s.indexedNames("iam", "instance-profile/")...), w.profile)
 	})(ctx)
@@ -34,65 +36,54 @@ func (s *search) listRoles(ctx context.Context) error {
 
 type roleWalk struct {
 	*search
-	seen        map[string]bool
+	// seen holds the key of each role and profile that was asked for.
+	seen        sync.Map
 	ownProfiles []string
-}
-
-func (w *roleWalk) firstVisit(kind, name string) bool {
-	w.lock.Lock()
-	defer w.lock.Unlock()
-	first := !w.seen[kind+name]
-	w.seen[kind+name] = true
-	return first
 }
 
 // isOwnProfile is true for a profile that has one of our names and is ours.
 func (w *roleWalk) isOwnProfile(name string) bool {
 	w.lock.Lock()
 	defer w.lock.Unlock()
-	return slices.Contains(w.ownProfiles, name) && slices.ContainsFunc(w.items, func(item sweep.Item) bool {
+	return slices.Contains(w.ownProfiles, name) && slices.ContainsFunc(w.items, func(item found) bool {
 		return item.Kind == kindProfile && item.ID == name && item.Remove != nil && !item.Shared
 	})
 }
 
 func (w *roleWalk) profile(ctx context.Context, name string) error {
-	if !w.firstVisit(kindProfile, name) {
+	if _, again := w.seen.LoadOrStore(sweep.Key{Kind: kindProfile, ID: name}, true); again {
 		return nil
 	}
 	out, err := w.IAM.GetInstanceProfile(ctx, &iam.GetInstanceProfileInput{InstanceProfileName: &name})
 	if err != nil {
 		return unlessGone(err)
 	}
-	f := found{Item: resource(kindProfile, name, name), claim: w.judge(fromIAM(out.InstanceProfile.Tags)), facts: *out.InstanceProfile}
+	f := w.tagged(kindProfile, name, name, fromIAM(out.InstanceProfile.Tags))
 	if slices.Contains(w.ownProfiles, name) {
-		f.claim = f.claim.presumed("untagged, and named for the cluster")
+		f.presume("untagged, and named for the cluster")
 	}
-	f.Bootstrap = w.isBootstrapName(name)
-	f.untag = func(ctx context.Context, keys []string) error {
-		return only(w.IAM.UntagInstanceProfile(ctx, &iam.UntagInstanceProfileInput{InstanceProfileName: &name, TagKeys: keys}))
-	}
+	f.Bootstrap, f.facts = w.isBootstrapName(name), *out.InstanceProfile
 	roles := convert(out.InstanceProfile.Roles, func(r types.Role) string { return text(r.RoleName) })
-	if f.claim.standing < shared {
+	if f.whose < shared {
 		f.Before = keys(kindRole, roles...)
 		f.Obstacle = "it does not belong to this cluster, and holds one of the cluster's roles; take the role out of it"
 		w.add(f)
 		return nil
 	}
-	f.Remove = func(ctx context.Context) error {
-		for _, role := range roles {
-			_, err := w.IAM.RemoveRoleFromInstanceProfile(ctx, &iam.RemoveRoleFromInstanceProfileInput{InstanceProfileName: &name, RoleName: &role})
-			if unlessGone(err) != nil {
-				return err
-			}
-		}
-		return only(w.IAM.DeleteInstanceProfile(ctx, &iam.DeleteInstanceProfileInput{InstanceProfileName: &name}))
-	}
+	f.untag = call(w.IAM.UntagInstanceProfile, &iam.UntagInstanceProfileInput{InstanceProfileName: &name, TagKeys: f.sharedKeys})
+	f.Remove = inOrder(
+		removeEach(roles, func(role string) step { return w.removeFromProfile(role, name) }),
+		call(w.IAM.DeleteInstanceProfile, &iam.DeleteInstanceProfileInput{InstanceProfileName: &name}))
 	w.add(f)
 	return parallel.Each(ctx, parallelReads, roles, w.role)
 }
 
+func (c *Cloud) removeFromProfile(role, profile string) step {
+	return call(c.IAM.RemoveRoleFromInstanceProfile, &iam.RemoveRoleFromInstanceProfileInput{InstanceProfileName: &profile, RoleName: &role})
+}
+
 func (w *roleWalk) role(ctx context.Context, name string) error {
-	if !w.firstVisit(kindRole, name) {
+	if _, again := w.seen.LoadOrStore(sweep.Key{Kind: kindRole, ID: name}, true); again {
 		return nil
 	}
 	return w.optional(kindRole, func(ctx context.Context) error { return w.readRole(ctx, name) })(ctx)
@@ -103,14 +94,12 @@ func (w *roleWalk) readRole(ctx context.Context, name string) error {
 	if err != nil {
 		return unlessGone(err)
 	}
-	f := found{Item: resource(kindRole, name, name), claim: w.judge(fromIAM(out.Role.Tags)), facts: *out.Role}
-	if f.claim.standing < shared {
+	f := w.tagged(kindRole, name, name, fromIAM(out.Role.Tags))
+	if f.whose < shared {
 		return nil
 	}
-	if use := out.Role.RoleLastUsed; f.claim.standing == ours && use != nil && use.LastUsedDate != nil && time.Since(*use.LastUsedDate) < recentUse {
-		w.lock.Lock()
-		w.hints.roleUse[text(use.Region)] = name
-		w.lock.Unlock()
+	if use := lo.FromPtr(out.Role.RoleLastUsed); f.whose == ours && time.Since(lo.FromPtr(use.LastUsedDate)) < recentUse {
+		w.locked(func() { w.hints.roleUse[text(use.Region)] = name })
 	}
 	pages := iam.NewListInstanceProfilesForRolePaginator(w.IAM, &iam.ListInstanceProfilesForRoleInput{RoleName: &name})
 	profiles, err := Collect(ctx, pages, func(p *iam.ListInstanceProfilesForRoleOutput) []string {
@@ -119,15 +108,13 @@ func (w *roleWalk) readRole(ctx context.Context, name string) error {
 	if err != nil {
 		return unlessGone(err)
 	}
-	f.Bootstrap = w.isBootstrapName(name)
-	f.untag = func(ctx context.Context, keys []string) error {
-		return only(w.IAM.UntagRole(ctx, &iam.UntagRoleInput{RoleName: &name, TagKeys: keys}))
-	}
+	f.Bootstrap, f.facts = w.isBootstrapName(name), *out.Role
+	f.untag = call(w.IAM.UntagRole, &iam.UntagRoleInput{RoleName: &name, TagKeys: f.sharedKeys})
 	// A role of another name is found only through our profile, and so goes
 	// first; a profile of another name may be found only through its role.
 	var held []string
 	for _, profile := range profiles {
-		if f.claim.standing == shared || w.isOwnProfile(profile) {
+		if f.whose == shared || w.isOwnProfile(profile) {
 			f.ProvenBy, held = append(f.ProvenBy, keys(kindProfile, profile)...), append(held, profile)
 		} else {
 			f.After = append(f.After, keys(kindProfile, profile)...)
@@ -135,7 +122,7 @@ func (w *roleWalk) readRole(ctx context.Context, name string) error {
 	}
 	f.Remove = func(ctx context.Context) error { return w.deleteRole(ctx, name, held) }
 	w.add(f)
-	if f.claim.standing == shared {
+	if f.whose == shared {
 		return nil
 	}
 	return parallel.Each(ctx, parallelReads, profiles, w.profile)
@@ -152,24 +139,13 @@ func (s *search) deleteRole(ctx context.Context, name string, profiles []string)
 	if err != nil {
 		return err
 	}
-	err = parallel.Run(ctx,
-		removeEach(profiles, func(ctx context.Context, profile string) error {
-			return only(s.IAM.RemoveRoleFromInstanceProfile(ctx, &iam.RemoveRoleFromInstanceProfileInput{InstanceProfileName: &profile, RoleName: &name}))
+	detach := together(
+		removeEach(profiles, func(profile string) step { return s.removeFromProfile(name, profile) }),
+		removeEach(inline, func(policy string) step {
+			return call(s.IAM.DeleteRolePolicy, &iam.DeleteRolePolicyInput{RoleName: &name, PolicyName: &policy})
 		}),
-		removeEach(inline, func(ctx context.Context, policy string) error {
-			return only(s.IAM.DeleteRolePolicy(ctx, &iam.DeleteRolePolicyInput{RoleName: &name, PolicyName: &policy}))
-		}),
-		removeEach(attached, func(ctx context.Context, policy types.AttachedPolicy) error {
-			return only(s.IAM.DetachRolePolicy(ctx, &iam.DetachRolePolicyInput{RoleName: &name, PolicyArn: policy.PolicyArn}))
+		removeEach(attached, func(policy types.AttachedPolicy) step {
+			return call(s.IAM.DetachRolePolicy, &iam.DetachRolePolicyInput{RoleName: &name, PolicyArn: policy.PolicyArn})
 		}))
-	if err != nil {
-		return err
-	}
-	return only(s.IAM.DeleteRole(ctx, &iam.DeleteRoleInput{RoleName: &name}))
-}
-
-func removeEach[T any](parts []T, remove func(context.Context, T) error) func(context.Context) error {
-	return func(ctx context.Context) error {
-		return parallel.Each(ctx, parallelReads, parts, func(ctx context.Context, part T) error { return unlessGone(remove(ctx, part)) })
-	}
+	return inOrder(detach, call(s.IAM.DeleteRole, &iam.DeleteRoleInput{RoleName: &name}))(ctx)
 }

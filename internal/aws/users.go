@@ -1,0 +1,182 @@
+package aws
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/iam"
+	"github.com/aws/aws-sdk-go-v2/service/iam/types"
+	"github.com/samber/lo"
+
+	"provisioner/internal/parallel"
+)
+
+const (
+	usersPerPage = 1000
+	// taggingLag is how long a new user may still get its tags in a second call.
+	// It is far more than the clock skew that AWS tolerates.
+	taggingLag = time.Hour
+)
+
+// userScan is what a command has learnt of the account's IAM users. The cluster's
+// credential operator makes some under names of its own, and no index has their tags.
+type userScan struct {
+	mu sync.Mutex
+	// hasOurTag holds every user that need not be read again. It is nil before a scan.
+	hasOurTag map[string]bool
+	// final is set by a scan that began with no machine left to make more users.
+	final  bool
+	denied error
+}
+
+func (u *userScan) forget() {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.hasOurTag, u.final, u.denied = nil, false, nil
+}
+
+// scannedUsers returns the users that have a tag of ours. It reads the account's
+// users once, and those that are new since then once the machines are gone.
+func (s *search) scannedUsers(ctx context.Context) (_ []string, err error) {
+	scan, machinesGone := &s.users, len(s.ourMachines()) == 0
+	scan.mu.Lock()
+	defer scan.mu.Unlock()
+	hasOurTag := scan.hasOurTag
+	switch {
+	case scan.denied != nil:
+	case hasOurTag == nil:
+		hasOurTag, err = s.readAllUsers(ctx)
+	case machinesGone && !scan.final:
+		hasOurTag, err = s.readUsersBeyond(ctx, hasOurTag)
+	}
+	switch {
+	case isDenied(err):
+		scan.denied = concise(err)
+	case err != nil:
+		return nil, err
+	default:
+		scan.hasOurTag, scan.final = hasOurTag, machinesGone
+	}
+	if scan.denied != nil {
+		s.cannotSee(kindUser, "a cluster with credentialsMode Mint makes some for itself: "+scan.denied.Error())
+	}
+	return lo.FilterKeys(scan.hasOurTag, func(_ string, tagged bool) bool { return tagged }), nil
+}
+
+// noteUser leaves out a user that may be about to get its tags.
+func (o owner) noteUser(hasOurTag map[string]bool, name *string, created *time.Time, list []types.Tag) {
+	whose := o.judge(fromIAM(list)).whose
+	if whose != unclaimed || created == nil || time.Since(*created) > taggingLag {
+		hasOurTag[text(name)] = whose >= shared
+	}
+}
+
+func (s *search) readAllUsers(ctx context.Context) (map[string]bool, error) {
+	pages := iam.NewGetAccountAuthorizationDetailsPaginator(s.IAM,
+		&iam.GetAccountAuthorizationDetailsInput{Filter: []types.EntityType{types.EntityTypeUser}, MaxItems: new(int32(usersPerPage))})
+	users, err := Collect(ctx, pages, func(p *iam.GetAccountAuthorizationDetailsOutput) []types.UserDetail { return p.UserDetailList })
+	if isDenied(err) { // the permissions that openshift-install asks for allow only a call for each user
+		return s.readUsersBeyond(ctx, nil)
+	}
+	hasOurTag := map[string]bool{}
+	for _, user := range users {
+		s.noteUser(hasOurTag, user.UserName, user.CreateDate, user.Tags)
+	}
+	return hasOurTag, err
+}
+
+// readUsersBeyond adds to the known users, with a call for each of the others.
+func (s *search) readUsersBeyond(ctx context.Context, known map[string]bool) (map[string]bool, error) {
+	users, err := Collect(ctx, iam.NewListUsersPaginator(s.IAM, &iam.ListUsersInput{MaxItems: new(int32(usersPerPage))}),
+		func(p *iam.ListUsersOutput) []types.User { return p.Users })
+	if err != nil {
+		return nil, err
+	}
+	hasOurTag := lo.Assign(known)
+	err = parallel.Each(ctx, parallelReads, users, func(ctx context.Context, user types.User) error {
+		if _, read := known[text(user.UserName)]; read {
+			return nil
+		}
+		var list []types.Tag
+		out, err := s.IAM.GetUser(ctx, &iam.GetUserInput{UserName: user.UserName})
+		if err == nil {
+			list = out.User.Tags
+		} else if !isDenied(err) { // a user that we may not read is not one that our credentials made
+			return unlessGone(err)
+		}
+		s.locked(func() { s.noteUser(hasOurTag, user.UserName, user.CreateDate, list) })
+		return nil
+	})
+	return hasOurTag, err
+}
+
+// listUsers comes after the instances, whose end calls for a last look.
+func (s *search) listUsers(ctx context.Context) error {
+	names, err := s.scannedUsers(ctx)
+	if err != nil {
+		return err
+	}
+	return parallel.Each(ctx, parallelReads, sortedSet(append(names, s.indexedNames("iam", "user/")...)), func(ctx context.Context, name string) error {
+		out, err := s.IAM.GetUser(ctx, &iam.GetUserInput{UserName: &name})
+		if err != nil {
+			return unlessGone(err)
+		}
+		f := s.tagged(kindUser, name, name, fromIAM(out.User.Tags))
+		f.ByCluster = true
+		f.untag = call(s.IAM.UntagUser, &iam.UntagUserInput{UserName: &name, TagKeys: f.sharedKeys})
+		f.Remove = func(ctx context.Context) error { return s.deleteUser(ctx, name) }
+		s.add(f)
+		return nil
+	})
+}
+
+// listAndRemove removes each entry of a listing.
+func listAndRemove[Page, Options, Entry any](pages Paginator[Page, Options], entries func(*Page) []Entry, remove func(Entry) step) step {
+	return func(ctx context.Context) error {
+		all, err := Collect(ctx, pages, entries)
+		if err != nil {
+			return err
+		}
+		return removeEach(all, remove)(ctx)
+	}
+}
+
+func (s *search) deleteUser(ctx context.Context, name string) error {
+	err := parallel.Run(ctx,
+		listAndRemove(iam.NewListAccessKeysPaginator(s.IAM, &iam.ListAccessKeysInput{UserName: &name}),
+			func(p *iam.ListAccessKeysOutput) []types.AccessKeyMetadata { return p.AccessKeyMetadata },
+			func(key types.AccessKeyMetadata) step {
+				return call(s.IAM.DeleteAccessKey, &iam.DeleteAccessKeyInput{UserName: &name, AccessKeyId: key.AccessKeyId})
+			}),
+		listAndRemove(iam.NewListUserPoliciesPaginator(s.IAM, &iam.ListUserPoliciesInput{UserName: &name}),
+			func(p *iam.ListUserPoliciesOutput) []string { return p.PolicyNames },
+			func(policy string) step {
+				return call(s.IAM.DeleteUserPolicy, &iam.DeleteUserPolicyInput{UserName: &name, PolicyName: &policy})
+			}))
+	if err != nil {
+		return err
+	}
+	deletion := &iam.DeleteUserInput{UserName: &name}
+	if _, err := s.IAM.DeleteUser(ctx, deletion); ErrorCode(err) != "DeleteConflict" {
+		return err
+	}
+	// The operator sets neither of these, so their permissions are rarely needed.
+	err = parallel.Run(ctx,
+		listAndRemove(iam.NewListAttachedUserPoliciesPaginator(s.IAM, &iam.ListAttachedUserPoliciesInput{UserName: &name}),
+			func(p *iam.ListAttachedUserPoliciesOutput) []types.AttachedPolicy { return p.AttachedPolicies },
+			func(policy types.AttachedPolicy) step {
+				return call(s.IAM.DetachUserPolicy, &iam.DetachUserPolicyInput{UserName: &name, PolicyArn: policy.PolicyArn})
+			}),
+		listAndRemove(iam.NewListGroupsForUserPaginator(s.IAM, &iam.ListGroupsForUserInput{UserName: &name}),
+			func(p *iam.ListGroupsForUserOutput) []types.Group { return p.Groups },
+			func(group types.Group) step {
+				return call(s.IAM.RemoveUserFromGroup, &iam.RemoveUserFromGroupInput{UserName: &name, GroupName: group.GroupName})
+			}))
+	if isDenied(err) { // the conflict may only be IAM lagging behind the deletions above
+		return inUse("DeleteConflict, and then %v", err)
+	} else if err != nil {
+		return err
+	}
+	return only(s.IAM.DeleteUser(ctx, deletion))
+}
