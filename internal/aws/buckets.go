@@ -76,10 +76,10 @@ func (b bucket) create(ctx context.Context, region string) error {
 // setUp blocks public access. The tags come last, so that they also say that
 // the bucket is ready.
 func (b bucket) setUp(ctx context.Context, t tags) error {
-	block := &types.PublicAccessBlockConfiguration{
+	block := &s3.PutPublicAccessBlockInput{Bucket: &b.name, PublicAccessBlockConfiguration: &types.PublicAccessBlockConfiguration{
 		BlockPublicAcls: new(true), BlockPublicPolicy: new(true), IgnorePublicAcls: new(true), RestrictPublicBuckets: new(true),
-	}
-	err := onceVisible(ctx, call(b.PutPublicAccessBlock, &s3.PutPublicAccessBlockInput{Bucket: &b.name, PublicAccessBlockConfiguration: block}))
+	}}
+	err := onceVisible(ctx, call(b.PutPublicAccessBlock, block))
 	// Organisations often forbid that call, and a new bucket is private without it.
 	if err != nil && !isDenied(err) {
 		return err

@@ -39,8 +39,8 @@ func Collect[Page, Options, Entry any](ctx context.Context, pages Paginator[Page
 }
 
 // readEach reads for every item side by side, and joins the results.
-func readEach[Item, Result any](ctx context.Context, items []Item, read func(context.Context, Item) ([]Result, error)) ([]Result, error) {
-	results := make([][]Result, len(items))
+func readEach[In, Out any](ctx context.Context, items []In, read func(context.Context, In) ([]Out, error)) ([]Out, error) {
+	results := make([][]Out, len(items))
 	err := parallel.Each(ctx, parallelReads, lo.Range(len(items)), func(ctx context.Context, i int) (err error) {
 		results[i], err = read(ctx, items[i])
 		return err

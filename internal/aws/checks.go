@@ -132,7 +132,7 @@ func (in *inspection) checkProfile(ctx context.Context, profile cluster.Profile)
 
 func (in *inspection) checkBucket(ctx context.Context) error {
 	name := in.d.AWS.BootstrapBucket
-	judged, exists, err := in.bootstrapBucket(ctx, name)
+	judged, exists, err := in.bootstrapBucketOwner(ctx, name)
 	if err != nil {
 		return err
 	}

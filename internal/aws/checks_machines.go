@@ -67,18 +67,16 @@ func (in *inspection) checkImage(ctx context.Context, client *ec2.Client, id str
 }
 
 func (c *Cloud) instanceTypes(ctx context.Context, names []string) (map[string]types.InstanceTypeInfo, error) {
-	known := map[string]types.InstanceTypeInfo{}
+	var known []types.InstanceTypeInfo
 	for batch := range slices.Chunk(names, mostFilterValues) {
 		pages := ec2.NewDescribeInstanceTypesPaginator(c.EC2, &ec2.DescribeInstanceTypesInput{Filters: filters{Filter("instance-type", batch...)}})
 		all, err := Collect(ctx, pages, func(p *ec2.DescribeInstanceTypesOutput) []types.InstanceTypeInfo { return p.InstanceTypes })
 		if err != nil {
 			return nil, err
 		}
-		for _, info := range all {
-			known[string(info.InstanceType)] = info
-		}
+		known = append(known, all...)
 	}
-	return known, nil
+	return lo.KeyBy(known, func(info types.InstanceTypeInfo) string { return string(info.InstanceType) }), nil
 }
 
 func (in *inspection) checkInstanceTypes(ctx context.Context) error {

@@ -10,67 +10,52 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/aws-sdk-go-v2/service/iam"
 	"github.com/aws/aws-sdk-go-v2/service/iam/types"
+	"github.com/samber/lo"
 
 	"provisioner/internal/cluster"
 )
 
-func actions(service, names string) []string {
-	return convert(strings.Fields(names), func(name string) string { return service + ":" + name })
-}
-
-// applyActions returns the changes that either backend makes for a description.
-// A missing read shows at once by itself; a missing write, only halfway through.
-func applyActions(d *cluster.Description) []string {
+// neededActions returns the changes that either backend makes for a description,
+// and what it takes to remove the same cluster. A missing read shows at once by
+// itself; a missing write, only halfway through.
+func neededActions(d *cluster.Description) (toApply, toDestroy []string) {
 	a := d.AWS
-	all := slices.Concat(
-		actions("ec2", "AuthorizeSecurityGroupIngress CreateSecurityGroup CreateTags DeleteSecurityGroup RunInstances TerminateInstances"),
-		actions("elasticloadbalancing", "AddTags CreateListener CreateLoadBalancer CreateTargetGroup DeregisterTargets ModifyLoadBalancerAttributes ModifyTargetGroupAttributes RegisterTargets"),
-		actions("s3", "CreateBucket DeleteBucket DeleteObjectVersion GetBucketTagging GetObject ListAllMyBuckets ListBucketVersions PutBucketTagging PutObject"),
-		actions("iam", "PassRole"))
-	if !a.VPC.Existing {
-		all = append(all, actions("ec2", `AllocateAddress AssociateRouteTable AttachInternetGateway CreateInternetGateway CreateNatGateway
-			CreateRoute CreateRouteTable CreateSubnet CreateVpc CreateVpcEndpoint ModifyVpcAttribute`)...)
+	ownZone, hasRecords := a.DNS.PrivateZoneID == "", len(a.DNS.Records) > 0
+	ownProfiles := lo.Reject(a.Profiles, func(p cluster.Profile, _ int) bool { return p.Existing })
+	ownRoles := lo.Reject(ownProfiles, func(p cluster.Profile, _ int) bool { return p.ExistingRole })
+	for _, row := range []struct {
+		needed                  bool
+		service, apply, destroy string
+	}{
+		{true, "ec2", "AuthorizeSecurityGroupIngress CreateSecurityGroup CreateTags DeleteSecurityGroup RunInstances TerminateInstances",
+			"DeleteNetworkInterface DeleteTags DeleteVolume DescribeInstanceAttribute DescribeTags RevokeSecurityGroupIngress"},
+		{true, "elasticloadbalancing", `AddTags CreateListener CreateLoadBalancer CreateTargetGroup DeregisterTargets
+			ModifyLoadBalancerAttributes ModifyTargetGroupAttributes RegisterTargets`, "DeleteLoadBalancer DeleteTargetGroup"},
+		{true, "s3", `CreateBucket DeleteBucket DeleteObjectVersion GetBucketTagging GetObject ListAllMyBuckets ListBucketVersions
+			PutBucketTagging PutObject`, ""},
+		{true, "iam", "PassRole", ""},
+		{true, "tag", "", "GetResources"},
+		{!a.VPC.Existing, "ec2", `AllocateAddress AssociateRouteTable AttachInternetGateway CreateInternetGateway CreateNatGateway
+			CreateRoute CreateRouteTable CreateSubnet CreateVpc CreateVpcEndpoint ModifyVpcAttribute`,
+			`DeleteInternetGateway DeleteNatGateway DeleteRouteTable DeleteSubnet DeleteVpc DeleteVpcEndpoints
+			DetachInternetGateway DisassociateRouteTable ReleaseAddress`},
+		{a.ImageCopy != nil, "ec2", "CopyImage", ""},
+		{ownZone, "route53", "", "DeleteHostedZone"},
+		{len(ownProfiles) > 0, "iam", "AddRoleToInstanceProfile CreateInstanceProfile TagInstanceProfile",
+			"DeleteInstanceProfile RemoveRoleFromInstanceProfile"},
+		{len(ownRoles) > 0, "iam", "CreateRole PutRolePolicy TagRole", "DeleteRole DeleteRolePolicy"},
+		{ownZone && hasRecords, "route53", "CreateHostedZone", ""},
+		// A hostedZoneRole serves only the private zone.
+		{hasRecords && d.HostedZoneRole == "" || slices.ContainsFunc(a.DNS.Records, isPublic), "route53", "ChangeResourceRecordSets", ""},
+		{hasRecords && d.HostedZoneRole == "", "route53", "ChangeTagsForResource", ""},
+	} {
+		if row.needed {
+			action := func(name string) string { return row.service + ":" + name }
+			toApply = append(toApply, convert(strings.Fields(row.apply), action)...)
+			toDestroy = append(toDestroy, convert(strings.Fields(row.destroy), action)...)
+		}
 	}
-	if a.ImageCopy != nil {
-		all = append(all, "ec2:CopyImage")
-	}
-	if slices.ContainsFunc(a.Profiles, func(p cluster.Profile) bool { return !p.Existing }) {
-		all = append(all, actions("iam", "AddRoleToInstanceProfile CreateInstanceProfile TagInstanceProfile")...)
-	}
-	if slices.ContainsFunc(a.Profiles, func(p cluster.Profile) bool { return !p.Existing && !p.ExistingRole }) {
-		all = append(all, actions("iam", "CreateRole PutRolePolicy TagRole")...)
-	}
-	if a.DNS.PrivateZoneID == "" && len(a.DNS.Records) > 0 {
-		all = append(all, "route53:CreateHostedZone")
-	}
-	if len(a.DNS.Records) > 0 && d.HostedZoneRole == "" {
-		all = append(all, actions("route53", "ChangeResourceRecordSets ChangeTagsForResource")...)
-	} else if slices.ContainsFunc(a.DNS.Records, isPublic) {
-		all = append(all, "route53:ChangeResourceRecordSets") // the role serves only the private zone
-	}
-	return all
-}
-
-// destroyActions returns what it takes to remove the same cluster.
-func destroyActions(d *cluster.Description) []string {
-	all := slices.Concat(
-		actions("ec2", "DeleteNetworkInterface DeleteTags DeleteVolume DescribeInstanceAttribute DescribeTags RevokeSecurityGroupIngress"),
-		actions("elasticloadbalancing", "DeleteLoadBalancer DeleteTargetGroup"),
-		actions("tag", "GetResources"))
-	if !d.AWS.VPC.Existing {
-		all = append(all, actions("ec2", `DeleteInternetGateway DeleteNatGateway DeleteRouteTable DeleteSubnet DeleteVpc DeleteVpcEndpoints
-			DetachInternetGateway DisassociateRouteTable ReleaseAddress`)...)
-	}
-	if d.AWS.DNS.PrivateZoneID == "" {
-		all = append(all, "route53:DeleteHostedZone")
-	}
-	if slices.ContainsFunc(d.AWS.Profiles, func(p cluster.Profile) bool { return !p.Existing }) {
-		all = append(all, actions("iam", "DeleteInstanceProfile RemoveRoleFromInstanceProfile")...)
-	}
-	if slices.ContainsFunc(d.AWS.Profiles, func(p cluster.Profile) bool { return !p.Existing && !p.ExistingRole }) {
-		all = append(all, actions("iam", "DeleteRole DeleteRolePolicy")...)
-	}
-	return all
+	return toApply, toDestroy
 }
 
 // principal returns the user or role whose policies apply, or "" for the root user.
@@ -106,9 +91,9 @@ func (in *inspection) checkPermissions(ctx context.Context) error {
 		return err
 	}
 	client := iam.New(in.IAM.Options(), func(o *iam.Options) { o.Retryer = retry.AddWithMaxAttempts(o.Retryer, advisoryAttempts) })
-	toApply := applyActions(in.d)
+	toApply, toDestroy := neededActions(in.d)
 	pages := iam.NewSimulatePrincipalPolicyPaginator(client, &iam.SimulatePrincipalPolicyInput{
-		PolicySourceArn: &principal, ActionNames: slices.Concat(toApply, destroyActions(in.d)),
+		PolicySourceArn: &principal, ActionNames: slices.Concat(toApply, toDestroy),
 		ContextEntries: []types.ContextEntry{{
 			ContextKeyName: new("aws:RequestedRegion"), ContextKeyType: types.ContextKeyTypeEnumString, ContextKeyValues: []string{in.id.Region},
 		}},

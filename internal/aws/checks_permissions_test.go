@@ -24,12 +24,12 @@ func TestPreflightAsksOnlyForDocumentedAndNeededPermissions(t *testing.T) {
 	everything := &cluster.Description{AWS: &cluster.AWS{
 		ImageCopy: &cluster.ImageCopy{}, Profiles: []cluster.Profile{{}}, DNS: cluster.DNS{Records: []cluster.Record{{}}},
 	}}
-	wantDocumented(t, append(applyActions(everything), destroyActions(everything)...))
+	wantDocumented(t, slices.Concat(neededActions(everything)))
 
 	existing := &cluster.Description{AWS: &cluster.AWS{
 		VPC: cluster.VPC{Existing: true}, Profiles: []cluster.Profile{{Existing: true}}, DNS: cluster.DNS{PrivateZoneID: "Z1"},
 	}}
-	for _, action := range append(applyActions(existing), destroyActions(existing)...) {
+	for _, action := range slices.Concat(neededActions(existing)) {
 		if regexp.MustCompile(`Vpc|Subnet|Gateway|Profile|HostedZone|(Create|Delete)Role|Image`).MatchString(action) {
 			t.Errorf("a cluster that uses what exists is said to need %s", action)
 		}

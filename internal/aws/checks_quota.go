@@ -52,7 +52,8 @@ func countEC2[T any](in *inspection, kind ec2Kind[T], counts func(T) bool) func(
 func (in *inspection) networkDemands() []demand {
 	a := in.d.AWS
 	demands := []demand{{
-		what: "network load balancers", service: "elasticloadbalancing", code: "L-69A177A2", need: len(a.LoadBalancers), advice: "delete some that are unused",
+		what: "network load balancers", service: "elasticloadbalancing", code: "L-69A177A2", need: len(a.LoadBalancers),
+		advice: "delete some that are unused",
 		count: func(ctx context.Context) (usage, error) {
 			all, err := in.describeBalancers(ctx)
 			isNetwork := func(b elbtypes.LoadBalancer) bool { return b.Type == elbtypes.LoadBalancerTypeEnumNetwork }

@@ -41,8 +41,8 @@ func readIndex(ctx context.Context, client *tagging.Client, input tagging.GetRes
 	})
 }
 
-// searchIndex adds the entries of the wanted services that have one of the keys, or our UUID.
-func (s *search) searchIndex(ctx context.Context, client *tagging.Client, keys []string, wanted func(service string) bool) error {
+// searchIndex adds the wanted entries that have one of the keys, or our UUID.
+func (s *search) searchIndex(ctx context.Context, client *tagging.Client, keys []string, wanted func(arn.ARN) bool) error {
 	// The filters of one call must all match, so each key needs its own.
 	queries := convert(keys, func(key string) types.TagFilter { return types.TagFilter{Key: &key} })
 	if s.uuid != "" {
@@ -51,14 +51,14 @@ func (s *search) searchIndex(ctx context.Context, client *tagging.Client, keys [
 	entries, err := readEach(ctx, queries, func(ctx context.Context, query types.TagFilter) ([]indexed, error) {
 		return readIndex(ctx, client, tagging.GetResourcesInput{TagFilters: []types.TagFilter{query}})
 	})
-	entries = slices.DeleteFunc(entries, func(r indexed) bool { return !wanted(r.arn.Service) })
+	entries = slices.DeleteFunc(entries, func(r indexed) bool { return !wanted(r.arn) })
 	s.locked(func() { s.indexed = append(s.indexed, entries...) })
 	return err
 }
 
 func (s *search) readTagIndex(ctx context.Context) error {
 	return parallel.Run(ctx, s.readGlobalIndex, func(ctx context.Context) error {
-		return s.searchIndex(ctx, s.tagging, s.keys(), func(service string) bool { return service != "ec2" })
+		return s.searchIndex(ctx, s.tagging, s.keys(), func(a arn.ARN) bool { return a.Service != "ec2" })
 	})
 }
 
@@ -69,7 +69,8 @@ func (s *search) readGlobalIndex(ctx context.Context) error {
 	if s.noGlobalIndex.Load() == nil {
 		limited, cancel := context.WithTimeout(ctx, globalIndexTimeout)
 		defer cancel()
-		err := s.searchIndex(limited, s.globalTagging, s.keys()[:1], func(service string) bool { return service == "route53" || service == "iam" })
+		isGlobal := func(a arn.ARN) bool { return a.Service == "route53" || a.Service == "iam" }
+		err := s.searchIndex(limited, s.globalTagging, s.keys()[:1], isGlobal)
 		if err == nil || ctx.Err() != nil {
 			return err
 		}

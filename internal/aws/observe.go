@@ -116,23 +116,7 @@ func (c *Cloud) newSearch(o owner, extent scope) *search {
 func (c *Cloud) observe(ctx context.Context, o owner, extent scope) (*search, error) {
 	s := c.newSearch(o, extent)
 	type round []step
-	all := []round{
-		{s.learnUUID},
-		{s.readEC2Tags, s.readTagIndex},
-		{s.readTaggedEC2, s.readOtherEC2, s.readSnapshotHolds, s.listRoles, s.listBuckets, s.listIndexed},
-		{s.readRelatedEC2, s.listBalancers, s.listUsers},
-		{s.listDNS, s.readProtections},
-	}
-	rounds := map[scope][]round{
-		everything: all,
-		preview:    all,
-		quick: {
-			{s.learnUUID},
-			{s.readEC2Tags, s.optional("tagged-resource", s.readTagIndex)},
-			{s.readTaggedEC2, s.readOtherEC2, s.listRoles, s.optional(kindBucket, s.listBuckets), s.optional(kindFileSystem, s.listIndexed)},
-			{s.readRelatedEC2, s.listBalancers},
-			{s.optional(kindZone, s.listDNS)},
-		},
+	rounds, narrower := map[scope][]round{
 		regional: {
 			{s.readEC2Tags, s.readTagIndex},
 			{s.readTaggedEC2, s.readOtherEC2, s.listBuckets, s.listIndexed},
@@ -146,6 +130,16 @@ func (c *Cloud) observe(ctx context.Context, o owner, extent scope) (*search, er
 		built:        {{s.readEC2Tags}, {s.readTaggedEC2, s.listRoles}, {s.listBalancers}, {s.listDNS}},
 		builtNetwork: {{s.readEC2Tags}, {s.readTaggedEC2}, {s.listBalancers}},
 	}[extent]
+	if !narrower {
+		rounds = []round{
+			{s.learnUUID},
+			{s.readEC2Tags, s.optional("tagged-resource", s.readTagIndex)},
+			{s.readTaggedEC2, s.readOtherEC2, s.readSnapshotHolds, s.listRoles,
+				s.optional(kindBucket, s.listBuckets), s.optional(kindFileSystem, s.listIndexed)},
+			{s.readRelatedEC2, s.listBalancers, s.listUsers},
+			{s.optional(kindZone, s.listDNS), s.readProtections},
+		}
+	}
 	for _, steps := range rounds {
 		if err := parallel.Run(ctx, steps...); err != nil {
 			return nil, concise(err)
@@ -153,10 +147,10 @@ func (c *Cloud) observe(ctx context.Context, o owner, extent scope) (*search, er
 	}
 	s.listEC2()
 	s.narrow()
-	if extent.scans() || extent == quick {
-		return s, s.checkRegion(ctx)
+	if narrower {
+		return s, nil
 	}
-	return s, nil
+	return s, s.checkRegion(ctx)
 }
 
 // optional lets a quick listing go on without a kind that is denied, unless it

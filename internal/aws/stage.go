@@ -71,8 +71,8 @@ func (c *Cloud) shimSpec(ctx context.Context, d *cluster.Description, ignition [
 	return spec, nil
 }
 
-// bootstrapBucket judges the bootstrap bucket, if this account has it.
-func (c *Cloud) bootstrapBucket(ctx context.Context, name string) (_ ownership, exists bool, err error) {
+// bootstrapBucketOwner judges the bootstrap bucket, if this account has it.
+func (c *Cloud) bootstrapBucketOwner(ctx context.Context, name string) (_ ownership, exists bool, err error) {
 	names, err := c.ownBuckets(ctx)
 	if err != nil || !slices.Contains(names, name) {
 		return ownership{}, false, err
@@ -83,7 +83,7 @@ func (c *Cloud) bootstrapBucket(ctx context.Context, name string) (_ ownership, 
 
 func (c *Cloud) ensureBucket(ctx context.Context, d *cluster.Description) error {
 	name := d.AWS.BootstrapBucket
-	judged, exists, err := c.bootstrapBucket(ctx, name)
+	judged, exists, err := c.bootstrapBucketOwner(ctx, name)
 	if err != nil {
 		return err
 	}

@@ -98,12 +98,12 @@ func (s *search) listDNS(ctx context.Context) error {
 	var sharedZones, publicZones []zone
 	domains := []string{hostName(s.id.Domain)}
 	for _, client := range slices.Compact([]*route53.Client{s.Route53, s.PrivateRoute53}) {
-		zones, claims, err := s.judgeZones(ctx, client)
+		zones, owners, err := s.judgeZones(ctx, client)
 		if err != nil {
 			return err
 		}
 		for _, z := range zones {
-			switch c := claims[z.id]; {
+			switch c := owners[z.id]; {
 			case slices.Contains(claimed, sweep.Key{Kind: kindZone, ID: z.id}):
 			case c.whose == ours && !z.private:
 				s.keepPublicZone(z, c)
@@ -203,7 +203,7 @@ func (s *search) judgeZones(ctx context.Context, client *route53.Client) ([]zone
 		}
 	}
 	tagsOf, err := zoneTags(ctx, client, candidates...)
-	claims := map[string]ownership{}
+	owners := map[string]ownership{}
 	for _, z := range zones {
 		t, judged := tagsOf[z.id]
 		if !judged {
@@ -214,9 +214,9 @@ func (s *search) judgeZones(ctx context.Context, client *route53.Client) ([]zone
 		if _, tagged := t[ClusterTag(s.infraID)]; z.private && z.comment == ZoneComment(s.infraID) && c.whose < shared && !tagged {
 			c.whose, c.evidence = ours, "comment "+z.comment
 		}
-		claims[z.id] = c
+		owners[z.id] = c
 	}
-	return zones, claims, err
+	return zones, owners, err
 }
 
 func (s *search) listZone(ctx context.Context, z zone, c ownership) error {
