@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/google/uuid"
 
@@ -175,4 +176,15 @@ func (k *checker) checkVIPs(ctx context.Context) ([]preflight.Finding, error) {
 		}
 	}
 	return findings, nil
+}
+
+// once shares the first call's result with all later ones.
+func once[T any](fetch func(context.Context) (T, error)) func(context.Context) (T, error) {
+	var done sync.Once
+	var value T
+	var err error
+	return func(ctx context.Context) (T, error) {
+		done.Do(func() { value, err = fetch(ctx) })
+		return value, err
+	}
 }

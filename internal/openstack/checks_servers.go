@@ -3,7 +3,6 @@ package openstack
 import (
 	"context"
 	"slices"
-	"sync"
 
 	"github.com/gophercloud/gophercloud/v2"
 	"github.com/samber/lo"
@@ -26,17 +25,6 @@ func (s *Session) flavors(ctx context.Context) ([]flavor, error) {
 
 func findFlavor(all []flavor, name string) *flavor {
 	return first(all, func(f flavor) bool { return f.Name == name || f.ID == name })
-}
-
-// once shares the first call's result with all later ones.
-func once[T any](get func(context.Context) (T, error)) func(context.Context) (T, error) {
-	var done sync.Once
-	var value T
-	var err error
-	return func(ctx context.Context) (T, error) {
-		done.Do(func() { value, err = get(ctx) })
-		return value, err
-	}
 }
 
 func (k *checker) checkFlavors(ctx context.Context) ([]preflight.Finding, error) {

@@ -95,7 +95,7 @@ func TestLoginSendsWhatTheUserConfigured(t *testing.T) {
 			},
 			want: usual,
 		},
-		"auth_type beats a stray password": {
+		"auth_type beats a leftover password": {
 			files: entryFile("auth_type: v3applicationcredential, auth: {" + passwordAuth + ", application_credential_id: a, application_credential_secret: secret}"),
 			want:  applicationOne,
 		},

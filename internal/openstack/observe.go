@@ -122,8 +122,8 @@ func (h *observation) look(ctx context.Context, rounds ...[]lookup) error {
 }
 
 // objects makes the lookup of a Neutron kind.
-func objects(target *[]object, get func(context.Context, collection) ([]object, error), in collection) lookup {
-	return lookup{in.kind, parallel.Into(target, func(ctx context.Context) ([]object, error) { return get(ctx, in) })}
+func objects(target *[]object, find func(context.Context, collection) ([]object, error), in collection) lookup {
+	return lookup{in.kind, parallel.Into(target, func(ctx context.Context) ([]object, error) { return find(ctx, in) })}
 }
 
 // machineLookups find servers and what is made for one.

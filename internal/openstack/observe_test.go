@@ -163,3 +163,12 @@ func TestABootstrapDiskThatStaysForASnapshotIsNotYetToGo(t *testing.T) {
 	wantEqual(t, []string{"root"}, keptIDs(state))
 	wantEqual(t, 0, len(state.Resources))
 }
+
+func TestLoadBalancersAreFoundThoughPortsAreDenied(t *testing.T) {
+	f := newFake(t, "load-balancer")
+	f.add("load-balancer/loadbalancers", `{"id": "ours", "vip_network_id": "the-users", "tags": ["$TAG"]}`, `{"id": "theirs"}`)
+	f.answer("GET network/ports", http.StatusForbidden, nil)
+	listing, err := f.open().Observe(t.Context(), sweep.Quick)
+	noError(t, err)
+	wantEqual(t, []string{"ours"}, ownIDs(listing, anyItem))
+}

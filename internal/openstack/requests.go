@@ -60,12 +60,7 @@ func nextLink(body map[string]json.RawMessage, key string) string {
 	var links []gophercloud.Link
 	_ = json.Unmarshal(body["next"], &next) // the last page has neither
 	_ = json.Unmarshal(body[key+"_links"], &links)
-	for _, link := range links {
-		if link.Rel == "next" {
-			return link.Href
-		}
-	}
-	return next
+	return lo.FindOrElse(links, gophercloud.Link{Href: next}, func(link gophercloud.Link) bool { return link.Rel == "next" }).Href
 }
 
 // request takes a path below the service's address. Body and reply may be nil.

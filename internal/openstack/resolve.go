@@ -88,11 +88,9 @@ func (c *Cloud) resolveSubnet(ctx context.Context, o *cluster.OpenStack) ([]pref
 func (c *Cloud) resolveExtraNetworks(ctx context.Context, o *cluster.OpenStack) ([]preflight.Finding, error) {
 	found, missing, err := c.lookUpExtras(ctx, o, networks())
 	o.NetworksWithoutPortSecurity = ids(filter(found, object.lacksPortSecurity))
-	var findings []preflight.Finding
-	for _, id := range missing {
-		findings = append(findings, problem(checkNetwork, "correct additionalNetworkIDs"+remake, "the project cannot see a network %s", id)...)
-	}
-	return findings, err
+	return lo.FlatMap(missing, func(id string, _ int) []preflight.Finding {
+		return problem(checkNetwork, "correct additionalNetworkIDs"+remake, "the project cannot see a network %s", id)
+	}), err
 }
 
 // lookUpExtras finds the user's own networks or groups that servers name by ID.

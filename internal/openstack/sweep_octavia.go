@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"provisioner/internal/sweep"
 )
 
@@ -27,13 +29,16 @@ type loadBalancer struct {
 	PortID      string   `json:"vip_port_id"`
 }
 
-// listLoadBalancers is quick by asking only about the networks of the cluster's ports.
+// listLoadBalancers is quick by asking only about the networks that the cluster is on.
 func (h *observation) listLoadBalancers(ctx context.Context) error {
 	if h.loadBalancer == nil {
 		return nil
 	}
-	networkIDs := distinctValues(h.ports, func(port object) string { return port.NetworkID })
+	networkIDs := lo.Union(ids(h.networks), distinctValues(h.ports, func(port object) string { return port.NetworkID }))
 	queries := h.quickly(mapped(networkIDs, func(id string) url.Values { return url.Values{"vip_network_id": {id}} })...)
+	if h.isDenied(KindPort) { // the networks are not all known
+		queries = []url.Values{{}}
+	}
 	for _, query := range queries {
 		query.Set("project_id", h.project.ID)
 	}

@@ -5,11 +5,14 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 
 	"github.com/samber/lo"
 
 	"provisioner/internal/sweep"
 )
+
+// This file finds what the cluster leaves on the user's networks.
 
 // sharedTag is what openshift-install leaves on the user's network, and on the
 // ports that the user made for the VIPs of a dual-stack cluster.
@@ -60,4 +63,46 @@ func (h *observation) releasePort(ctx context.Context, port object) error {
 	}
 	others := append([]string{}, lo.Without(port.SecurityGroups, ids(h.securityGroups)...)...)
 	return ignoreNotFound(h.send(ctx, http.MethodPut, fields{"port": fields{"security_groups": others}}, nil, "ports", port.ID))
+}
+
+// egressOwner is the device owner of a port that reserves an egress IP. Its
+// device is this, an underscore and the ID of the server that has the address.
+const egressOwner = "OpenShiftEgressIP"
+
+func egressServerID(port object) string { return strings.TrimPrefix(port.DeviceID, egressOwner+"_") }
+
+func (h *observation) listEgressPorts(ctx context.Context) error {
+	field, values := "device_owner", []string{egressOwner}
+	if h.scope == sweep.Quick {
+		field, values = "device_id", distinctValues(filter(h.servers, h.ownsServer), func(v server) string { return egressOwner + "_" + v.ID })
+	}
+	found, err := h.visibleWith(ctx, ports(), field, values)
+	h.egressPorts = filter(found, func(port object) bool { return h.isInProject(port) && port.DeviceOwner == egressOwner })
+	return err
+}
+
+// outsideEgressPorts are those on the user's networks, where other clusters have
+// such ports too and only the server shows whose one is.
+func (h *observation) outsideEgressPorts() []object {
+	return filter(h.egressPorts, func(port object) bool { return !h.hosts(port) && !h.owns(port) })
+}
+
+// egressPreparations tag a server's egress ports, since the proof goes with it.
+func (h *observation) egressPreparations(v server) (steps []func(context.Context) error) {
+	for _, port := range filter(h.outsideEgressPorts(), func(port object) bool { return egressServerID(port) == v.ID }) {
+		steps = append(steps, func(ctx context.Context) error { return ignoreNotFound(h.addTag(ctx, ports(), port, h.tag())) })
+	}
+	return steps
+}
+
+// egressItems goes by earlier listings too. As its servers die, the cluster
+// moves the addresses to others, which may be gone by the next listing.
+func (h *observation) egressItems() []sweep.Item {
+	var items []sweep.Item
+	for _, port := range h.outsideEgressPorts() {
+		if id := egressServerID(port); h.isOwnServer(id) || h.seen[id] {
+			items = append(items, h.objectItem(ports(), port, "reserves an egress IP for the cluster's server "+id, KindServer))
+		}
+	}
+	return items
 }
