@@ -21,9 +21,9 @@ setup: build
 	scripts/setup programs controllers openstack
 
 unit: need-go
-	$(WITH_ENV) go test $(PACKAGES)
+	scripts/test -tags= -race -run '$(TESTS)' $(PACKAGES)
 
-test: setup
+test: setup unit
 	scripts/test -run '$(TESTS)' $(PACKAGES)
 
 lint: need-go

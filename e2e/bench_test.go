@@ -39,6 +39,9 @@ const (
 	usualCalls       = "`destroy` at the usual size"
 	ownTenfold       = "`destroy`, 10 times its own resources"
 	foreignTenfold   = "`destroy` among 10 times as many foreign resources"
+	liveStatus       = "`status --live`"
+	liveCalls        = "`status --live` at the usual size"
+	liveForeign      = "`status --live` among 10 times as many foreign resources"
 	reaction         = "from the condition to the next stage"
 	peakMemory       = "peak memory in `apply`, either backend"
 	preflightTime    = "preflight"
@@ -67,6 +70,8 @@ func TestBench(t *testing.T) {
 		{destroyTime, bareDestroy, "s", 0.10},
 		{ownTenfold, destroyTime, "s", 10},
 		{foreignTenfold, usualCalls, "calls", 1.5},
+		{liveStatus, "", "s", 2},
+		{liveForeign, liveCalls, "calls", 1.5},
 		{reaction, "", "s", 0.5},
 		{"`--help`", "", "s", 0.1}, {"`status`", "", "s", 0.1}, {"`validate`", "", "s", 0.1},
 		{preflightTime, "", "s", 3},
@@ -159,18 +164,16 @@ func (m samples) timeApply(name string, s *site, backend string) (peak float64) 
 	return peak * 1024 / 1e6
 }
 
-// timeDestroy returns the number of calls, and leaves the test's own checks
+// timeCommand returns the number of calls, and leaves the test's own checks
 // of the output out of the time.
-func (m samples) timeDestroy(name string, s *site, flags ...string) float64 {
+func (m samples) timeCommand(name string, s *site, args ...string) float64 {
 	before := len(s.Cloud.Faults().Calls())
 	var r *running
 	m.time(name, func() {
-		r = s.start(append([]string{"destroy"}, flags...)...)
+		r = s.start(args...)
 		<-r.done
 	})
-	if o := r.wait(); o.code != 0 {
-		s.t.Fatal(o.output())
-	}
+	r.ends(0)
 	calls := slices.DeleteFunc(s.Cloud.Faults().Calls()[before:], faults.Action("ListUsers", "ListUserTags"))
 	return float64(len(calls))
 }
@@ -178,7 +181,7 @@ func (m samples) timeDestroy(name string, s *site, flags ...string) float64 {
 func (m samples) terraform(t *testing.T) {
 	s := benchSite(t)
 	m.timeToBootstrap(bootstrapRequest, s, func() { m.notePeak(m.timeApply(terraformApply, s, "terraform")) })
-	m.timeDestroy(destroyTime, s)
+	m.timeCommand(destroyTime, s, "destroy")
 }
 
 func (m samples) notePeak(peak float64) {
@@ -253,15 +256,18 @@ func (m samples) scale(t *testing.T) {
 			s := benchSite(t)
 			s.run(0, "apply", "--backend=capi", "--no-wait")
 			usual := strings.Count(s.run(0, "destroy", "--dry-run").stdout, "\ndelete ")
-			if name == ownTenfold {
+			switch name {
+			case ownTenfold:
 				addResources(s, s.InfraID, 9*usual)
-				m.timeDestroy(name, s, "--include-data")
+				m.timeCommand(name, s, "destroy", "--include-data")
 				return
-			}
-			if name == foreignTenfold {
+			case foreignTenfold:
 				addResources(s, "neighbour-b4n8q", 10*usual)
+				m.add(liveForeign, samples{}.timeCommand(name, s, "status", "--live"))
+			default:
+				m.add(liveCalls, m.timeCommand(liveStatus, s, "status", "--live"))
 			}
-			m.add(name, samples{}.timeDestroy(name, s))
+			m.add(name, samples{}.timeCommand(name, s, "destroy"))
 		})
 	}
 }

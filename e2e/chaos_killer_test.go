@@ -20,16 +20,22 @@ type killPoint struct {
 	action string
 	nth    int
 	signal syscall.Signal
-	// after lets the cloud act first, and keeps the reply back.
-	after bool
+	moment moment
 }
 
+// moment is when the signal comes, against the cloud's acting on the call.
+type moment string
+
+const (
+	early moment = "before"
+	// unanswered lets the cloud act first, and keeps the reply back.
+	unanswered moment = "after"
+	// late lets the cloud act only once the next run has looked.
+	late moment = "long before the landing of"
+)
+
 func (p killPoint) String() string {
-	moment := "before"
-	if p.after {
-		moment = "after"
-	}
-	return fmt.Sprintf("signal %d %s call %d of %s", p.signal, moment, p.nth, p.action)
+	return fmt.Sprintf("signal %d %s call %d of %s", p.signal, p.moment, p.nth, p.action)
 }
 
 // chooseKillPoints gives each action the same chance, since most calls are rules and tags.
@@ -47,9 +53,10 @@ func chooseKillPoints(random *rand.Rand, calls []faults.Call, count int) []killP
 	random.Shuffle(len(actions), func(i, j int) { actions[i], actions[j] = actions[j], actions[i] })
 
 	signals := []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGKILL, syscall.SIGKILL, syscall.SIGKILL, syscall.SIGKILL, syscall.SIGKILL, syscall.SIGKILL}
+	moments := []moment{early, unanswered, unanswered}
 	var points []killPoint
 	for _, action := range actions[:min(count, len(actions))] {
-		points = append(points, killPoint{action, 1 + random.IntN(times[action]), signals[random.IntN(len(signals))], random.IntN(3) > 0})
+		points = append(points, killPoint{action, 1 + random.IntN(times[action]), signals[random.IntN(len(signals))], moments[random.IntN(len(moments))]})
 	}
 	return points
 }
@@ -67,11 +74,14 @@ type killer struct {
 	seen    map[string]int
 	victim  *running
 	struck  *killPoint
+	late    []lateCall
 }
 
-func newKiller(s *site) *killer {
-	k := &killer{site: s}
-	s.Cloud.Faults().Inject(k.intercept, faults.Mutating)
+// newKiller sees the mutating calls that match.
+func newKiller(s *site, matches ...faults.Match) *killer {
+	k := &killer{site: s, seen: map[string]int{}}
+	s.Cloud.Faults().Inject(k.intercept, append(matches, faults.Mutating)...)
+	s.t.Cleanup(func() { k.landLate(func(lateCall) bool { return true }) })
 	return k
 }
 
@@ -80,14 +90,19 @@ func (k *killer) intercept(x *faults.Exchange) {
 	defer k.calls.RUnlock()
 	point, victim := k.due(x.Call.Action)
 	if point == nil {
+		k.landLate(func(c lateCall) bool { return c.action == x.Call.Action && c.caller != victim })
 		x.Forward()
+		return
+	}
+	if point.moment == late {
+		k.keepBack(x, victim)
 		return
 	}
 	strike := func() {
 		victim.signal(point.signal)
 		time.Sleep(time.Second) // for it to take effect, in the children too
 	}
-	if point.after {
+	if point.moment == unanswered {
 		faults.After(func(faults.Call) { strike() })(x)
 		return
 	}
@@ -104,7 +119,7 @@ func (k *killer) due(action string) (*killPoint, *running) {
 	k.seen[action]++
 	at := slices.IndexFunc(k.pending, func(p killPoint) bool { return p.action == action && p.nth <= k.seen[action] })
 	if at < 0 || k.struck != nil {
-		return nil, nil
+		return nil, k.victim
 	}
 	k.struck = new(k.pending[at])
 	k.struck.nth = k.seen[action]

@@ -51,6 +51,17 @@ func TestChaos(t *testing.T) {
 			if undisturbed == nil {
 				t.Skip("the undisturbed run was skipped, so there is nothing to compare with")
 			}
+			t.Run("late", func(t *testing.T) {
+				t.Run("machine", func(t *testing.T) {
+					t.Parallel()
+					runWithLateMachine(t, p)
+				})
+				t.Run("creates", func(t *testing.T) {
+					t.Parallel()
+					landed := runDisturbed(t, p, undisturbed, seed, chooseLatePoints(seeded(t, seed), undisturbed.apply, wanted), nil)
+					fmt.Printf("chaos: %s passed %d late creates with CHAOS_SEED=%d\n", p, landed, seed)
+				})
+			})
 			// A point is missed if its call comes while an earlier kill takes effect,
 			// so each round has some to spare.
 			var passed atomic.Int64
@@ -60,7 +71,10 @@ func TestChaos(t *testing.T) {
 					for left := (wanted - int(passed.Load())) * 9 / 8; left > 0; left -= killsPerLifecycle {
 						t.Run(fmt.Sprint("lifecycle-", 1+(left-1)/killsPerLifecycle), func(t *testing.T) {
 							t.Parallel()
-							passed.Add(int64(runDisturbed(t, p, undisturbed, seed, min(left, killsPerLifecycle))))
+							random, kills := seeded(t, seed), min(left, killsPerLifecycle)
+							inApply := chooseKillPoints(random, undisturbed.apply, kills-kills/3)
+							inDestroy := chooseKillPoints(random, undisturbed.destroy, kills/3)
+							passed.Add(int64(runDisturbed(t, p, undisturbed, seed, inApply, inDestroy)))
 						})
 					}
 				})
@@ -102,15 +116,15 @@ func runUndisturbed(t *testing.T, p pair) *reference {
 	return r
 }
 
-// runDisturbed returns how many kill points a lifecycle passed.
-func runDisturbed(t *testing.T, p pair, undisturbed *reference, seed, kills int) int {
+// seeded gives each subtest numbers of its own.
+func seeded(t *testing.T, seed int) *rand.Rand {
 	name := fnv.New64()
 	fmt.Fprint(name, t.Name())
-	random := rand.New(rand.NewPCG(uint64(seed), name.Sum64()))
-	inDestroy := kills / 3
-	applyPoints := chooseKillPoints(random, undisturbed.apply, kills-inDestroy)
-	destroyPoints := chooseKillPoints(random, undisturbed.destroy, inDestroy)
+	return rand.New(rand.NewPCG(uint64(seed), name.Sum64()))
+}
 
+// runDisturbed returns how many kill points a lifecycle passed.
+func runDisturbed(t *testing.T, p pair, undisturbed *reference, seed int, applyPoints, destroyPoints []killPoint) int {
 	s, before := p.newSite(t, false)
 	k := newKiller(s)
 	t.Cleanup(func() {
