@@ -32,13 +32,13 @@ type lateCall struct {
 // keepBack kills a call's sender, and holds the call until it is to land.
 func (k *killer) keepBack(x *faults.Exchange, victim *running) {
 	due, landed := make(chan struct{}), make(chan struct{})
-	defer close(landed)
 	k.mu.Lock()
 	k.late = append(k.late, lateCall{x.Call.Action, victim, sync.OnceFunc(func() { close(due); <-landed })})
 	k.mu.Unlock()
 	victim.signal(syscall.SIGKILL)
 	k.calls.RUnlock() // the next run does not wait for this call
 	defer k.calls.RLock()
+	defer close(landed)
 	<-due
 	x.Forward()
 }

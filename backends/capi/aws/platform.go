@@ -143,7 +143,7 @@ var errNotYet = errors.New("it is not there yet")
 func settle(ctx context.Context, doing string, findOrCreate func() error) error {
 	raced := []string{
 		"EntityAlreadyExists", "InvalidGroup.Duplicate", "InvalidPermission.Duplicate", "HostedZoneAlreadyExists",
-		"RouteAlreadyExists", "PriorRequestNotComplete", "InvalidVPCId",
+		"ConflictingDomainExists", "RouteAlreadyExists", "PriorRequestNotComplete", "InvalidVPCId",
 	}
 	pace := backoff.NewExponentialBackOff()
 	pace.InitialInterval, pace.MaxInterval = 200*time.Millisecond, 5*time.Second

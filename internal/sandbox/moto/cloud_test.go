@@ -88,6 +88,9 @@ func TestMotoBehavesAsAWS(t *testing.T) {
 		}
 		_, err := c.Route53.CreateHostedZone(ctx, &route53.CreateHostedZoneInput{Name: new("other.test"), CallerReference: new("sandbox")})
 		wantCode(t, err, "HostedZoneAlreadyExists")
+		must(c.MakePrivateZone(ctx, vpc, "twice.test"))
+		_, err = c.MakePrivateZone(ctx, vpc, "twice.test")
+		wantCode(t, err, "ConflictingDomainExists")
 	})
 
 	t.Run("an action that moto lacks is refused", func(t *testing.T) {

@@ -23,6 +23,13 @@ class HostedZoneAlreadyExists(Route53ClientError):
         super().__init__("HostedZoneAlreadyExists", "A hosted zone has already been created with that reference.")
 
 
+class ConflictingDomainExists(Route53ClientError):
+    code = 400
+
+    def __init__(self) -> None:
+        super().__init__("ConflictingDomainExists", "The VPC already has a private zone of that name.")
+
+
 @around(BaseResponse, "call_action")
 def repeated_creation(original: Any, self: Any) -> Any:
     action = self.querystring.get("Action", [""])[0]
@@ -48,6 +55,10 @@ def repeated_zone(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
     reference = kwargs.get("caller_reference")
     if reference and (self.account_id, reference) in caller_references:
         raise HostedZoneAlreadyExists
+    name = (kwargs.get("name") or args[0]).rstrip(".")
+    vpcs = [vpc["vpc_id"] for zone in self.zones.values() if zone.name.rstrip(".") == name for vpc in zone.vpcs]
+    if kwargs.get("vpcid") in vpcs:
+        raise ConflictingDomainExists
     zone = original(self, *args, **kwargs)
     caller_references.add((self.account_id, zone.caller_reference))
     return zone
