@@ -9,6 +9,9 @@ import (
 	"path/filepath"
 	"time"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	"provisioner/backends"
 	"provisioner/internal/cloud"
 	"provisioner/internal/kube"
@@ -40,14 +43,15 @@ type Backend struct {
 	options     Options
 	store       *tools.Store
 
-	// These are set by locate and connected.
+	// These are set by locate and withRecords.
 	namespace string
 	client    *kube.Client
 	plane     *management.Plane // nil on an existing management cluster
 	// server is the address of an existing management cluster.
 	server string
-	// reported holds the resources that Provision has shown. It is nil otherwise.
-	reported map[string]bool
+	// provisioning is set while Provision runs, and reported holds the resources that it has shown.
+	provisioning bool
+	reported     map[string]bool
 
 	// These are set by Lock, on an existing management cluster.
 	holder string
@@ -56,13 +60,6 @@ type Backend struct {
 	// unwatch keeps the Lease's release from passing for its loss.
 	unwatch func() bool
 }
-
-var _ interface {
-	backends.Backend
-	backends.Preflighter
-	backends.Releaser
-	backends.Sharer
-} = (*Backend)(nil)
 
 // New returns a backend. It starts nothing and reads nothing.
 func New(job cloud.Job, platform Platform, options Options) *Backend {
@@ -109,13 +106,17 @@ func (b *Backend) external() bool { return b.options.Kubeconfig != "" }
 
 func (b *Backend) planeDir() string { return filepath.Join(b.job.DataDir, "management") }
 
-// connected lets work reach the API server, but starts no controller. If our own
+// withRecords lets work reach the API server, but starts no controller. If our own
 // plane dies, work's context ends, and the reason replaces the errors that follow.
-func (b *Backend) connected(ctx context.Context, work func(context.Context, records) error) error {
+func (b *Backend) withRecords(ctx context.Context, work func(context.Context, records) error) error {
 	if err := b.connectExternal(); err != nil {
 		return err
 	}
 	if !b.external() {
+		// Only Provision has a use for an empty plane.
+		if !b.provisioning && !management.HasData(b.planeDir()) {
+			return backends.ErrNoData
+		}
 		if err := b.startPlane(ctx); err != nil {
 			return err
 		}
@@ -131,17 +132,6 @@ func (b *Backend) connected(ctx context.Context, work func(context.Context, reco
 		return cause
 	}
 	return err
-}
-
-// withRecords is connected for a stage that has no use for an empty plane.
-func (b *Backend) withRecords(ctx context.Context, work func(context.Context, records) error) error {
-	if err := b.locate(); err != nil {
-		return err
-	}
-	if !b.external() && !management.HasData(b.planeDir()) {
-		return backends.ErrNoData
-	}
-	return b.connected(ctx, work)
 }
 
 // startPlane keeps a plane that works.
@@ -188,3 +178,94 @@ func (b *Backend) startControllers(ctx context.Context) error {
 	infrastructure.HideEnv, infrastructure.Env = core.HideEnv, append(infrastructure.Env, login...)
 	return b.plane.Install(ctx, core, infrastructure)
 }
+
+type Object = unstructured.Unstructured
+
+// Platform is one cloud's part of the backend, made for one cloud.Job.
+//
+// The backend makes the Namespace, the Cluster, the Machines and their user
+// data. It follows the provider's objects by Cluster API's contract: they are
+// done at status.initialization.provisioned or status.ready, a False condition's
+// message is shown to the user, and status.failureMessage ends the run.
+type Platform interface {
+	// Provider returns the infrastructure provider, installing what it needs.
+	Provider(ctx context.Context, store *tools.Store) (management.Provider, error)
+	Kinds() Kinds
+	// Render turns the job's description into objects, with no cloud call. It
+	// is called again after each of the steps below.
+	Render() (*Manifests, error)
+	// Inventory reads the cloud's IDs from the provider's objects; cluster may
+	// be nil. It must work without a description.
+	Inventory(cluster *Object, machines []*Object) *backends.State
+	// Permanent reports whether a provider's error message is one that trying
+	// again cannot mend.
+	Permanent(message string) bool
+
+	// These steps make the parts of the cluster that the provider does not. Each
+	// is safe to repeat.
+
+	// BeforeCluster runs before a plane of our own acts on the cluster. recorded
+	// is the provider's cluster object from an earlier run, or nil.
+	BeforeCluster(ctx context.Context, recorded *Object) error
+	// BeforeMachines runs once the provider's cluster object is ready.
+	BeforeMachines(ctx context.Context, cluster *Object) error
+	// AfterMachines runs once every machine is ready.
+	AfterMachines(ctx context.Context, cluster *Object, machines []*Object) error
+}
+
+type Kinds struct {
+	// Provider is the name that "providers add" knows it by.
+	Provider         string
+	Cluster, Machine schema.GroupVersionKind
+}
+
+// Manifests are a platform's objects. The backend sets their namespace, unless
+// they are Shared, and the label that names the cluster.
+type Manifests struct {
+	// Shared objects have no namespace. They are made if missing, never removed.
+	Shared []*Object
+	// Secrets are written afresh by every run, and are never collected.
+	Secrets []*Object
+	// Cluster is named by the infrastructure ID.
+	Cluster      *Object
+	Bootstrap    MachineManifest
+	ControlPlane []MachineManifest
+}
+
+// MachineManifest is a provider's machine. Its Machine gets the same name.
+type MachineManifest struct {
+	Object        *Object
+	FailureDomain string
+	// UserData replaces master.ign for a control-plane machine, if it is set.
+	UserData []byte
+}
+
+// Workarounds make up for a provider's shortcomings. A Platform has all or none.
+type Workarounds interface {
+	// CheckDescription says, before any change, what the cloud takes and the provider would refuse.
+	CheckDescription() error
+	// BeforeControlPlane holds back the control-plane machines, but not the bootstrap machine.
+	BeforeControlPlane(ctx context.Context) error
+	// Finished reports whether a machine that the provider calls ready truly is.
+	Finished(machine *Object) bool
+	// CheckOwner returns ErrForeign if the provider has made the cluster's
+	// resources out of our credentials' sight.
+	CheckOwner(ctx context.Context, cluster *Object) error
+	// RecordOriginals is for a provider that someone else has set up, and that may
+	// change resources that are not the cluster's. It returns what RestoreOriginals will need, or "".
+	RecordOriginals(ctx context.Context) (string, error)
+	// RestoreOriginals must work without a description, and is safe to repeat.
+	RestoreOriginals(ctx context.Context, record string) error
+}
+
+type noWorkarounds struct{}
+
+func (noWorkarounds) CheckDescription() error                         { return nil }
+func (noWorkarounds) BeforeControlPlane(context.Context) error        { return nil }
+func (noWorkarounds) Finished(*Object) bool                           { return true }
+func (noWorkarounds) CheckOwner(context.Context, *Object) error       { return nil }
+func (noWorkarounds) RecordOriginals(context.Context) (string, error) { return "", nil }
+func (noWorkarounds) RestoreOriginals(context.Context, string) error  { return nil }
+
+// ErrForeign means that the controllers act in another account than we do.
+var ErrForeign = errors.New("the management cluster's controllers act in another account than ours")

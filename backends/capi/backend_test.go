@@ -24,6 +24,13 @@ import (
 	"provisioner/internal/redact"
 )
 
+var _ interface {
+	backends.Backend
+	backends.Preflighter
+	backends.Releaser
+	backends.Sharer
+} = (*Backend)(nil)
+
 type testPlatform struct{ Platform }
 
 func (testPlatform) Kinds() Kinds {

@@ -9,12 +9,11 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -105,80 +104,6 @@ func readKubeconfig(path string) (*rest.Config, error) {
 	return clientcmd.NewDefaultClientConfig(*file, nil).ClientConfig()
 }
 
-// checkManagementCluster lets the providers' own schemas and webhooks judge a
-// dry run of the cluster's objects.
-func (b *Backend) checkManagementCluster(ctx context.Context) error {
-	if _, err := b.client.Raw(ctx, "/version"); err != nil {
-		return model.AsConfigError(fmt.Errorf("the management cluster of %s does not answer: %w", b.options.Kubeconfig, err))
-	}
-	for _, kind := range []schema.GroupVersionKind{clusterKind, machineKind, b.kinds.Cluster, b.kinds.Machine} {
-		if err := b.checkServed(ctx, kind); err != nil {
-			return &backends.ConfigError{Err: err}
-		}
-	}
-	manifests, err := b.platform.Render()
-	if err != nil {
-		return err
-	}
-	for _, o := range slices.Concat(b.clusterObjects(manifests), b.machineObjects(manifests.Bootstrap)) {
-		o.SetNamespace(metav1.NamespaceDefault) // ours may not exist yet
-		if err := b.checkDryRun(ctx, o); err != nil {
-			return err
-		}
-	}
-	return b.checkIdentity(ctx, manifests)
-}
-
-func (b *Backend) checkServed(ctx context.Context, kind schema.GroupVersionKind) error {
-	resource, _ := meta.UnsafeGuessKindToResource(kind)
-	crd, err := b.client.Get(ctx, kube.Ref(management.CRDKind, "", resource.GroupResource().String()))
-	if apierrors.IsForbidden(err) {
-		return nil // the dry run will tell
-	} else if err != nil || management.Serves(crd, kind.Version) {
-		return err
-	}
-	provider := b.kinds.Provider
-	if kind.Group == coreVersion.Group {
-		provider = management.CoreName
-	}
-	if crd != nil && slices.ContainsFunc(kube.Items(crd.Object, "spec", "versions"), func(v kube.Fields) bool { return kube.Bool(v, "served") }) {
-		return fmt.Errorf("the management cluster's %s provider does not serve %s in version %s; upgrade it, as with `clusterctl upgrade`",
-			provider, kind.Kind, kind.Version)
-	}
-	return fmt.Errorf("the management cluster lacks the %s provider (no %s); install it with `provisioner providers add %[1]s`, or with `clusterctl init`",
-		provider, kind.Kind)
-}
-
-func (b *Backend) checkDryRun(ctx context.Context, o *Object) error {
-	switch err := b.client.DryRun(ctx, o); {
-	case err == nil:
-	case strings.Contains(err.Error(), "BootstrapFormatIgnition"):
-		return model.Refuse("the management cluster's %s provider has its Ignition feature gate off; install it again with "+
-			"EXP_BOOTSTRAP_FORMAT_IGNITION=true, or add BootstrapFormatIgnition=true to its --feature-gates", b.kinds.Provider)
-	case strings.Contains(err.Error(), "field not declared in schema"):
-		return model.Refuse("the management cluster's provider is too old for this %s: %w; upgrade it, as with `clusterctl upgrade`",
-			o.GetKind(), err)
-	case strings.Contains(err.Error(), "failed calling webhook"):
-		return model.Refuse("the controller for %s does not answer: %w; see that it runs", o.GetKind(), err)
-	default: // what else can fail depends on the namespace, or on an image yet to be copied
-		b.job.Log.Warn("the management cluster refused a dry run of " + kube.Name(o) + ": " + err.Error())
-	}
-	return nil
-}
-
-func (b *Backend) checkOwner(ctx context.Context, infraCluster *Object) error {
-	if !b.external() || infraCluster == nil {
-		return nil
-	}
-	err := b.workarounds.CheckOwner(ctx, infraCluster)
-	if errors.Is(err, ErrForeign) {
-		return model.Refuse("%w; use credentials for the controllers' account, or have them remove what they made with "+
-			"`kubectl --kubeconfig %s -n %s delete cluster %s` and choose another --identity",
-			err, b.options.Kubeconfig, b.namespace, b.infraID())
-	}
-	return err
-}
-
 const leaseName = "provisioner"
 
 var errLockLost = errors.New("lost the cluster's lock, since the management cluster did not let us renew it; " +
@@ -210,8 +135,7 @@ func (b *Backend) Lock(ctx context.Context, directory string, lost func(error)) 
 // takeLease acts in the name of the directory, which has a lock of its own. A
 // Lease in that name is therefore a dead run's, and is ours at once.
 func (b *Backend) takeLease(ctx context.Context) error {
-	wait := progress.StartWait(b.job.Log, "the cluster's lock")
-	defer wait.End()
+	defer progress.StartWait(b.job.Log, "the cluster's lock").End()
 	lease, err := b.client.TakeLease(ctx, b.namespace, leaseName, b.holder)
 	if held, ok := errors.AsType[*kube.HeldError](err); ok {
 		return model.Refuse("%w, from %s; run this one again when it has ended, or %.0f seconds after it was killed",
@@ -232,4 +156,129 @@ func (b *Backend) unlock() {
 		b.job.Log.Warn("the cluster's lock was not released, and will lapse: " + err.Error())
 	}
 	b.lease = nil
+}
+
+// A controller may be in the middle of waiting for a gateway or load balancer.
+const pauseTimeout = 10 * time.Minute
+
+// Suspend pauses the cluster in an existing management cluster, and waits until
+// its provider has let go. A plane of our own is not running, so needs nothing.
+func (b *Backend) Suspend(ctx context.Context) error {
+	r, found, err := b.readExternal(ctx)
+	if !found || len(r.all()) == 0 {
+		return err
+	}
+	// The sweep would find nothing, and Forget drop the only record of it all.
+	if err := b.checkOwner(ctx, r.infraCluster); err != nil {
+		return err
+	}
+	if r.cluster != nil {
+		if err := b.client.Patch(ctx, r.cluster, kube.Fields{"spec": kube.Fields{"paused": true}}); err != nil {
+			return err
+		}
+	}
+	if err := b.client.Annotate(ctx, kube.Fields{pausedAnnotation: ""}, r.infrastructure()...); err != nil {
+		return err
+	}
+	return b.awaitPaused(ctx)
+}
+
+// checkNotSuspended saves a stage the wait for controllers that will not act.
+func (r records) checkNotSuspended() error {
+	if r.cluster == nil || !kube.Bool(r.cluster.Object, "spec", "paused") {
+		return nil
+	}
+	return model.Refuse("the %s is paused, as a destroy that did not finish leaves it; run `provisioner destroy` again",
+		kube.Name(r.cluster))
+}
+
+// awaitPaused waits until the provider has seen each pause, which it does only
+// after the work that it is in the middle of. It then undoes what the provider
+// did to resources that are not the cluster's.
+func (b *Backend) awaitPaused(ctx context.Context) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, pauseTimeout, errors.New("its controller seems not to run"))
+	defer cancel()
+	seen, err := b.follow(ctx, "the provider to let go", func(r records) string {
+		for _, o := range r.infrastructure() {
+			// One that has no such condition was never taken up.
+			if paused(o) && kube.Condition(o, "Paused") == "False" && len(o.GetOwnerReferences()) > 0 {
+				return "it is still at work on the " + o.GetKind()
+			}
+		}
+		return ""
+	})
+	if err != nil {
+		return err
+	}
+	return b.restoreOriginals(ctx, seen.infraCluster)
+}
+
+// Forget removes the cluster's objects and namespace from an existing management
+// cluster. Identities stay, since other clusters share them.
+func (b *Backend) Forget(ctx context.Context) error {
+	r, found, err := b.readExternal(ctx)
+	if !found {
+		return err
+	}
+	secrets, err := b.client.List(ctx, secretKind, b.namespace, clusterNameLabel+"="+b.infraID())
+	if err != nil {
+		return err
+	}
+	// The Cluster goes last, since it is what keeps the rest paused.
+	for _, o := range slices.Concat(r.infraMachines, r.machines, present(r.infraCluster, secrets), present(r.cluster, nil)) {
+		// In this order, no controller can put its finalizer back.
+		if err := b.client.Delete(ctx, o); err != nil {
+			return err
+		}
+		if err := b.client.Patch(ctx, o, kube.Fields{"metadata": kube.Fields{"finalizers": nil}}); err != nil {
+			return err
+		}
+	}
+	b.unlock()
+	if err := management.DeleteNamespace(ctx, b.client, b.namespace); err != nil {
+		return fmt.Errorf("the cluster is gone, but its namespace in the management cluster is not: %w", err)
+	}
+	return nil
+}
+
+func (b *Backend) readExternal(ctx context.Context) (_ records, found bool, _ error) {
+	if err := b.connectExternal(); err != nil || !b.external() {
+		return records{}, false, err
+	}
+	r, err := b.read(ctx)
+	if err != nil {
+		return r, false, fmt.Errorf("reach the management cluster of %s, whose controllers could rebuild the cluster: %w; "+
+			"if it is gone for good, use `provisioner destroy --infra-id %s --without-management-cluster`", b.options.Kubeconfig, err, b.infraID())
+	}
+	return r, true, nil
+}
+
+// restoreAnnotation holds the record of RecordOriginals, where any machine finds it.
+const restoreAnnotation = "provisioner/restore"
+
+// recordOriginals annotates the provider's cluster before it is made. The
+// provider on a plane of our own is told to leave others' resources alone.
+func (b *Backend) recordOriginals(ctx context.Context, infraCluster *Object) error {
+	if !b.external() {
+		return nil
+	}
+	record, err := b.workarounds.RecordOriginals(ctx)
+	if record != "" {
+		infraCluster.SetAnnotations(labels.Merge(infraCluster.GetAnnotations(), labels.Set{restoreAnnotation: record}))
+	}
+	return err
+}
+
+// restoreOriginals is for a provider that has let go. It drops the record, so
+// that what the owners change later stays changed.
+func (b *Backend) restoreOriginals(ctx context.Context, infraCluster *Object) error {
+	if infraCluster == nil || infraCluster.GetAnnotations()[restoreAnnotation] == "" {
+		return nil
+	}
+	if err := b.workarounds.RestoreOriginals(ctx, infraCluster.GetAnnotations()[restoreAnnotation]); err != nil {
+		// This must hold up neither a cluster that works nor its removal.
+		b.job.Log.Warn(err.Error())
+		return ctx.Err()
+	}
+	return b.client.Annotate(ctx, kube.Fields{restoreAnnotation: nil}, infraCluster)
 }

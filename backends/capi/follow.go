@@ -15,11 +15,16 @@ import (
 
 	"provisioner/internal/kube"
 	"provisioner/internal/parallel"
+	"provisioner/internal/poll"
 	"provisioner/internal/progress"
 )
 
-// A controller's pause after repeated errors grows to a quarter of an hour.
-const retryProblemsEvery = 15 * time.Second
+const (
+	// A controller's pause after repeated errors grows to a quarter of an hour.
+	retryProblemsEvery    = 15 * time.Second
+	firstReconcilePause   = 250 * time.Millisecond
+	longestReconcilePause = 5 * time.Second
+)
 
 // follower is one wait for the controllers.
 type follower struct {
@@ -34,7 +39,8 @@ type follower struct {
 
 // follow watches the cluster's objects until pending says nothing. It
 // shows the provider's errors as they come, and ends at a permanent one.
-func (b *Backend) follow(ctx context.Context, name string, pending func(records) string) (records, error) {
+// Meanwhile it has the controller look often at the objects in polled.
+func (b *Backend) follow(ctx context.Context, name string, pending func(records) string, polled ...*Object) (records, error) {
 	f := &follower{Backend: b, wait: progress.StartWait(b.job.Log, name), seen: map[schema.GroupVersionKind]map[string]*Object{}, shown: map[string]bool{}}
 	defer f.wait.End()
 	watchers, ctx := parallel.WithContext(ctx)
@@ -50,6 +56,14 @@ func (b *Backend) follow(ctx context.Context, name string, pending func(records)
 			return nil
 		})
 	}
+	for _, o := range polled {
+		watchers.Go(func() error {
+			for pause := firstReconcilePause; poll.Sleep(ctx, pause) == nil; pause = min(pause*3/2, longestReconcilePause) {
+				b.requestReconcile(ctx, o)
+			}
+			return nil
+		})
+	}
 	retry := time.NewTicker(retryProblemsEvery)
 	defer retry.Stop()
 	for {
@@ -60,7 +74,14 @@ func (b *Backend) follow(ctx context.Context, name string, pending func(records)
 			f.retryProblems(ctx)
 			continue
 		case snapshot := <-snapshots:
-			if !f.take(snapshot) || len(f.seen) < len(kinds) {
+			if snapshot.Err != nil && snapshot.Kind != eventKind { // events are a help, not a need
+				f.wait.Observe("the management plane does not answer: " + snapshot.Err.Error())
+				continue
+			}
+			if snapshot.Kind == eventKind && f.oldEvents == nil && snapshot.Err == nil {
+				f.oldEvents = lo.MapValues(snapshot.Objects, func(event *Object, _ string) string { return event.GetResourceVersion() })
+			}
+			if f.seen[snapshot.Kind] = snapshot.Objects; len(f.seen) < len(kinds) {
 				continue
 			}
 		}
@@ -77,18 +98,6 @@ func (b *Backend) follow(ctx context.Context, name string, pending func(records)
 	}
 }
 
-func (f *follower) take(snapshot kube.Snapshot) bool {
-	if snapshot.Err != nil && snapshot.Kind != eventKind { // events are a help, not a need
-		f.wait.Observe("the management plane does not answer: " + snapshot.Err.Error())
-		return false
-	}
-	if snapshot.Kind == eventKind && f.oldEvents == nil && snapshot.Err == nil {
-		f.oldEvents = lo.MapValues(snapshot.Objects, func(event *Object, _ string) string { return event.GetResourceVersion() })
-	}
-	f.seen[snapshot.Kind] = snapshot.Objects
-	return true
-}
-
 func (f *follower) records() records {
 	return records{
 		cluster: f.seen[clusterKind][f.infraID()], infraCluster: f.seen[f.kinds.Cluster][f.infraID()],
@@ -101,7 +110,7 @@ func sorted(objects map[string]*Object) []*Object {
 }
 
 func (f *follower) reportResources(r records) {
-	if f.reported == nil {
+	if !f.provisioning {
 		return
 	}
 	for _, resource := range f.platform.Inventory(r.infraCluster, r.infraMachines).Resources {
@@ -146,8 +155,8 @@ func (f *follower) failure(p problem) error {
 }
 
 func (f *follower) show(p problem) {
-	if p.message != balancerStarting && !f.shown[p.key()] {
-		f.shown[p.key()] = true
+	if key := requestID.ReplaceAllString(p.String(), ""); p.message != balancerStarting && !f.shown[key] {
+		f.shown[key] = true
 		text := f.job.Secrets.String(p.String())
 		f.lastProblem = "; the provider's last error: " + text
 		f.job.Log.Warn(text)
@@ -157,14 +166,14 @@ func (f *follower) show(p problem) {
 func (f *follower) retryProblems(ctx context.Context) {
 	for _, o := range f.records().infrastructure() {
 		if !paused(o) && (len(problemsOf(o)) > 0 || o.GetKind() == f.kinds.Machine.Kind && !f.finished(o)) {
-			f.nudge(ctx, o)
+			f.requestReconcile(ctx, o)
 		}
 	}
 }
 
-// nudge makes a controller look at an object now. It would in time anyway.
-func (b *Backend) nudge(ctx context.Context, o *Object) {
-	if err := b.client.Annotate(ctx, kube.Fields{nudgeAnnotation: now()}, o); err != nil && ctx.Err() == nil {
+// requestReconcile makes a controller look at an object now. It would in time anyway.
+func (b *Backend) requestReconcile(ctx context.Context, o *Object) {
+	if err := b.client.Annotate(ctx, kube.Fields{reconcileAnnotation: now()}, o); err != nil && ctx.Err() == nil {
 		b.job.Log.Debug(err.Error())
 	}
 }
@@ -188,9 +197,6 @@ type problem struct {
 }
 
 func (p problem) String() string { return p.object + ": " + p.message }
-
-// key is the same for repeats of a problem.
-func (p problem) key() string { return requestID.ReplaceAllString(p.String(), "") }
 
 func problemsOf(o *Object) []problem {
 	var problems []problem

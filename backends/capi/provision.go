@@ -1,13 +1,18 @@
 package capi
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"provisioner/backends"
 	"provisioner/internal/kube"
 	"provisioner/internal/parallel"
+	"provisioner/internal/progress"
 )
 
 // Provision makes the objects that are missing, and follows the controllers
@@ -25,8 +30,8 @@ func (b *Backend) Provision(ctx context.Context) error {
 			return err
 		}
 	}
-	b.reported = map[string]bool{}
-	defer func() { b.reported = nil }()
+	b.provisioning, b.reported = true, map[string]bool{}
+	defer func() { b.provisioning = false }()
 
 	// The cloud is prepared while the plane starts.
 	var preparing parallel.Group
@@ -34,7 +39,7 @@ func (b *Backend) Provision(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	preparing.Go(func() error { return b.job.Cloud.Prepare(ctx, b.job.Description) })
-	return b.connected(ctx, func(ctx context.Context, earlier records) error {
+	return b.withRecords(ctx, func(ctx context.Context, earlier records) error {
 		if err := b.begin(ctx, earlier, preparing.Wait); err != nil {
 			return err
 		}
@@ -124,7 +129,7 @@ func (b *Backend) makeMachines(ctx context.Context) error {
 	if err := b.platform.AfterMachines(ctx, seen.infraCluster, seen.infraMachines); err != nil {
 		return err
 	}
-	if err := b.handOver(ctx, seen); err != nil {
+	if err := b.pauseAllButBootstrap(ctx, seen); err != nil {
 		return err
 	}
 	return b.awaitPaused(ctx)
@@ -189,10 +194,10 @@ func (b *Backend) finished(infraMachine *Object) bool {
 	return len(kube.Items(infraMachine.Object, "status", "addresses")) > 0 && b.workarounds.Finished(infraMachine)
 }
 
-// handOver pauses what now belongs to the running cluster, whose changes the
+// pauseAllButBootstrap pauses what now belongs to the running cluster, whose changes the
 // provider would revert. Pausing the Cluster would also hold the bootstrap
 // Machine's deletion.
-func (b *Backend) handOver(ctx context.Context, r records) error {
+func (b *Backend) pauseAllButBootstrap(ctx context.Context, r records) error {
 	active := slices.DeleteFunc(r.infrastructure(), func(o *Object) bool { return o.GetName() == b.bootstrapName() || paused(o) })
 	return b.client.Annotate(ctx, kube.Fields{pausedAnnotation: ""}, active...)
 }
@@ -224,7 +229,7 @@ func (b *Backend) resume(ctx context.Context, earlier records) error {
 	if err := b.startControllers(ctx); err != nil {
 		return err
 	}
-	if err := b.client.Annotate(ctx, kube.Fields{pausedAnnotation: nil, nudgeAnnotation: now()}, unfinished...); err != nil {
+	if err := b.client.Annotate(ctx, kube.Fields{pausedAnnotation: nil, reconcileAnnotation: now()}, unfinished...); err != nil {
 		return err
 	}
 	if machine := named(earlier.machines, b.bootstrapName()); machine != nil && machine.GetDeletionTimestamp() != nil {
@@ -247,4 +252,72 @@ func (b *Backend) forgetProblems(ctx context.Context, objects []*Object) error {
 		}
 	}
 	return nil
+}
+
+// DestroyBootstrap deletes the bootstrap Machine, which its provider takes out
+// of the load balancers before it ends it.
+func (b *Backend) DestroyBootstrap(ctx context.Context) error {
+	return b.withRecords(ctx, func(ctx context.Context, r records) error {
+		if r.cluster == nil {
+			return backends.ErrNoData
+		}
+		if err := r.checkNotSuspended(); err != nil {
+			return err
+		}
+		if err := b.removeBootstrapMachine(ctx, r); err != nil {
+			return err
+		}
+		secrets := []*Object{b.ref(secretKind, b.bootstrapName())}
+		// The provider has no more use for our credentials, and a Provision would write them afresh.
+		if r.infraCluster != nil && identityOf(r.infraCluster) == nil {
+			if name := kube.String(r.infraCluster.Object, "spec", "identityRef", "name"); name != "" {
+				secrets = append(secrets, b.ref(secretKind, name))
+			}
+		}
+		return b.client.Delete(ctx, secrets...)
+	})
+}
+
+func (b *Backend) removeBootstrapMachine(ctx context.Context, r records) error {
+	infra := named(r.infraMachines, b.bootstrapName())
+	if infra == nil && named(r.machines, b.bootstrapName()) == nil {
+		return nil
+	}
+	// The identity may have been narrowed since the namespace was made.
+	if err := b.ensureNamespace(ctx); err != nil && !apierrors.IsForbidden(err) {
+		return err
+	}
+	// After a Provision that failed, the controllers would go on building.
+	if err := b.pauseAllButBootstrap(ctx, r); err != nil {
+		return err
+	}
+	if err := b.forgetProblems(ctx, present(infra, nil)); err != nil {
+		return err
+	}
+	return b.deleteBootstrap(ctx)
+}
+
+func (b *Backend) deleteBootstrap(ctx context.Context) error {
+	name := b.bootstrapName()
+	infra := b.ref(b.kinds.Machine, name)
+	progress.Resource(b.job.Log, "machine", name, progress.Deleting)
+	// The deletion is on record before a controller starts, so that none launches
+	// a machine that was only asked for.
+	if err := b.client.Delete(ctx, infra, b.ref(machineKind, name)); err != nil {
+		return err
+	}
+	if err := b.startControllers(ctx); err != nil {
+		return err
+	}
+	// The AWS controller looks only once a minute whether an instance has ended, unless it is asked to.
+	_, err := b.follow(ctx, "the bootstrap machine to go", func(r records) string {
+		if o := cmp.Or(named(r.infraMachines, name), named(r.machines, name)); o != nil {
+			return kube.Name(o) + " is being deleted"
+		}
+		return ""
+	}, infra)
+	if err == nil {
+		progress.Resource(b.job.Log, "machine", name, progress.Deleted)
+	}
+	return err
 }

@@ -14,6 +14,13 @@ import (
 	"provisioner/backends/terraform/internal/module"
 )
 
+var _ interface {
+	backends.Backend
+	backends.Preflighter
+	backends.Releaser
+	backends.Sharer
+} = (*Backend)(nil)
+
 func TestFirstProvisionRunsTerraformOnceAndLeavesNoSecret(t *testing.T) {
 	r := newRig(t, "", Options{})
 	noError(t, errors.Join(r.Preflight(t.Context()), r.Provision(t.Context()), r.Close()))
@@ -54,7 +61,7 @@ func TestProvisionRefusesToHarmTheControlPlane(t *testing.T) {
 	}
 }
 
-func TestProvisionImportsTaintedMachineAndRemovesOnlyTheSpare(t *testing.T) {
+func TestProvisionImportsTaintedMachineAndRemovesOnlyTheDuplicate(t *testing.T) {
 	r := newRig(t, strings.Replace(recordedCluster, `{"attributes": {"id": "i-1"`, `{"status": "tainted", "attributes": {"id": "i-1"`, 1), Options{})
 	var removed []string
 	removable := func(id string) module.Object {
@@ -74,7 +81,7 @@ func TestProvisionImportsTaintedMachineAndRemovesOnlyTheSpare(t *testing.T) {
 	}
 }
 
-func TestASpareThatIsInUseIsLeftForTheUser(t *testing.T) {
+func TestADuplicateThatIsInUseIsLeftForTheUser(t *testing.T) {
 	r := newRig(t, recordedCluster, Options{})
 	r.objects["aws_vpc.cluster[0]"] = []module.Object{{ID: "vpc-1"}, {ID: "vpc-2", Used: true, Remove: func(context.Context) error {
 		t.Error("it was deleted")
@@ -88,11 +95,11 @@ func TestProvisionImportsTheSuccessorOfAVanishedObject(t *testing.T) {
 	r.objects[master] = []module.Object{{ID: "i-9"}}
 	r.answer("plan.out", planned("create", master))
 	noError(t, r.open(t.Context(), wholeModule))
-	if err := r.converge(t.Context(), nil); !errors.Is(err, errDisagree) {
-		t.Fatalf("a plan that makes a twin gave %v", err)
+	if err := r.converge(t.Context(), r.reportEvent); !errors.Is(err, errDisagree) {
+		t.Fatalf("a plan that makes a duplicate gave %v", err)
 	}
 	r.answer("plan.out", planned("import", master))
-	noError(t, r.converge(t.Context(), nil))
+	noError(t, r.converge(t.Context(), r.reportEvent))
 	r.wantCommands("init plan plan apply")
 	if imports := r.read("planned/" + importsFile); !strings.Contains(imports, "i-9") {
 		t.Errorf("the imports are %q", imports)
@@ -117,7 +124,7 @@ func TestFailedControlPlaneMachineIsLeftForTheUser(t *testing.T) {
 	}
 	r.objects[master] = []module.Object{machine("i-1", ""), machine("i-3", "its port is in use")}
 	if noError(t, r.Provision(t.Context())); removed != 1 {
-		t.Error("the failed twin was not deleted")
+		t.Error("the failed duplicate was not deleted")
 	}
 }
 

@@ -7,7 +7,10 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"time"
+
+	"github.com/samber/lo"
 
 	"provisioner/backends/terraform/internal/cli"
 	"provisioner/backends/terraform/internal/module"
@@ -41,7 +44,7 @@ func (b *Backend) Provision(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		return errors.Join(b.complete(ctx, found), b.removeSpares(ctx, found))
+		return errors.Join(b.complete(ctx, found), b.removeDuplicates(ctx, found))
 	})
 }
 
@@ -102,10 +105,7 @@ func (b *Backend) writeVariables(ctx context.Context, imports []module.Object) e
 	if err != nil {
 		return err
 	}
-	f, err := variableFiles(b.module, b.job.Description, b.job.Assets.MasterIgnition, userData)
-	if err != nil {
-		return err
-	}
+	f := variableFiles(b.module, b.job.Description, b.job.Assets.MasterIgnition, userData)
 	f[importsFile] = nil // in place of the last attempt's
 	for _, object := range imports {
 		f[importsFile] = fmt.Appendf(f[importsFile], "import {\n  to = %s\n  id = %s\n}\n", object.Address, state.Quote(object.ID))
@@ -113,10 +113,11 @@ func (b *Backend) writeVariables(ctx context.Context, imports []module.Object) e
 	return workdir.WriteTree(b.workPath(), f)
 }
 
-// checkPlan refuses a plan that harms a control-plane machine or makes a twin.
+// checkPlan refuses a plan that harms a control-plane machine or makes a duplicate.
 func (b *Backend) checkPlan(changes []cli.Change, found *module.Matches) error {
 	for _, change := range changes {
-		if kind, name := b.describe(change.Address); kind.Vital && change.Destroys() && !change.Address.Bootstrap() {
+		kind, name := b.describe(change.Address)
+		if kind.Vital && (change.Action == "delete" || change.Action == "replace") && !change.Address.Bootstrap() {
 			return model.Refuse("Terraform plans to %s %s %s, which the control plane cannot do without; nothing was changed. "+
 				"Restore the assets that the cluster was begun with, or destroy it and begin again", change.Action, kind.Name, name)
 		}
@@ -216,19 +217,15 @@ func (b *Backend) describe(address state.Address) (module.Kind, string) {
 }
 
 func (b *Backend) reportEvent(event cli.Event) {
-	begun, done := progress.Creating, progress.Created
-	if event.Action == "delete" {
-		begun, done = progress.Deleting, progress.Deleted
-	}
-	switch {
+	switch deleting := event.Action == "delete"; {
 	case event.Step == cli.Errored:
 		b.report(event.Address, progress.Failed)
 	case event.Action == "update":
 		// This finishes something that was reported as adopted.
 	case event.Step == cli.Started:
-		b.report(event.Address, begun)
+		b.report(event.Address, lo.Ternary(deleting, progress.Deleting, progress.Creating))
 	default:
-		b.report(event.Address, done)
+		b.report(event.Address, lo.Ternary(deleting, progress.Deleted, progress.Created))
 	}
 }
 
@@ -237,4 +234,145 @@ func (b *Backend) report(address state.Address, reached progress.State) {
 	if kind, name := b.describe(address); !kind.Minor || reached == progress.Failed {
 		progress.Resource(b.job.Log, kind.Name, name, reached)
 	}
+}
+
+const (
+	settleTimeout  = 30 * time.Minute
+	settleInterval = 3 * time.Second
+)
+
+// look reads the state and asks the cloud what it holds of the module.
+func (b *Backend) look(ctx context.Context) (*state.State, *module.Matches, error) {
+	recorded, err := b.readState()
+	if err != nil {
+		return nil, nil, err
+	}
+	found, err := b.match(ctx, recorded)
+	return recorded, found, err
+}
+
+func (b *Backend) match(ctx context.Context, recorded *state.State) (*module.Matches, error) {
+	found := module.NewMatches(recorded)
+	if err := b.module.Match(ctx, b.job.Cloud, b.job.Description, found); err != nil {
+		return nil, fmt.Errorf("list what exists of the cluster: %w", err)
+	}
+	return found, nil
+}
+
+// settle waits for what the cloud is still making, as Terraform would have,
+// and removes what it failed to make.
+func (b *Backend) settle(ctx context.Context, recorded *state.State, found *module.Matches) (*module.Matches, error) {
+	const name = "what an earlier attempt began"
+	var wait *progress.Wait
+	removed := map[string]bool{}
+	for deadline := time.Now().Add(settleTimeout); ; {
+		unsettled, err := b.unsettled(ctx, found, removed)
+		if err != nil || unsettled == "" {
+			return found, err
+		}
+		if wait == nil {
+			wait = progress.StartWait(b.job.Log, name)
+			defer wait.End()
+		}
+		wait.Observe(unsettled)
+		if time.Now().After(deadline) {
+			return nil, fmt.Errorf("waited %s for %s: %s", settleTimeout, name, unsettled)
+		}
+		if err := poll.Sleep(ctx, settleInterval); err != nil {
+			return nil, fmt.Errorf("wait for %s (%s): %w", name, unsettled, err)
+		}
+		if found, err = b.match(ctx, recorded); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (b *Backend) unsettled(ctx context.Context, found *module.Matches, removed map[string]bool) (string, error) {
+	var observations []string
+	for _, object := range found.Found() {
+		kind, name := b.describe(object.Address)
+		label := kind.Name + " " + name
+		switch {
+		case object.Pending != "":
+			observations = append(observations, label+" is "+object.Pending)
+		case object.Fault == "":
+		case object.Remove == nil || object.ControlPlane:
+			return "", fmt.Errorf("%s (%s) has failed: %s. It was left as it is; mend the cause, delete it, and apply again",
+				label, object.ID, object.Fault)
+		default:
+			if !removed[object.ID] {
+				b.job.Log.Warn(fmt.Sprintf("%s has failed and will be made again: %s", label, object.Fault))
+				if err := b.remove(ctx, object); err != nil {
+					return "", err
+				}
+				removed[object.ID] = true
+			}
+			observations = append(observations, label+" is being deleted")
+		}
+	}
+	return strings.Join(observations, ", "), nil
+}
+
+// findFault asks the cloud why a resource went into an error state, which the
+// OpenStack provider does not say.
+func (b *Backend) findFault(ctx context.Context, err error) error {
+	failure, reported := errors.AsType[*cli.Failure](err)
+	if !reported || !strings.Contains(strings.ToLower(failure.Reason), "unexpected state 'error'") {
+		return err
+	}
+	_, found, lookErr := b.look(ctx)
+	if lookErr != nil {
+		return errors.Join(err, lookErr)
+	}
+	if fault := found.At(failure.Address).Fault; fault != "" {
+		failure.Reason = fault
+	} else if found.Has(failure.Address) { // the request was repeated, and the other result is sound
+		return fmt.Errorf("the provider and the cloud's listing %w", errDisagree)
+	}
+	return err
+}
+
+// complete adds to the objects what Terraform sets only as it creates them.
+func (b *Backend) complete(ctx context.Context, found *module.Matches) error {
+	for _, object := range found.Found() {
+		if object.Complete == nil {
+			continue
+		}
+		if err := object.Complete(ctx); err != nil {
+			kind, _ := b.describe(object.Address)
+			return fmt.Errorf("complete %s %s: %w", kind.Name, object.ID, err)
+		}
+	}
+	return nil
+}
+
+// removeDuplicates deletes the second objects that repeated requests made. By now the state
+// on disk records the one of each pair that is in use.
+func (b *Backend) removeDuplicates(ctx context.Context, found *module.Matches) error {
+	var errs []error
+	for _, second := range found.Duplicates() {
+		kind, name := b.describe(second.Address)
+		switch {
+		case second.Leaving():
+		case second.Used: // Neutron would take a port or a floating IP from a running server
+			errs = append(errs, fmt.Errorf("there is a second %s %s, %s, which is in use and was left as it is; "+
+				"free it or delete it, and apply again", kind.Name, name, second.ID))
+		case second.Remove == nil || second.ControlPlane && second.Fault == "":
+			errs = append(errs, fmt.Errorf("there is a second %s %s, %s, which the cluster does not use; delete it and apply again",
+				kind.Name, name, second.ID))
+		default:
+			b.job.Log.Info(fmt.Sprintf("a repeated request made a second %s %s, %s", kind.Name, name, second.ID))
+			errs = append(errs, b.remove(ctx, second))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (b *Backend) remove(ctx context.Context, object module.Object) error {
+	kind, _ := b.describe(object.Address)
+	if err := object.Remove(ctx); err != nil {
+		return fmt.Errorf("delete %s %s: %w", kind.Name, object.ID, err)
+	}
+	progress.Resource(b.job.Log, kind.Name, object.ID, progress.Deleted)
+	return nil
 }

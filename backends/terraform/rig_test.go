@@ -67,8 +67,8 @@ type fakeModule struct {
 func (fakeModule) Variables(*cluster.Description) any { return nil }
 
 func (m fakeModule) Match(_ context.Context, _ cloud.Cloud, _ *cluster.Description, s *module.Matches) error {
-	for address, twins := range m.objects {
-		s.Add(address, twins...)
+	for address, objects := range m.objects {
+		s.Add(address, objects...)
 	}
 	return nil
 }

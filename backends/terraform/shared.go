@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -32,9 +33,7 @@ const (
 
 var errNoAnswer = fmt.Errorf("the state's backend did not answer within %s", storeTimeout)
 
-func (b *Backend) sharedPath(elements ...string) string {
-	return filepath.Join(append([]string{b.job.DataDir, sharedDir}, elements...)...)
-}
+func (b *Backend) sharedPath() string { return filepath.Join(b.job.DataDir, sharedDir) }
 
 // openShared initialises the only directory that reaches a shared state.
 func (b *Backend) openShared(ctx context.Context) error {
@@ -90,7 +89,8 @@ func (b *Backend) withState(ctx context.Context, work func(context.Context) erro
 	}
 	result, storeErr := b.readState()
 	if storeErr == nil {
-		storeErr = b.push(context.WithoutCancel(ctx), result.InPlaceOf(pulled), state.None)
+		result.TakePlaceOf(pulled)
+		storeErr = b.push(context.WithoutCancel(ctx), result, state.None)
 	}
 	return errors.Join(err, storeErr)
 }
@@ -105,18 +105,15 @@ func (b *Backend) pull(ctx context.Context) (*state.State, error) {
 	if err != nil {
 		return nil, err
 	}
-	s, err := state.Parse(content)
-	if err != nil {
-		return nil, err
-	}
-	return s, b.checkOwner(s)
+	return b.checkOwner(state.Parse(content))
 }
 
 // push is the only writer of a shared state. It stores the next revision of s,
 // less what drop selects, and fails if another run has changed the state.
 func (b *Backend) push(ctx context.Context, s *state.State, drop func(state.Instance) bool) error {
 	const name = "next.tfstate"
-	content, err := s.WithoutUserData(drop)
+	s.RemoveUserData()
+	content, err := s.Without(drop)
 	if err := errors.Join(err, workdir.WriteTree(b.sharedPath(), files{name: content})); err != nil {
 		return err
 	}
@@ -148,9 +145,6 @@ func (b *Backend) push(ctx context.Context, s *state.State, drop func(state.Inst
 // removeUserData mends a shared state that an earlier release wrote. A failure
 // must not cost a collection, and the next one tries again.
 func (b *Backend) removeUserData(ctx context.Context, s *state.State) {
-	if !s.Has(state.Instance.HasUserData) {
-		return
-	}
 	if err := b.push(ctx, s, state.None); err != nil {
 		b.job.Log.Warn(fmt.Sprintf("the shared state holds the machines' user data, which could not be taken out: %s", err))
 		return
@@ -203,14 +197,6 @@ type attempt struct {
 	Version int       `json:"version"`
 	Host    string    `json:"host"`
 	Start   time.Time `json:"start"`
-	end     time.Time
-}
-
-// took reports whether the lock was made on our host while we asked for it.
-// One directory has one run at a time, so its holder is dead.
-func (a attempt) took(lock *cli.Lock) bool {
-	return a.Host != "" && strings.HasSuffix(lock.Who, "@"+a.Host) &&
-		!lock.Created.Before(a.Start) && lock.Created.Before(a.end.Add(touchSlack))
 }
 
 func (b *Backend) attemptPath() string { return filepath.Join(b.job.DataDir, "lock.json") }
@@ -261,14 +247,14 @@ func (b *Backend) locking(ctx context.Context, command func(context.Context) err
 		}
 	}
 	err := recordAttempt(ctx, current, command)
-	lock := lockIn(err)
+	lock := cli.LockIn(err)
 	if lock != nil && lock.ID != "" && (lock.ID == b.options.UnlockID || leftBy(earlier, lock)) {
 		b.job.Log.Warn(fmt.Sprintf("breaking the lock %s that %s left on the state", lock.ID, lock.Who))
 		if err := b.shared.Unlock(ctx, lock.ID); err != nil {
 			return err
 		}
 		err = recordAttempt(ctx, current, command)
-		lock = lockIn(err)
+		lock = cli.LockIn(err)
 	}
 	switch {
 	case lock != nil:
@@ -280,26 +266,17 @@ func (b *Backend) locking(ctx context.Context, command func(context.Context) err
 	return err
 }
 
-func lockIn(err error) *cli.Lock {
-	if failure, ok := errors.AsType[*cli.Failure](err); ok {
-		return failure.Lock()
-	}
-	return nil
-}
-
+// leftBy reports whether the lock was made on our host during one of the attempts
+// in folder. One directory has one run at a time, so its holder is dead.
 func leftBy(folder string, lock *cli.Lock) bool {
 	entries, _ := os.ReadDir(folder) // without records, no lock is ours
-	for _, entry := range entries {
+	return slices.ContainsFunc(entries, func(entry os.DirEntry) bool {
 		var a attempt
 		info, err := entry.Info()
-		if found, _ := workdir.ReadJSON(filepath.Join(folder, entry.Name()), attemptVersion, &a); !found || err != nil {
-			continue
-		}
-		if a.end = info.ModTime(); a.took(lock) {
-			return true
-		}
-	}
-	return false
+		found, _ := workdir.ReadJSON(filepath.Join(folder, entry.Name()), attemptVersion, &a)
+		return found && err == nil && a.Host != "" && strings.HasSuffix(lock.Who, "@"+a.Host) &&
+			!lock.Created.Before(a.Start) && lock.Created.Before(info.ModTime().Add(touchSlack))
+	})
 }
 
 func recordAttempt(ctx context.Context, path string, command func(context.Context) error) error {

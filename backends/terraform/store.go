@@ -172,23 +172,18 @@ func (b *Backend) Place() (string, error) {
 func (b *Backend) localStatePath() string { return filepath.Join(b.job.DataDir, b.store.localFile()) }
 
 // readState returns that state, which is empty if there is none.
-func (b *Backend) readState() (*state.State, error) {
-	s, err := b.readLocalState()
-	if err != nil {
-		return nil, err
-	}
-	return s, b.checkOwner(s)
-}
+func (b *Backend) readState() (*state.State, error) { return b.checkOwner(b.readLocalState()) }
 
-func (b *Backend) checkOwner(s *state.State) error {
+// checkOwner passes on the result of a read, unless the state is another cluster's.
+func (b *Backend) checkOwner(s *state.State, err error) (*state.State, error) {
 	id := b.job.Identity.InfraID
 	// A rule bears no mark, and a killed OpenTofu may have stored nothing else.
 	telling := func(i state.Instance) bool { return b.store.remote() || !strings.Contains(i.Address.Type(), "_rule") }
-	if s.Has(telling) && !s.Has(func(i state.Instance) bool { return b.module.Owns(id, i) }) {
-		return model.Refuse("the Terraform state belongs to something else: it records %s, and nothing of cluster %s. "+
+	if err == nil && s.Has(telling) && !s.Has(func(i state.Instance) bool { return b.module.Owns(id, i) }) {
+		return nil, model.Refuse("the Terraform state belongs to something else: it records %s, and nothing of cluster %s. "+
 			"It was left as it is; give each cluster a state of its own", s.Instances[0].Address, id)
 	}
-	return nil
+	return s, err
 }
 
 func (b *Backend) readLocalState() (*state.State, error) {
@@ -205,7 +200,6 @@ func (b *Backend) readLocalState() (*state.State, error) {
 	return state.Empty(), os.Rename(b.localStatePath(), b.localStatePath()+".damaged")
 }
 
-// pruneState stores the state without the instances that drop selects.
 func (b *Backend) pruneState(s *state.State, drop func(state.Instance) bool) error {
 	content, err := s.Without(drop)
 	if err != nil {
@@ -223,7 +217,7 @@ func (b *Backend) CollectState(ctx context.Context) (*backends.State, error) {
 	var s *state.State
 	if !store.remote() {
 		s, err = b.readState()
-	} else if s, err = b.pull(ctx); err == nil {
+	} else if s, err = b.pull(ctx); err == nil && s.Has(state.Instance.HasUserData) {
 		b.removeUserData(ctx, s)
 	}
 	if err != nil {

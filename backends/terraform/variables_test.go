@@ -81,21 +81,19 @@ func TestVariables(t *testing.T) {
 	for name, d := range resolvedDescriptions(t) {
 		t.Run(name, func(t *testing.T) {
 			m := moduleOf[d.Platform]
-			rendered, err := variableFiles(m, d, []byte("master"), []byte("bootstrap"))
-			noError(t, err)
+			rendered := variableFiles(m, d, []byte("master"), []byte("bootstrap"))
 			values := map[string]json.RawMessage{}
 			for _, content := range rendered {
 				noError(t, json.Unmarshal(content, &values))
 			}
-			all := files{}
-			noError(t, all.addJSON(name, values))
+			all := indented(values)
 			golden := filepath.Join("../../testdata/golden/terraform", name+".tfvars.json")
 			if *update {
-				noError(t, os.WriteFile(golden, all[name], 0o600))
+				noError(t, os.WriteFile(golden, all, 0o600))
 			}
 			want, err := os.ReadFile(golden)
 			noError(t, err)
-			if diff := cmp.Diff(string(want), string(all[name])); diff != "" {
+			if diff := cmp.Diff(string(want), string(all)); diff != "" {
 				t.Errorf("the variables differ from %s; -update rewrites it:\n%s", golden, diff)
 			}
 

@@ -17,7 +17,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/version"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -96,12 +95,11 @@ func (c *Cluster) Wait(ctx context.Context, timeouts Timeouts, log *slog.Logger)
 
 // Complete reports whether Wait would return at once, and if not, why.
 func (c *Cluster) Complete(ctx context.Context) (bool, error) {
-	for _, step := range []step{c.bootstrapComplete, c.etcdMemberRemoved} {
-		if err := step(ctx, nil); err != nil {
-			return false, err
-		}
+	err := c.bootstrapComplete(ctx, nil)
+	if err == nil {
+		err = c.etcdMemberRemoved(ctx, nil)
 	}
-	return true, nil
+	return err == nil, err
 }
 
 // retry rides out every error: the API moves between machines meanwhile.
@@ -207,29 +205,16 @@ func checkObject(ctx context.Context, client dynamic.ResourceInterface, name str
 	if err != nil {
 		return err
 	}
-	if err = verdict(new(lo.FirstOrEmpty(list.Items))); err == nil || follow == nil {
-		return err
-	}
-	follow(err.Error())
-
 	round, cancel := context.WithTimeout(ctx, watchRound)
 	defer cancel()
-	options.ResourceVersion = list.GetResourceVersion()
-	changes, watchErr := client.Watch(round, options)
-	if watchErr != nil {
-		return err
-	}
-	defer changes.Stop()
-	for change := range changes.ResultChan() {
-		changed, ok := change.Object.(*kube.Object)
-		if !ok || change.Type != watch.Added && change.Type != watch.Modified {
-			break
-		}
-		if err = verdict(changed); err == nil {
-			return nil
+	// If the watch fails, the last verdict stands.
+	_ = kube.Follow(round, client, options.FieldSelector, list, func(objects map[string]*kube.Object) bool {
+		if err = verdict(lo.FirstOr(lo.Values(objects), &kube.Object{})); err == nil || follow == nil {
+			return false
 		}
 		follow(err.Error())
-	}
+		return true
+	})
 	return err
 }
 

@@ -33,7 +33,6 @@ const (
 	retryFor       = 20 * time.Second
 )
 
-// Client talks to one API server.
 type Client struct {
 	dynamic dynamic.Interface
 	raw     rest.Interface
@@ -81,19 +80,13 @@ func (c *Client) Get(ctx context.Context, o *Object) (*Object, error) {
 	found, err := retry(ctx, "read "+Name(o), func(ctx context.Context) (*Object, error) {
 		return c.of(o).Get(ctx, o.GetName(), metav1.GetOptions{})
 	})
-	if apierrors.IsNotFound(err) {
-		return nil, nil
-	}
-	return found, err
+	return found, ignoreNotFound(err)
 }
 
 // List returns the objects of a kind. A kind that is not served has none.
 func (c *Client) List(ctx context.Context, kind schema.GroupVersionKind, namespace, labelSelector string) ([]*Object, error) {
 	list, err := c.list(ctx, kind, namespace, labelSelector)
-	if err != nil {
-		return nil, ignoreNotFound(err)
-	}
-	return lo.ToSlicePtr(list.Items), nil
+	return lo.ToSlicePtr(lo.FromPtr(list).Items), ignoreNotFound(err)
 }
 
 func (c *Client) list(ctx context.Context, kind schema.GroupVersionKind, namespace, selector string) (*objectList, error) {
@@ -123,7 +116,6 @@ func (c *Client) DryRun(ctx context.Context, o *Object) error {
 	return err
 }
 
-// DryRunOptions make an apply that stores nothing.
 func DryRunOptions() metav1.ApplyOptions {
 	return metav1.ApplyOptions{FieldManager: fieldManager, Force: true, DryRun: []string{metav1.DryRunAll}}
 }
@@ -145,7 +137,7 @@ func (c *Client) Ensure(ctx context.Context, objects ...*Object) error {
 
 // Replace makes an object, or overwrites all of one that is outdated.
 func (c *Client) Replace(ctx context.Context, o *Object, outdated func(stored *Object) bool) error {
-	_, err := retry(ctx, "write "+Name(o), func(ctx context.Context) (*Object, error) {
+	return each(ctx, "write", []*Object{o}, func(ctx context.Context, o *Object) (*Object, error) {
 		stored, err := c.of(o).Get(ctx, o.GetName(), metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
 			return c.of(o).Create(ctx, o, metav1.CreateOptions{FieldManager: fieldManager})
@@ -156,29 +148,24 @@ func (c *Client) Replace(ctx context.Context, o *Object, outdated func(stored *O
 		update.SetResourceVersion(stored.GetResourceVersion())
 		return c.of(o).Update(ctx, update, metav1.UpdateOptions{FieldManager: fieldManager})
 	})
-	return err
 }
 
 // Patch merges fields into an object, or a subresource of it, if it exists.
 func (c *Client) Patch(ctx context.Context, o *Object, fields Fields, subresource ...string) error {
-	patch, err := json.Marshal(fields)
-	if err != nil {
-		return err
-	}
-	_, err = retry(ctx, "change "+Name(o), func(ctx context.Context) (*Object, error) {
-		return c.of(o).Patch(ctx, o.GetName(), types.MergePatchType, patch, metav1.PatchOptions{FieldManager: fieldManager}, subresource...)
-	})
-	return ignoreNotFound(err)
+	return c.patch(ctx, []*Object{o}, fields, subresource...)
 }
 
 // Annotate sets annotations of those objects that exist. A nil value removes one.
 func (c *Client) Annotate(ctx context.Context, annotations Fields, objects ...*Object) error {
-	for _, o := range objects {
-		if err := c.Patch(ctx, o, Fields{"metadata": Fields{"annotations": annotations}}); err != nil {
-			return err
-		}
-	}
-	return nil
+	return c.patch(ctx, objects, Fields{"metadata": Fields{"annotations": annotations}})
+}
+
+func (c *Client) patch(ctx context.Context, objects []*Object, fields Fields, subresource ...string) error {
+	patch, options := lo.Must(json.Marshal(fields)), metav1.PatchOptions{FieldManager: fieldManager}
+	return each(ctx, "change", objects, func(ctx context.Context, o *Object) (*Object, error) {
+		_, err := c.of(o).Patch(ctx, o.GetName(), types.MergePatchType, patch, options, subresource...)
+		return nil, ignoreNotFound(err)
+	})
 }
 
 // Delete asks for the deletion of those objects that exist, in order.
@@ -245,29 +232,36 @@ type Snapshot struct {
 // Watch sends a snapshot at once and after every change, until the context
 // ends. An informer would do the same, but prints its errors.
 func (c *Client) Watch(ctx context.Context, kind schema.GroupVersionKind, namespace string, to chan<- Snapshot) {
-	send := func(objects map[string]*Object, err error) {
+	send := func(objects map[string]*Object, err error) (sent bool) {
 		select {
 		case to <- Snapshot{Kind: kind, Objects: maps.Clone(objects), Err: err}:
+			return true
 		case <-ctx.Done():
+			return false
 		}
 	}
 	for ctx.Err() == nil {
-		if err := c.listAndWatch(ctx, kind, namespace, send); err != nil && ctx.Err() == nil {
+		list, err := c.list(ctx, kind, namespace, "")
+		if err == nil {
+			err = Follow(ctx, c.kind(kind, namespace), "", list, func(objects map[string]*Object) bool { return send(objects, nil) })
+		}
+		if err != nil && ctx.Err() == nil {
 			send(nil, err)
 		}
 		_ = poll.Sleep(ctx, rewatchPause) // the loop ends with the context
 	}
 }
 
-func (c *Client) listAndWatch(ctx context.Context, kind schema.GroupVersionKind, namespace string, send func(map[string]*Object, error)) error {
-	list, err := c.list(ctx, kind, namespace, "")
-	if err != nil {
-		return err
-	}
+// Follow shows the objects of a list by name, at once and after every change,
+// until show returns false or the watch ends.
+func Follow(ctx context.Context, from dynamic.ResourceInterface, fieldSelector string, list *objectList,
+	show func(map[string]*Object) bool,
+) error {
 	objects := lo.KeyBy(lo.ToSlicePtr(list.Items), (*Object).GetName)
-	send(objects, nil)
-
-	changes, err := c.kind(kind, namespace).Watch(ctx, metav1.ListOptions{ResourceVersion: list.GetResourceVersion()})
+	if !show(objects) {
+		return nil
+	}
+	changes, err := from.Watch(ctx, metav1.ListOptions{FieldSelector: fieldSelector, ResourceVersion: list.GetResourceVersion()})
 	if err != nil {
 		return err
 	}
@@ -282,7 +276,9 @@ func (c *Client) listAndWatch(ctx context.Context, kind schema.GroupVersionKind,
 		default:
 			objects[o.GetName()] = o
 		}
-		send(objects, nil)
+		if !show(objects) {
+			break
+		}
 	}
 	return nil
 }

@@ -25,7 +25,6 @@ const (
 	releaseTimeout = 5 * time.Second
 )
 
-// HeldError means that someone else holds a Lease.
 type HeldError struct{ Holder string }
 
 func (e *HeldError) Error() string { return "it is held by " + e.Holder }

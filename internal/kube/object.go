@@ -14,13 +14,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 )
 
-// Object is any Kubernetes object.
-type Object = unstructured.Unstructured
-
-type objectList = unstructured.UnstructuredList
-
-// Fields is a JSON object.
-type Fields = map[string]any
+type (
+	Object     = unstructured.Unstructured
+	Fields     = map[string]any
+	objectList = unstructured.UnstructuredList
+)
 
 // Core returns a kind of the core API group.
 func Core(kind string) schema.GroupVersionKind {
@@ -41,13 +39,7 @@ func Ref(kind schema.GroupVersionKind, namespace, name string) *Object {
 func New(kind schema.GroupVersionKind, namespace, name string, fields Fields) *Object {
 	o := Ref(kind, namespace, name)
 	maps.Copy(o.Object, fields)
-	text, err := json.Marshal(o.Object)
-	if err == nil {
-		err = o.UnmarshalJSON(text)
-	}
-	if err != nil {
-		panic(fmt.Sprintf("render %s: %v", name, err))
-	}
+	lo.Must0(o.UnmarshalJSON(lo.Must(json.Marshal(o.Object))))
 	return o
 }
 

@@ -83,7 +83,7 @@ func (p *Plane) explainEtcd(err error) error {
 
 func (p *Plane) etcdSpec(clientPort, peerPort int) process.Spec {
 	ca, certificate, key := p.path("pki", "etcd-ca.crt"), p.path("pki", "etcd.crt"), p.path("pki", "etcd.key")
-	// Our environment is withheld, since a stray ETCD_* variable is fatal.
+	// Our environment is withheld, since an unexpected ETCD_* variable is fatal.
 	env := []string{}
 	if runtime.GOARCH != "amd64" {
 		env = append(env, "ETCD_UNSUPPORTED_ARCH="+runtime.GOARCH)
@@ -188,8 +188,8 @@ type credential struct{ certificate, key []byte }
 // authority signs the certificates of one plane. It is kept, so that a
 // kubeconfig stays good across restarts.
 type authority struct {
-	credential
-	parsed tls.Certificate
+	certificate []byte
+	parsed      tls.Certificate
 }
 
 func loadAuthority(path string) (*authority, error) {
@@ -211,7 +211,7 @@ func loadAuthority(path string) (*authority, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s is damaged (%w); remove it and a new one is made", path, err)
 	}
-	return &authority{credential{certificate: encodeCertificate(parsed.Certificate[0])}, parsed}, nil
+	return &authority{encodeCertificate(parsed.Certificate[0]), parsed}, nil
 }
 
 // issue returns a credential for serving on loopback, being a client, or both.

@@ -53,25 +53,18 @@ func FromComponents(ctx context.Context, name, binary string, file io.Reader, lo
 	if text, err = substitute(text, lookup); err != nil {
 		return Provider{}, err
 	}
-	objects, err := kube.Parse(text)
+	parts, err := parseComponents(text)
 	if err != nil {
 		return Provider{}, err
 	}
-	m := &manager{objects: objects, provider: Provider{Name: name, Binary: binary, Components: text, Files: map[string][]byte{}}}
-	if _, err := sortComponents(objects); err != nil {
-		return Provider{}, err
-	}
+	m := &manager{objects: parts.all, provider: Provider{Name: name, Binary: binary, Components: text, Files: map[string][]byte{}}}
 	if err := m.findContainer(); err != nil {
 		return Provider{}, err
 	}
 	if err := m.configure(); err != nil {
 		return Provider{}, err
 	}
-	help, err := helpOf(ctx, binary)
-	if err != nil {
-		return Provider{}, err
-	}
-	err = m.place(help)
+	err = m.place(ctx)
 	return m.provider, err
 }
 
@@ -225,15 +218,12 @@ func (m *manager) data(kind, name string) map[string]string {
 	for _, field := range []string{"data", "stringData"} {
 		for key := range kube.Map(m.objects[i].Object, field) {
 			data[key] = kube.String(m.objects[i].Object, field, key)
-			if kind != "Secret" {
-				continue
-			}
-			if field == "data" {
+			if kind == "Secret" && field == "data" {
 				decoded, _ := base64.StdEncoding.DecodeString(data[key]) // the API server refuses what is not base64
 				data[key] = string(decoded)
 			}
-			if !slices.Contains(m.provider.Secrets, data[key]) {
-				m.provider.Secrets = append(m.provider.Secrets, data[key])
+			if kind == "Secret" {
+				m.provider.Secrets = lo.Uniq(append(m.provider.Secrets, data[key]))
 			}
 		}
 	}
@@ -242,16 +232,20 @@ func (m *manager) data(kind, name string) map[string]string {
 
 // place finds out from the program's help how it spells the flags that the plane
 // sets, and takes the container's own values for those away.
-func (m *manager) place(help string) error {
+func (m *manager) place(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, helpTimeout)
+	defer cancel()
+	var help bytes.Buffer
+	err := process.Run(ctx, process.Spec{Path: m.provider.Binary, Args: []string{"--help"}, Output: &help})
+	if err != nil && (help.Len() == 0 || ctx.Err() != nil) { // flag libraries differ in the exit status of --help
+		return err
+	}
 	var replaced []string
 	spelling := func(names ...string) string {
 		replaced = append(replaced, names...)
-		for _, name := range names {
-			if regexp.MustCompile(`(?m)^\s+(-\w, )?--?` + name + `(\s|$)`).MatchString(help) {
-				return name
-			}
-		}
-		return ""
+		return lo.FindOrElse(names, "", func(name string) bool {
+			return regexp.MustCompile(`(?m)^\s+(-\w, )?--?` + name + `(\s|$)`).Match(help.Bytes())
+		})
 	}
 	if spelling("kubeconfig") == "" {
 		return errors.New("the program's --help shows no --kubeconfig flag, so it is not a controller that can run here")
@@ -290,15 +284,4 @@ func withoutFlags(args, names []string) []string {
 		}
 	}
 	return kept
-}
-
-func helpOf(ctx context.Context, binary string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, helpTimeout)
-	defer cancel()
-	var help bytes.Buffer
-	// Flag libraries differ in the exit status that they give --help.
-	if err := process.Run(ctx, process.Spec{Path: binary, Args: []string{"--help"}, Output: &help}); err != nil && (help.Len() == 0 || ctx.Err() != nil) {
-		return "", err
-	}
-	return help.String(), nil
 }

@@ -69,8 +69,7 @@ func (p *Plane) installOne(ctx context.Context, provider Provider, awaitOthers f
 	defer unbind()
 	ctx, cancel := context.WithTimeoutCause(ctx, installTimeout, fmt.Errorf("not done in %s", installTimeout))
 	defer cancel()
-	wait := progress.StartWait(p.config.Log, "the provider "+provider.Name)
-	defer wait.End()
+	defer progress.StartWait(p.config.Log, "the provider "+provider.Name).End()
 
 	err := p.Err()
 	for attempt := 1; err == nil || process.LostPort(err) && attempt <= portAttempts; attempt++ {
@@ -84,16 +83,15 @@ func (p *Plane) installOne(ctx context.Context, provider Provider, awaitOthers f
 // install's order is what makes it safe: a controller exits if its kinds are
 // missing, and a webhook configuration bars writes until its server answers.
 func (p *Plane) install(ctx context.Context, provider Provider, awaitOthers func()) error {
-	objects, err := kube.Parse(provider.Components)
+	parts, err := parseComponents(provider.Components)
 	if err != nil {
 		return fmt.Errorf("read the components: %w", err)
 	}
-	parts, err := sortComponents(objects)
-	if err != nil {
-		return err
-	}
-	if err := p.checkOwnership(provider.Name, parts.crdNames()); err != nil {
-		return err
+	// No provider may take over another's kinds.
+	for other, c := range p.running() {
+		if taken := lo.Intersect(c.crds, parts.crdNames()); other != provider.Name && len(taken) > 0 {
+			return fmt.Errorf("%s %s belongs to the provider %s; remove that one first", CRDKind.Kind, slices.Min(taken), other)
+		}
 	}
 	c := p.running()[provider.Name]
 	start := c == nil || !reflect.DeepEqual(c.provider, provider)
@@ -138,25 +136,11 @@ func (p *Plane) install(ctx context.Context, provider Provider, awaitOthers func
 	return parallel.Each(ctx, len(parts.crds), parts.crds, p.awaitCreatable)
 }
 
-// checkOwnership keeps one provider from taking over another's kinds.
-func (p *Plane) checkOwnership(name string, crds []string) error {
-	for other, c := range p.running() {
-		if taken := lo.Intersect(c.crds, crds); other != name && len(taken) > 0 {
-			return fmt.Errorf("%s %s belongs to the provider %s; remove that one first", CRDKind.Kind, slices.Min(taken), other)
-		}
-	}
-	return nil
-}
-
 // put writes an object unless the same is there, since any change to a CRD
 // breaks the watches on its objects.
 func (p *Plane) put(ctx context.Context, owner string, o *kube.Object) error {
 	o.SetLabels(labels.Merge(o.GetLabels(), labels.Set{providerLabel: owner}))
-	text, err := o.MarshalJSON()
-	if err != nil {
-		return err
-	}
-	digest := fmt.Sprintf("%x", sha256.Sum256(text))
+	digest := fmt.Sprintf("%x", sha256.Sum256(lo.Must(o.MarshalJSON()))) // it was read from JSON
 	o.SetAnnotations(labels.Merge(o.GetAnnotations(), labels.Set{digestAnnotation: digest}))
 	return p.Client.Replace(ctx, o, func(stored *kube.Object) bool { return stored.GetAnnotations()[digestAnnotation] != digest })
 }
@@ -169,12 +153,9 @@ func (p *Plane) establish(ctx context.Context, owner string, crd *kube.Object) e
 	}
 	resource, _ := storedResource(crd)
 	return await(ctx, kube.Name(crd)+" is not established", func(ctx context.Context) error {
-		text, err := p.Client.Raw(ctx, "/apis/"+resource.GroupVersion().String())
-		if err != nil {
-			return err
-		}
 		var served metav1.APIResourceList
-		if err := json.Unmarshal(text, &served); err != nil {
+		text, err := p.Client.Raw(ctx, "/apis/"+resource.GroupVersion().String())
+		if err := cmp.Or(err, json.Unmarshal(text, &served)); err != nil {
 			return err
 		}
 		if !slices.ContainsFunc(served.APIResources, func(r metav1.APIResource) bool { return r.Name == resource.Resource }) {
@@ -263,9 +244,19 @@ func (p *Plane) Remove(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	remaining, err := p.objectsOf(ctx, crds)
-	if err != nil {
-		return err
+	var remaining []string
+	for _, crd := range crds {
+		resource, _ := storedResource(crd)
+		if !Serves(crd, resource.Version) {
+			continue
+		}
+		list, err := p.Client.Resource(resource).List(ctx, metav1.ListOptions{})
+		if err != nil {
+			return fmt.Errorf("list %s: %w", crd.GetName(), err)
+		}
+		for _, o := range list.Items {
+			remaining = append(remaining, o.GetKind()+" "+strings.TrimPrefix(o.GetNamespace()+"/"+o.GetName(), "/"))
+		}
 	}
 	if count := len(remaining); count > 0 {
 		if count > objectsNamed {
@@ -281,24 +272,6 @@ func (p *Plane) Remove(ctx context.Context, name string) error {
 	}
 	p.stopController(name)
 	return os.RemoveAll(p.path("controllers", name))
-}
-
-func (p *Plane) objectsOf(ctx context.Context, crds []*kube.Object) ([]string, error) {
-	var names []string
-	for _, crd := range crds {
-		resource, _ := storedResource(crd)
-		if !Serves(crd, resource.Version) {
-			continue
-		}
-		list, err := p.Client.Resource(resource).List(ctx, metav1.ListOptions{})
-		if err != nil {
-			return nil, fmt.Errorf("list %s: %w", crd.GetName(), err)
-		}
-		for _, o := range list.Items {
-			names = append(names, o.GetKind()+" "+strings.TrimPrefix(o.GetNamespace()+"/"+o.GetName(), "/"))
-		}
-	}
-	return names, nil
 }
 
 func (p *Plane) withdraw(ctx context.Context, crd *kube.Object) error {

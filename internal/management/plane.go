@@ -4,22 +4,34 @@ package management
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gofrs/flock"
+	"github.com/samber/lo"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"provisioner/internal/kube"
 	"provisioner/internal/model"
+	"provisioner/internal/parallel"
+	"provisioner/internal/poll"
 	"provisioner/internal/process"
 	"provisioner/internal/progress"
 	"provisioner/internal/redact"
+	"provisioner/internal/workdir"
 )
 
 const (
@@ -31,10 +43,8 @@ const (
 
 var errStopped = errors.New("the management plane was stopped")
 
-// Config is what a plane is made from.
 type Config struct {
-	// Dir holds all of the plane's data.
-	Dir string
+	Dir string // of all the plane's data
 	// Programs must hold both paths.
 	Programs
 	// Lasting marks a plane that outlives its clusters' runs. It keeps its port,
@@ -54,7 +64,6 @@ type Plane struct {
 	etcd, apiServer *process.Process
 	life            context.Context
 	end             context.CancelCauseFunc
-	stopOnce        sync.Once
 	providerLocks   sync.Map // of *sync.Mutex, by name
 
 	mu          sync.Mutex
@@ -78,8 +87,7 @@ func Start(ctx context.Context, config Config) (*Plane, error) {
 	if err := p.lockDir(); err != nil {
 		return nil, err
 	}
-	wait := progress.StartWait(config.Log, "the management plane")
-	defer wait.End()
+	defer progress.StartWait(config.Log, "the management plane").End()
 	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, fmt.Errorf("no answer in %s", startTimeout))
 	defer cancel()
 
@@ -130,20 +138,18 @@ func (p *Plane) Bind(ctx context.Context) (context.Context, context.CancelFunc) 
 	}
 }
 
-// Stop ends every process and keeps the data.
+// Stop ends every process and keeps the data. It is safe to repeat.
 func (p *Plane) Stop() {
-	p.stopOnce.Do(func() {
-		p.end(errStopped)
-		for name := range p.providerLocks.Range { // an install ends with the plane, and none begins after
-			unlock := p.lockProvider(name.(string))
-			unlock()
-		}
-		for _, c := range p.running() {
-			c.stop()
-		}
-		p.stopAPI()
-		_ = p.lock.Unlock()
-	})
+	p.end(errStopped)
+	for name := range p.providerLocks.Range { // an install ends with the plane, and none begins after
+		unlock := p.lockProvider(name.(string))
+		unlock()
+	}
+	for _, c := range p.running() {
+		c.stop()
+	}
+	p.stopAPI()
+	_ = p.lock.Unlock()
 }
 
 func (p *Plane) stopAPI() {
@@ -203,4 +209,171 @@ func (l logFile) Write(line []byte) (int, error) {
 		err = os.Rename(file.Name(), file.Name()+".old")
 	}
 	return n, err
+}
+
+const (
+	// Whatever a controller is cut off in, its next start takes up again.
+	controllerStopGrace = 2 * time.Second
+	probeTimeout        = 5 * time.Second
+	longestRestartPause = 30 * time.Second
+	// A controller that ran for this long is not crashing over and over.
+	steadyAfter   = time.Minute
+	fatalRestarts = 3
+
+	awsIdentityCRD = "awsclustercontrolleridentities.infrastructure.cluster.x-k8s.io"
+)
+
+// controller is a provider's program, which is restarted whenever it ends.
+type controller struct {
+	provider                Provider
+	crds                    []string
+	spec                    process.Spec
+	healthPort, webhookPort int // webhookPort is zero if it has no webhooks
+
+	// These are set by run. stop returns once the child has ended.
+	stop     func()
+	child    atomic.Pointer[process.Process]
+	restarts atomic.Int32
+}
+
+// newController picks the program's ports and writes the files that it reads.
+func (p *Plane) newController(provider Provider, parts *components) (*controller, error) {
+	ports, err := process.FreePorts(2)
+	if err != nil {
+		return nil, err
+	}
+	flags, home := provider.flags(), p.path("controllers", provider.Name)
+	c := &controller{provider: provider, healthPort: ports[0], crds: parts.crdNames()}
+	args := slices.Clone(provider.Args)
+	set := func(flag, value string) {
+		if flag != "" {
+			args = append(args, "--"+flag+"="+value)
+		}
+	}
+	set("kubeconfig", p.Kubeconfig())
+	set(flags.Health, loopback(c.healthPort))
+	if slices.Contains(c.crds, awsIdentityCRD) {
+		// However it was added, the AWS provider would lend its credentials to
+		// every namespace. A repeated --feature-gates adds to the earlier ones.
+		set("feature-gates", "AutoControllerIdentityCreator=false")
+	}
+
+	// This is also where controller-runtime looks, below TMPDIR, if it is not told.
+	certDir := filepath.Join(home, "k8s-webhook-server", "serving-certs")
+	if err := errors.Join(os.RemoveAll(home), os.MkdirAll(certDir, 0o700)); err != nil {
+		return nil, err
+	}
+	if len(parts.webhookClients()) > 0 {
+		if c.webhookPort = ports[1]; flags.WebhookPort == "" {
+			c.webhookPort = flags.FixedWebhookPort
+		}
+		set(flags.WebhookPort, strconv.Itoa(c.webhookPort))
+		set(flags.WebhookCertDir, certDir)
+		serving, err := p.authority.issue(pkix.Name{CommonName: provider.Name}, x509.ExtKeyUsageServerAuth)
+		pair := map[string][]byte{"tls.crt": serving.certificate, "tls.key": serving.key}
+		if err := errors.Join(err, workdir.WriteTree(certDir, pair)); err != nil {
+			return nil, err
+		}
+	}
+	files := filepath.Join(home, "files")
+	if err := workdir.WriteTree(files, provider.Files); err != nil {
+		return nil, err
+	}
+	place := func(values []string) []string {
+		return lo.Map(values, func(value string, _ int) string { return strings.ReplaceAll(value, filesPlaceholder, files) })
+	}
+	c.spec = process.Spec{
+		Name: provider.Name + "-controller", Path: provider.Binary, Args: place(args), StopGrace: controllerStopGrace,
+		Env: slices.Concat(process.EnvWithout(provider.HideEnv...), []string{"TMPDIR=" + home}, place(provider.Env)),
+		Exposed: func(reason error) {
+			if c.webhookPort != 0 {
+				p.config.Log.Warn(fmt.Sprintf("other hosts may reach the webhooks of the provider %s on port %d, unless a firewall stops them: %v",
+					provider.Name, c.webhookPort, reason))
+			}
+		},
+	}
+	return c, nil
+}
+
+// run starts the controller, waits until it answers, and then keeps it running.
+func (p *Plane) run(ctx context.Context, c *controller) error {
+	child, err := p.start(c.spec)
+	if err != nil {
+		return err
+	}
+	if err := child.WaitReady(ctx, func(ctx context.Context) error { return p.probe(ctx, c) }); err != nil {
+		child.Stop()
+		return err
+	}
+	life, quit := context.WithCancel(p.life)
+	stopped := make(chan struct{})
+	c.child.Store(child)
+	c.stop = func() {
+		quit()
+		<-stopped
+	}
+	parallel.Go(func() { p.supervise(life, c, stopped) }, p.end)
+	return nil
+}
+
+func (p *Plane) probe(ctx context.Context, c *controller) error {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	if c.webhookPort != 0 {
+		roots := x509.NewCertPool()
+		roots.AddCert(p.authority.parsed.Leaf)
+		if err := dial(ctx, &tls.Dialer{Config: &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}}, c.webhookPort); err != nil {
+			return fmt.Errorf("its webhook: %w", err)
+		}
+	}
+	flags := c.provider.flags()
+	if flags.Health == "" {
+		return nil
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+loopback(c.healthPort)+flags.ReadyPath, nil)
+	if err != nil {
+		return err
+	}
+	request.Close = true
+	reply, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return err
+	}
+	defer reply.Body.Close()
+	if reply.StatusCode != http.StatusOK {
+		return fmt.Errorf("%s answered %s", flags.ReadyPath, reply.Status)
+	}
+	return nil
+}
+
+func (p *Plane) supervise(life context.Context, c *controller, stopped chan<- struct{}) {
+	defer close(stopped)
+	var err error // why there is no child
+	child, crashes := c.child.Load(), 0
+	for {
+		if err == nil {
+			started := time.Now()
+			select {
+			case <-life.Done():
+				child.Stop()
+				return
+			case <-child.Done():
+			}
+			if err = child.Err(); time.Since(started) > steadyAfter {
+				crashes = 0
+			}
+		}
+		if crashes++; crashes > fatalRestarts && !p.config.Lasting {
+			p.end(fmt.Errorf("a controller keeps crashing: %w", err))
+			return
+		}
+		p.config.Log.Warn("restarting a controller: " + err.Error())
+		if poll.Sleep(life, min(100*time.Millisecond<<min(crashes, 10), longestRestartPause)) != nil {
+			return
+		}
+		if child, err = p.start(c.spec); err == nil {
+			c.restarts.Add(1)
+			c.child.Store(child)
+		}
+	}
 }

@@ -82,23 +82,18 @@ var (
 
 // components are a provider's objects, by the step that installs them.
 type components struct {
-	namespaces, settings, crds, webhooks []*kube.Object
+	all, namespaces, settings, crds, webhooks []*kube.Object
 }
 
-func sortComponents(objects []*kube.Object) (*components, error) {
-	c := &components{}
-	for _, o := range objects {
-		switch o.GroupVersionKind() {
-		case kube.Core("Namespace"):
-			c.namespaces = append(c.namespaces, o)
-		case kube.Core("Secret"), kube.Core("ConfigMap"):
-			c.settings = append(c.settings, o)
-		case CRDKind:
-			c.crds = append(c.crds, o)
-		case webhookKinds[0], webhookKinds[1]:
-			c.webhooks = append(c.webhooks, o)
-		}
+func parseComponents(text []byte) (*components, error) {
+	all, err := kube.Parse(text)
+	if err != nil {
+		return nil, err
 	}
+	of := func(kinds ...schema.GroupVersionKind) []*kube.Object {
+		return lo.Filter(all, func(o *kube.Object, _ int) bool { return slices.Contains(kinds, o.GroupVersionKind()) })
+	}
+	c := &components{all, of(kube.Core("Namespace")), of(kube.Core("Secret"), kube.Core("ConfigMap")), of(CRDKind), of(webhookKinds...)}
 	if len(c.crds) == 0 {
 		return nil, fmt.Errorf("the components hold no %s of %s", CRDKind.Kind, CRDKind.GroupVersion())
 	}
@@ -151,7 +146,6 @@ type Upstream struct {
 	labels labels.Set
 }
 
-// Core returns Cluster API's own provider.
 func Core() Upstream {
 	return Upstream{
 		name: CoreName, program: "cluster-api", module: "sigs.k8s.io/cluster-api",
@@ -170,7 +164,6 @@ func Core() Upstream {
 	}
 }
 
-// AWS returns Cluster API's provider for AWS.
 func AWS() Upstream {
 	const group = "infrastructure.cluster.x-k8s.io_"
 	return Upstream{
@@ -191,7 +184,6 @@ func AWS() Upstream {
 	}
 }
 
-// Tools returns the provider's program and its manifests.
 func (u Upstream) Tools(store *tools.Store) (program, manifests tools.Tool) {
 	return store.Program(u.program, u.module), u.module.FromSource(u.program+"-components.json", componentsRevision, u.components)
 }
@@ -258,7 +250,6 @@ func dropDescriptions(schema kube.Fields) {
 // Programs are the user's choices of the plane's own programs. Either may be "".
 type Programs struct{ Etcd, APIServer string }
 
-// Tools returns etcd and kube-apiserver.
 func (p Programs) Tools(store *tools.Store) (etcd, apiServer tools.Tool) {
 	return store.Envtest("etcd", p.Etcd), store.Envtest("kube-apiserver", p.APIServer)
 }

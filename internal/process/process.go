@@ -8,14 +8,18 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/samber/lo"
 
 	"provisioner/internal/panics"
 	"provisioner/internal/poll"
@@ -30,7 +34,6 @@ const (
 	quotedLineLength = 500
 )
 
-// Spec describes a program to run.
 type Spec struct {
 	// Name is what errors call it. The default is the last element of Path.
 	Name string
@@ -39,8 +42,8 @@ type Spec struct {
 	// Env is the whole environment. Nil inherits ours.
 	Env []string
 	Dir string
-	// Input, if set, is its stdin.
-	Input *os.File
+	// Input, if set, is its stdin. Any but a file would hold up its end until it is read.
+	Input io.Reader
 	// Output, if set, gets stdout and stderr, one line for each Write.
 	Output io.Writer
 	// Redact, if set, cleans each line before it is written or quoted.
@@ -86,11 +89,9 @@ func (p *Process) start(group int, killGroup func()) error {
 		return err
 	}
 	defer childOutput.Close()
-	p.cmd.Env, p.cmd.Dir, p.cmd.Stdout, p.cmd.Stderr = p.spec.Env, p.spec.Dir, childOutput, childOutput
+	p.cmd.Env, p.cmd.Dir = p.spec.Env, p.spec.Dir
+	p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = p.spec.Input, childOutput, childOutput
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: group}
-	if p.spec.Input != nil {
-		p.cmd.Stdin = p.spec.Input
-	}
 	life, end := context.WithCancelCause(context.Background())
 	if p.life = life; p.spec.Exposed == nil {
 		err = p.cmd.Start()
@@ -115,17 +116,13 @@ func Run(ctx context.Context, spec Spec) error {
 	}
 	select {
 	case <-p.Done():
-		if p.failed {
-			return p.Err()
-		}
-		return nil
+		return lo.Ternary(p.failed, p.Err(), nil)
 	case <-ctx.Done():
 		p.Stop()
 		return fmt.Errorf("%s was stopped: %w", p.spec.Name, context.Cause(ctx))
 	}
 }
 
-// PID returns the child's process ID.
 func (p *Process) PID() int { return p.cmd.Process.Pid }
 
 // Done is closed once the child has ended and its output has been read.
@@ -141,11 +138,14 @@ func (p *Process) Err() error { return context.Cause(p.life) }
 // Stop asks the child to end, kills it after the grace period, and waits.
 func (p *Process) Stop() {
 	_ = p.cmd.Process.Signal(syscall.SIGTERM) // fails only if it has ended
-	select {
-	case <-p.Done():
-	case <-time.After(cmp.Or(p.spec.StopGrace, defaultStopGrace)):
-		p.Kill()
-	}
+	p.KillAfter(cmp.Or(p.spec.StopGrace, defaultStopGrace))
+}
+
+// KillAfter waits for the child to end, and reports whether it had to be killed.
+func (p *Process) KillAfter(grace time.Duration) (killed bool) {
+	late := time.AfterFunc(grace, p.Kill)
+	<-p.Done()
+	return !late.Stop()
 }
 
 // Kill ends the child at once and waits.
@@ -257,4 +257,32 @@ func GuardGroup(group int) (release func(), err error) {
 	}
 	_, release, err = startGuard(group)
 	return release, err
+}
+
+// EnvWithout returns our environment less the variables that begin with one of
+// the prefixes. A prefix that ends in "=" names a single variable.
+func EnvWithout(prefixes ...string) []string {
+	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(variable, prefix) })
+	})
+}
+
+// FreePorts returns n different loopback ports that were free a moment ago.
+// Another program can take one first: see LostPort.
+func FreePorts(n int) ([]int, error) {
+	ports := make([]int, n)
+	for i := range ports {
+		listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+		if err != nil {
+			return nil, fmt.Errorf("find a free port on 127.0.0.1: %w", err)
+		}
+		defer listener.Close()
+		ports[i] = int(listener.Addr().(*net.TCPAddr).AddrPort().Port())
+	}
+	return ports, nil
+}
+
+// LostPort reports whether a child's last lines say that its port was taken.
+func LostPort(err error) bool {
+	return err != nil && strings.Contains(strings.ToLower(err.Error()), "address already in use")
 }

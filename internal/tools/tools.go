@@ -22,16 +22,13 @@ import (
 	"provisioner/internal/progress"
 )
 
-// DirVariable names the tool directory.
 const DirVariable = "PROVISIONER_TOOLS_DIR"
 
-// ErrNotFound means that a tool is nowhere to be found.
 var ErrNotFound = errors.New("not found")
 
 // Tool is a program, or a file that one needs.
 type Tool struct {
-	// Name is the file's name.
-	Name string
+	Name string // of the file
 	// Version is the one that Install provides.
 	Version string
 	// Path is the user's own choice, from a flag. Nothing else is tried then.
@@ -42,7 +39,6 @@ type Tool struct {
 	Install func(ctx context.Context, dir string) error
 }
 
-// Source is where a tool was found.
 type Source string
 
 // The sources, in the order in which they are tried.
@@ -55,11 +51,10 @@ const (
 
 // Location is a tool's absolute path and how it was found.
 type Location struct {
-	Path   string `json:"path"`
-	Source Source `json:"source"`
+	Path   string
+	Source Source
 }
 
-// Store is the places where tools are kept.
 type Store struct {
 	// Dir is the tool directory. It is empty if the user has no home.
 	Dir string
@@ -166,11 +161,11 @@ func (s *Store) Install(ctx context.Context, t Tool) (string, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, installTimeout, fmt.Errorf("%s was not installed within %s", t.Name, installTimeout))
 	defer cancel()
 	entry := filepath.Dir(path)
-	unlock, err := s.lock(ctx, entry, t.Name)
-	if err != nil {
+	lock := flock.New(entry + ".lock")
+	if err := s.acquire(ctx, lock, t.Name); err != nil {
 		return "", err
 	}
-	defer unlock()
+	defer func() { _ = lock.Unlock() }()
 	if !isFile(path) {
 		if err := installInto(ctx, t, entry); err != nil {
 			return "", fmt.Errorf("install %s %s: %w", t.Name, t.Version, err)
@@ -179,23 +174,21 @@ func (s *Store) Install(ctx context.Context, t Tool) (string, error) {
 	return path, t.checkRunnable(path)
 }
 
-func (s *Store) lock(ctx context.Context, entry, name string) (unlock func(), err error) {
-	lock := flock.New(entry + ".lock")
-	locked := false
-	if err = os.MkdirAll(s.Dir, 0o755); err == nil {
-		locked, err = lock.TryLock()
+func (s *Store) acquire(ctx context.Context, lock *flock.Flock, name string) error {
+	err := os.MkdirAll(s.Dir, 0o755)
+	if err == nil {
+		_, err = lock.TryLock()
 	}
 	if err != nil {
-		return nil, model.Refuse("the tool directory is not writable: %w; set %s to one that is", err, DirVariable)
+		return model.Refuse("the tool directory is not writable: %w; set %s to one that is", err, DirVariable)
 	}
-	if !locked {
-		wait := progress.StartWait(s.Log, "another process to install "+name)
-		defer wait.End()
+	if !lock.Locked() {
+		defer progress.StartWait(s.Log, "another process to install "+name).End()
 		if _, err := lock.TryLockContext(ctx, lockRetryInterval); err != nil {
-			return nil, fmt.Errorf("wait for the process that holds %s: %w", lock.Path(), cmp.Or(context.Cause(ctx), err))
+			return fmt.Errorf("wait for the process that holds %s: %w", lock.Path(), cmp.Or(context.Cause(ctx), err))
 		}
 	}
-	return func() { _ = lock.Unlock() }, nil
+	return nil
 }
 
 func installInto(ctx context.Context, t Tool, entry string) error {

@@ -57,7 +57,7 @@ func TestLockIsReadFromColouredOutput(t *testing.T) {
 		output += "\x1b[31m│\x1b[0m \x1b[0m" + line + "\n"
 	}
 	failure, _ := errors.AsType[*Failure](explain(t.Context(), "push", errors.New(output)))
-	if diff := cmp.Diff(&Lock{"a-1", "me@host", time.Date(2026, 1, 2, 3, 4, 5, 6, time.UTC)}, failure.Lock()); diff != "" {
+	if diff := cmp.Diff(&Lock{"a-1", "me@host", time.Date(2026, 1, 2, 3, 4, 5, 6, time.UTC)}, LockIn(failure)); diff != "" {
 		t.Error(diff)
 	}
 }

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
 	"provisioner/backends/terraform/internal/state"
 )
 
@@ -20,9 +22,6 @@ type Change struct {
 	// Action is create, update, replace, delete, import and so on.
 	Action string
 }
-
-// Destroys reports whether the change deletes the object that exists.
-func (c Change) Destroys() bool { return c.Action == "delete" || c.Action == "replace" }
 
 // Step is how far Terraform has come with a change.
 type Step string
@@ -34,15 +33,9 @@ const (
 	Errored  Step = "apply_errored"
 )
 
-// Event is one step of one change.
 type Event struct {
 	Change
 	Step Step
-}
-
-type changeMessage struct {
-	Resource struct{ Addr state.Address }
-	Action   string
 }
 
 type diagnostic struct {
@@ -57,23 +50,15 @@ type stream struct {
 	// started is called at each line, and interrupt at the first failure.
 	started, interrupt func()
 
-	partial []byte
 	changes []Change
 	errors  []diagnostic
 	failed  state.Address
 }
 
-// Write takes lines of any length, and never fails: that would block Terraform.
-func (s *stream) Write(p []byte) (int, error) {
-	s.partial = append(s.partial, p...)
-	for {
-		line, rest, whole := bytes.Cut(s.partial, []byte("\n"))
-		if !whole {
-			return len(p), nil
-		}
-		s.read(line)
-		s.partial = rest
-	}
+// Write gets one whole line from terraform-exec. It never fails: that would block Terraform.
+func (s *stream) Write(line []byte) (int, error) {
+	s.read(bytes.TrimSuffix(line, []byte("\n")))
+	return len(line), nil
 }
 
 func (s *stream) read(line []byte) {
@@ -81,8 +66,11 @@ func (s *stream) read(line []byte) {
 	var message struct {
 		Text         string `json:"@message"`
 		Type         string
-		Change, Hook changeMessage
-		Diagnostic   diagnostic
+		Change, Hook struct {
+			Resource struct{ Addr state.Address }
+			Action   string
+		}
+		Diagnostic diagnostic
 	}
 	if json.Unmarshal(line, &message) != nil {
 		s.log.Debug("terraform: " + string(line))
@@ -97,19 +85,14 @@ func (s *stream) read(line []byte) {
 			s.errors = append(s.errors, message.Diagnostic)
 		}
 	case Started, Finished, Errored:
-		s.step(Event{Change{message.Hook.Resource.Addr, message.Hook.Action}, step})
-	}
-}
-
-func (s *stream) step(event Event) {
-	if event.Step == Errored {
-		if s.failed != "" {
-			return // most likely our interrupt
+		event := Event{Change{message.Hook.Resource.Addr, message.Hook.Action}, step}
+		if step == Errored {
+			if s.failed != "" {
+				return // most likely our interrupt
+			}
+			s.failed = event.Address
+			s.interrupt()
 		}
-		s.failed = event.Address
-		s.interrupt()
-	}
-	if s.observe != nil {
 		s.observe(event)
 	}
 }
@@ -174,7 +157,7 @@ func (f *Failure) Error() string {
 
 // Passing reports whether another attempt may succeed with nothing changed.
 func (f *Failure) Passing() bool {
-	return f.Lock() == nil && !permanent.MatchString(f.Reason) && passing.MatchString(f.Reason)
+	return LockIn(f) == nil && !permanent.MatchString(f.Reason) && passing.MatchString(f.Reason)
 }
 
 // LacksProvider reports whether init failed since it could not get a provider.
@@ -183,7 +166,6 @@ func LacksProvider(err error) bool {
 	return ok && noProvider.MatchString(failure.Reason)
 }
 
-// Lock is a hold on a state.
 type Lock struct {
 	ID string
 	// Who is user@host.
@@ -191,9 +173,10 @@ type Lock struct {
 	Created time.Time
 }
 
-// Lock returns the lock that was in the way, or nil.
-func (f *Failure) Lock() *Lock {
-	_, info, found := strings.Cut(f.Reason, "Lock Info:")
+// LockIn returns the lock that was in a failed command's way, or nil.
+func LockIn(err error) *Lock {
+	failure, _ := errors.AsType[*Failure](err)
+	_, info, found := strings.Cut(lo.FromPtr(failure).Reason, "Lock Info:")
 	if !found {
 		return nil
 	}

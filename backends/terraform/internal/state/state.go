@@ -9,7 +9,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -52,7 +51,6 @@ type Instance struct {
 	stored     object
 }
 
-// Text returns an attribute that is a string, or else nothing.
 func (i Instance) Text(attribute string) string {
 	text, _ := i.Attributes[attribute].(string)
 	return text
@@ -67,7 +65,6 @@ func (i Instance) HasUserData() bool {
 	return slices.ContainsFunc(userDataAttributes, func(name string) bool { return i.Text(name) != "" })
 }
 
-// Empty returns a state with no history.
 func Empty() *State { return &State{file: file{Version: formatVersion, Lineage: rand.Text()}} }
 
 // Parse reads a state. Terraform writes nothing where there is none.
@@ -122,38 +119,29 @@ func instancesOf(resource object) (instances []Instance, _ error) {
 	return instances, nil
 }
 
-// None selects no instance.
 func None(Instance) bool { return false }
 
-// InPlaceOf returns s with the lineage and serial of the state that it is to replace.
-func (s *State) InPlaceOf(stored *State) *State {
-	next := *s
-	next.file.Lineage, next.file.Serial = stored.file.Lineage, stored.file.Serial
-	return &next
+// TakePlaceOf gives s the lineage and serial of the state that it is to replace.
+func (s *State) TakePlaceOf(stored *State) {
+	s.file.Lineage, s.file.Serial = stored.file.Lineage, stored.file.Serial
+}
+
+// RemoveUserData takes out every machine's user data. The modules never change
+// a machine, so no plan misses it.
+func (s *State) RemoveUserData() {
+	for _, instance := range s.Instances {
+		if instance.HasUserData() {
+			for name := range lo.PickByKeys(instance.Attributes, userDataAttributes) {
+				instance.Attributes[name] = nil
+			}
+		}
+	}
 }
 
 // Without returns the content of the state's next revision, which lacks the
 // instances that drop selects.
 func (s *State) Without(drop func(Instance) bool) ([]byte, error) {
-	return s.next(func(i Instance, _ int) (object, bool) { return i.stored, !drop(i) })
-}
-
-// WithoutUserData is Without, and also leaves out every machine's user data.
-// The modules never change a machine, so no plan misses it.
-func (s *State) WithoutUserData(drop func(Instance) bool) ([]byte, error) {
-	return s.next(func(i Instance, _ int) (object, bool) {
-		if !i.HasUserData() {
-			return i.stored, !drop(i)
-		}
-		attributes := maps.Clone(i.Attributes)
-		for name := range lo.PickByKeys(attributes, userDataAttributes) {
-			attributes[name] = nil
-		}
-		return lo.Assign(i.stored, object{"attributes": attributes}), !drop(i)
-	})
-}
-
-func (s *State) next(keep func(Instance, int) (object, bool)) ([]byte, error) {
+	keep := func(i Instance, _ int) (object, bool) { return i.stored, !drop(i) }
 	next := s.file
 	next.Serial++
 	next.Resources = []object{}
@@ -169,7 +157,6 @@ func (s *State) next(keep func(Instance, int) (object, bool)) ([]byte, error) {
 	return json.MarshalIndent(next, "", "  ")
 }
 
-// Has reports whether any instance matches.
 func (s *State) Has(match func(Instance) bool) bool { return slices.ContainsFunc(s.Instances, match) }
 
 // Address names one instance of a resource, as Terraform spells it.
