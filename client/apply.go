@@ -3,12 +3,25 @@ package client
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
 	"os"
+	"path/filepath"
 	"slices"
+	"time"
+
+	"github.com/samber/lo"
 
 	"provisioner/backends"
+	"provisioner/internal/assets"
 	"provisioner/internal/cluster"
+	"provisioner/internal/document"
+	"provisioner/internal/installconfig"
 	"provisioner/internal/model"
+	"provisioner/internal/preflight"
+	"provisioner/internal/preflight/offline"
+	"provisioner/internal/workdir"
 	"provisioner/stages"
 )
 
@@ -18,7 +31,6 @@ const PreserveVariable = "OPENSHIFT_INSTALL_PRESERVE_BOOTSTRAP"
 
 // ApplyOptions are the choices of Apply. Only Dir is required.
 type ApplyOptions struct {
-	// Dir is the asset directory.
 	Dir     string
 	Backend BackendOptions
 	// PreserveBootstrap keeps the bootstrap machine. Later runs remember it.
@@ -41,14 +53,11 @@ func (c *Client) Apply(ctx context.Context, o ApplyOptions) (*Cluster, error) {
 		if err := o.SSH.Check(ctx); err != nil {
 			return nil, err
 		}
-		if err := s.loadAll(ctx); err != nil {
-			return nil, err
-		}
-		runner, err := s.newRunner(o.Backend, o.Timeouts, "apply")
+		s.ssh, s.needsAssets = o.SSH, true
+		runner, err := s.openRunner(ctx, Target{Dir: o.Dir}, o.Backend, o.Timeouts, "apply")
 		if err != nil {
 			return nil, err
 		}
-		s.ssh = o.SSH
 		bootstrap := &bootstrapView{session: s, failFast: o.FailFast}
 		defer bootstrap.stopWatch()
 		runner.Bootstrap = bootstrap
@@ -85,7 +94,6 @@ const (
 	Use    Action = "use"
 )
 
-// PlannedResource is one line of a plan.
 type PlannedResource struct {
 	Action Action `json:"action"`
 	WantedResource
@@ -106,10 +114,8 @@ type PlanResult struct {
 // Plan runs Apply's checks and lists what it would make. It changes nothing.
 func (c *Client) Plan(ctx context.Context, o PlanOptions) (*PlanResult, error) {
 	return callIn(c, o.Dir, func(s *session) (*PlanResult, error) {
-		if err := s.loadAll(ctx); err != nil {
-			return nil, err
-		}
-		runner, err := s.newRunner(o.Backend, o.Timeouts, "")
+		s.needsAssets = true
+		runner, err := s.openRunner(ctx, Target{Dir: o.Dir}, o.Backend, o.Timeouts, "")
 		if err != nil {
 			return nil, err
 		}
@@ -164,4 +170,182 @@ func planResources(differences []cluster.Difference) (planned []PlannedResource)
 		}
 	}
 	return planned
+}
+
+type ExportOptions struct {
+	Dir string
+	// Backend is Terraform or CAPI. The default is the recorded one, else Terraform.
+	Backend string
+	// To is a new or empty directory.
+	To string
+	// IncludeSecrets writes the user data too, and stores bootstrap.ign in the cloud.
+	IncludeSecrets bool
+}
+
+type ExportResult struct {
+	Backend   string   `json:"backend"`
+	Directory string   `json:"directory"`
+	Files     []string `json:"files"`
+	Secrets   bool     `json:"secrets"`
+}
+
+// Export writes the Terraform module, or the manifests.
+func (c *Client) Export(ctx context.Context, o ExportOptions) (*ExportResult, error) {
+	return callIn(c, o.Dir, func(s *session) (*ExportResult, error) {
+		if err := checkEmpty(o.To); err != nil {
+			return nil, err
+		}
+		if o.Backend == "" {
+			journal, err := stages.ReadJournal(o.Dir)
+			if err != nil {
+				return nil, model.AsConfigError(err)
+			}
+			o.Backend = s.effectiveBackend(journal)
+		}
+		backend, err := findBackend(o.Backend)
+		if err != nil {
+			return nil, err
+		}
+		s.needsAssets = true
+		if err := s.load(ctx, Target{Dir: o.Dir}); err != nil {
+			return nil, err
+		}
+		if err := s.job.Cloud.Resolve(ctx, s.job.Description); err != nil {
+			return nil, model.AsConfigError(err)
+		}
+		stored := lo.Ternary(o.IncludeSecrets, ". What was already stored in the cloud stays until the cluster is destroyed", "")
+		files, err := backend.export(s, ctx, o.IncludeSecrets)
+		if err != nil {
+			return nil, fmt.Errorf("%w; no file was written%s", err, stored)
+		}
+		names := slices.Sorted(maps.Keys(files))
+		for _, name := range names {
+			if err := workdir.WriteFile(filepath.Join(o.To, name), files[name]); err != nil {
+				return nil, fmt.Errorf("%w; %s is incomplete, so empty it before you export again%s", err, o.To, stored)
+			}
+		}
+		return &ExportResult{Backend: backend.name, Directory: o.To, Files: names, Secrets: o.IncludeSecrets}, nil
+	})
+}
+
+func checkEmpty(dir string) error {
+	switch entries, err := os.ReadDir(dir); {
+	case dir == "":
+		return model.Refuse("no directory to export to was given")
+	case len(entries) > 0:
+		return model.Refuse("%s is not empty; nothing was written. Give --to a new or empty directory", dir)
+	case err != nil && !errors.Is(err, fs.ErrNotExist):
+		return model.AsConfigError(fmt.Errorf("--to: %w", err))
+	}
+	return nil
+}
+
+type ValidateOptions struct {
+	Dir string
+	// InstallConfig is a file to check in place of Dir.
+	InstallConfig string
+	SkipPreflight []string
+	Timeouts      Timeouts
+}
+
+// ValidateResult is all that is wrong, and the cluster that would be built.
+type ValidateResult struct {
+	// Description is nil if there is an error among the Problems.
+	Description *Description     `json:"description,omitempty"`
+	Problems    []Problem        `json:"problems"`
+	Preflight   *PreflightReport `json:"preflight,omitempty"`
+	// Preview marks the description of a bare install-config.
+	Preview bool `json:"preview"`
+}
+
+// Validate checks the assets or an install-config, offline. It fails if they
+// are not valid.
+func (c *Client) Validate(ctx context.Context, o ValidateOptions) (*ValidateResult, error) {
+	return call(c, func(s *session) (_ *ValidateResult, err error) {
+		r := &ValidateResult{Preview: o.InstallConfig != ""}
+		var checks []preflight.Check
+		var describeErr error
+		if r.Preview {
+			config, err := s.readInstallConfig(o.InstallConfig)
+			if err != nil {
+				r.Problems = list(document.ProblemsOf(err))
+				return r, err
+			}
+			r.Description, describeErr = cluster.Preview(config)
+		} else {
+			if err := s.useDir(o.Dir); err != nil {
+				return nil, err
+			}
+			loaded, err := assets.Load(s.dir)
+			if err != nil {
+				return nil, err
+			}
+			s.secrets.Add(loaded.Secrets()...)
+			r.Description, describeErr = cluster.Describe(loaded)
+			checks = offline.AssetChecks(loaded, time.Now(), o.Timeouts.WithDefaults().Bootstrap)
+		}
+		r.Problems = list(document.ProblemsOf(describeErr))
+		if r.Description != nil {
+			r.Problems = append(r.Problems, r.Description.Problems...)
+		}
+		checks = append(slices.Concat(offline.ProblemChecks(r.Problems), checks), offline.ShimCheck(r.Description))
+		r.Preflight, err = s.runChecks(ctx, checks, preflight.Options{Skip: o.SkipPreflight})
+		return r, errors.Join(describeErr, err)
+	})
+}
+
+func (s *session) readInstallConfig(path string) (*installconfig.Config, error) {
+	content, err := assets.ReadFile("", path)
+	if err != nil {
+		return nil, err
+	}
+	config, err := installconfig.Parse(path, content)
+	s.secrets.Add(assets.ConfigSecrets(config)...)
+	return config, err
+}
+
+// runningClusterCheck refuses to build on a cluster that may be running. The
+// runner makes it, ahead of the others.
+const runningClusterCheck = "running-cluster"
+
+// preflight resolves the job's description and runs the checks. The report may
+// be nil beside an error.
+func (s *session) preflight(ctx context.Context, skip []string) (*preflight.Report, error) {
+	job, options := s.job, preflight.Options{Skip: skip, Timeout: s.timeouts.Preflight}
+	checks := slices.Concat(
+		offline.ProblemChecks(job.Description.Problems),
+		offline.AssetChecks(job.Assets, time.Now(), s.timeouts.Bootstrap),
+		[]preflight.Check{{Name: runningClusterCheck, Run: func(context.Context) ([]preflight.Finding, error) { return nil, nil }}},
+	)
+	resolveErr := s.resolve(ctx)
+	if resolveErr == nil {
+		checks = append(checks, job.Cloud.Checks(job.Assets, job.Description)...)
+	} else {
+		// The cloud's checks need a resolved description, but the others can still speak.
+		options.Skip = slices.DeleteFunc(slices.Clone(options.Skip), func(name string) bool {
+			return !slices.ContainsFunc(checks, func(c preflight.Check) bool { return c.Name == name })
+		})
+	}
+	report, err := s.runChecks(ctx, checks, options)
+	return report, errors.Join(resolveErr, err)
+}
+
+func (s *session) resolve(ctx context.Context) error {
+	limited, cancel := context.WithTimeout(ctx, s.timeouts.Preflight)
+	defer cancel()
+	err := s.job.Cloud.Resolve(limited, s.job.Description)
+	if err != nil && limited.Err() != nil && ctx.Err() == nil {
+		return fmt.Errorf("the cloud did not describe what the cluster uses within --preflight-timeout %s: %w", s.timeouts.Preflight, err)
+	}
+	return model.AsConfigError(err)
+}
+
+// runChecks logs the notes and warnings, and returns the failures as its error.
+func (s *session) runChecks(ctx context.Context, checks []preflight.Check, options preflight.Options) (*preflight.Report, error) {
+	report, err := preflight.Run(ctx, checks, options)
+	if err != nil {
+		return nil, err
+	}
+	report.Log(s.log)
+	return report, report.Err()
 }

@@ -1,108 +1,240 @@
 package client
 
 import (
-	"cmp"
 	"context"
-	"strings"
+	"errors"
+	"fmt"
+	"os"
 
+	"github.com/kballard/go-shellquote"
 	"github.com/samber/lo"
 
-	"provisioner/backends"
-	"provisioner/backends/capi"
-	"provisioner/backends/terraform"
-	"provisioner/internal/cloud"
-	"provisioner/internal/cluster"
 	"provisioner/internal/management"
 	"provisioner/internal/model"
+	"provisioner/internal/progress"
 	"provisioner/internal/tools"
-	"provisioner/stages"
+	"provisioner/internal/workdir"
 )
 
-func findBackend(name string) (*backendKind, error) {
-	if kind, ok := lo.Find(backendKinds, func(k backendKind) bool { return k.name == name }); ok {
-		return &kind, nil
-	}
-	names := lo.Map(backendKinds, func(k backendKind, _ int) string { return k.name })
-	return nil, model.Refuse("the backend is %q, not %s", name, strings.Join(names, " or "))
+// ToolsOptions choose among the programs that the backends run.
+type ToolsOptions struct {
+	// Backend, with a Name, and Platform each narrow the choice.
+	Backend  BackendOptions
+	Platform string
+	// IgnorePath has InstallTools also install what is found elsewhere.
+	IgnorePath bool
 }
 
-// useBackend keeps the options, with the Name that they give or imply, if any.
-func (s *session) useBackend(o BackendOptions) error {
-	if _, err := findBackend(o.Name); err != nil && o.Name != "" {
-		return err
+// Tool is a program, or a file that one needs.
+type Tool struct {
+	Name    string `json:"name"`
+	Backend string `json:"backend"`
+	// Pinned is the version that an install gives. One on PATH may differ.
+	Pinned string `json:"pinned"`
+	Found  bool   `json:"found"`
+	Path   string `json:"path"`
+	// Source is flag, PATH, release or, for the tool directory, cache.
+	Source string `json:"source"`
+}
+
+type ToolsResult struct {
+	Directory string `json:"directory"`
+	Tools     []Tool `json:"tools"`
+}
+
+// ListTools says where each tool is found, and installs nothing.
+func (c *Client) ListTools(ctx context.Context, o ToolsOptions) (*ToolsResult, error) {
+	return call(c, func(s *session) (*ToolsResult, error) { return s.findTools(ctx, o, false) })
+}
+
+// InstallTools puts what is missing into the tool directory.
+func (c *Client) InstallTools(ctx context.Context, o ToolsOptions) (*ToolsResult, error) {
+	return call(c, func(s *session) (*ToolsResult, error) { return s.findTools(ctx, o, true) })
+}
+
+func (s *session) findTools(ctx context.Context, o ToolsOptions, install bool) (*ToolsResult, error) {
+	if err := s.useBackend(o.Backend); err != nil {
+		return nil, err
 	}
-	for _, kind := range backendKinds {
-		if flag := kind.ownFlag(o); flag != "" {
-			if o.Name = cmp.Or(o.Name, kind.name); o.Name != kind.name {
-				return model.Refuse("--%s is for the %s backend, not for %s", flag, kind.name, o.Name)
+	if _, err := findPlatform(o.Platform); err != nil && o.Platform != "" {
+		return nil, err
+	}
+	store := tools.NewStore(s.log)
+	r := &ToolsResult{Directory: store.Dir}
+	needed, backendOf := s.neededTools(o.Platform)
+	for _, t := range needed {
+		if install {
+			fetch := lo.Ternary(o.IgnorePath && t.Install != nil, store.Install, store.Ensure)
+			if _, err := fetch(ctx, t); err != nil {
+				return nil, fmt.Errorf("%w; what was installed before it is kept, so run the same command to go on", err)
+			}
+		}
+		at, err := store.Find(t)
+		if err != nil && !errors.Is(err, tools.ErrNotFound) {
+			return nil, err
+		}
+		r.Tools = append(r.Tools, Tool{
+			Name: t.Name, Backend: backendOf[t.Name], Pinned: t.Version, Found: err == nil, Path: at.Path, Source: string(at.Source),
+		})
+	}
+	return r, nil
+}
+
+func (s *session) neededTools(platform string) (needed []tools.Tool, backendOf map[string]string) {
+	backendOf = map[string]string{}
+	for _, p := range platforms {
+		for _, backend := range backendKinds {
+			if platform != "" && platform != p.Name || s.backend.Name != "" && s.backend.Name != backend.name {
+				continue
+			}
+			for _, t := range backend.tools(s, &p) {
+				if backendOf[t.Name] == "" {
+					needed, backendOf[t.Name] = append(needed, t), backend.name
+				}
 			}
 		}
 	}
-	s.backend = o
-	return nil
+	return needed, backendOf
 }
 
-// effectiveBackend is the one asked for, else the recorded one, else the default.
-func (s *session) effectiveBackend(journal *stages.Journal) string {
-	if journal == nil || journal.Destroyed {
-		journal = &stages.Journal{}
-	}
-	return cmp.Or(s.backend.Name, journal.Backend, backendKinds[0].name)
+type ServeOptions struct {
+	// Dir keeps the plane's data.
+	Dir string
+	// Providers names the built-in providers to add.
+	Providers []string
+	Programs  PlanePrograms
+	// Ready, if set, is given the path of the plane's kubeconfig once it works.
+	Ready func(kubeconfig string)
 }
 
-func (s *session) openBackend(name, dataDir string) (backends.Backend, error) {
-	kind, err := findBackend(name)
+// ServeManagement runs a long-lived Cluster API management plane until ctx ends.
+// Its controllers inherit this process's environment, and so its credentials.
+func (c *Client) ServeManagement(ctx context.Context, o ServeOptions) error {
+	_, err := onPlane(c, o.Dir, func(s *session, plane management.Remote) (*struct{}, error) {
+		store := tools.NewStore(s.log)
+		var providers []management.Provider
+		for _, name := range o.Providers {
+			provider, err := s.builtInProvider(ctx, name)
+			if err != nil {
+				return nil, err
+			}
+			providers = append(providers, provider)
+		}
+		programs, err := o.Programs.Ensure(ctx, store)
+		if err != nil {
+			return nil, err
+		}
+		core, err := management.Core().Provider(ctx, store)
+		if err != nil {
+			return nil, err
+		}
+		if err := s.keepLog("management serve"); err != nil {
+			return nil, err
+		}
+		config := management.Config{Dir: plane.Dir, Programs: programs, Log: s.log, Secrets: s.secrets}
+		return nil, management.Serve(ctx, config, core, providers, func(kubeconfig string) {
+			s.log.Info("the management plane is ready; give its kubeconfig to `provisioner apply --management-kubeconfig`")
+			if o.Ready != nil {
+				o.Ready(kubeconfig)
+			}
+		})
+	})
+	return err
+}
+
+// ProviderOptions name a running plane, and one of its providers.
+type ProviderOptions struct {
+	Dir string
+	// Name is for AddProvider and RemoveProvider.
+	Name string
+	// Components, a file in clusterctl's format, and Binary, its controller, are
+	// for adding a provider that is not built in.
+	Components, Binary string
+}
+
+type ProviderChange struct {
+	Name    string `json:"name"`
+	Version string `json:"version,omitempty"`
+	// Change is added, removed or none.
+	Change string `json:"change"`
+}
+
+type ProviderList struct {
+	Providers []ProviderStatus `json:"providers"`
+}
+
+// AddProvider returns once objects of the provider's kinds can be created.
+func (c *Client) AddProvider(ctx context.Context, o ProviderOptions) (*ProviderChange, error) {
+	return onPlane(c, o.Dir, func(s *session, plane management.Remote) (*ProviderChange, error) {
+		if err := management.ValidateName(o.Name); err != nil {
+			return nil, model.AsConfigError(err)
+		}
+		if !plane.Serving() { // before a build of many minutes
+			return nil, ErrNotServing
+		}
+		provider, err := s.readProvider(ctx, o)
+		if err != nil {
+			return nil, err
+		}
+		s.secrets.Add(provider.Secrets...)
+		defer progress.StartWait(s.log, "the provider "+o.Name).End()
+		err = plane.Add(ctx, provider)
+		return onSuccess(&ProviderChange{Name: o.Name, Version: provider.Version, Change: "added"}, err)
+	})
+}
+
+// RemoveProvider removes a provider, unless it has objects.
+func (c *Client) RemoveProvider(ctx context.Context, o ProviderOptions) (*ProviderChange, error) {
+	return onPlane(c, o.Dir, func(_ *session, plane management.Remote) (*ProviderChange, error) {
+		removed, err := plane.Remove(ctx, o.Name)
+		return onSuccess(&ProviderChange{Name: o.Name, Change: lo.Ternary(removed, "removed", "none")}, err)
+	})
+}
+
+func (c *Client) ListProviders(ctx context.Context, o ProviderOptions) (*ProviderList, error) {
+	return onPlane(c, o.Dir, func(_ *session, plane management.Remote) (*ProviderList, error) {
+		providers, err := plane.List(ctx)
+		return onSuccess(&ProviderList{providers}, err)
+	})
+}
+
+func onPlane[R any](c *Client, dir string, work func(*session, management.Remote) (*R, error)) (*R, error) {
+	return callIn(c, dir, func(s *session) (*R, error) {
+		result, err := work(s, management.Remote{Dir: workdir.Path(s.dir, "management")})
+		if errors.Is(err, ErrNotServing) {
+			err = model.Refuse("%s: %w; start one with `provisioner management serve --dir %s`", s.dir, err, shellquote.Join(dir))
+		}
+		return result, err
+	})
+}
+
+func (s *session) builtInProvider(ctx context.Context, name string) (management.Provider, error) {
+	platform, err := findPlatform(name)
 	if err != nil {
-		return nil, err
+		return management.Provider{}, model.Refuse(
+			"the built-in providers are %s; add %q with `provisioner providers add` and its --components and --binary", platformNames(" and "), name)
 	}
-	job := s.job
-	job.DataDir = dataDir
-	return kind.open(s, job)
+	return platform.provider(ctx, tools.NewStore(s.log), s.Executable)
 }
 
-func (s *session) openTerraform(job cloud.Job) (backends.Backend, error) {
-	return terraform.New(job, s.platform.module, s.backend.Terraform)
-}
-
-func (s *session) exportTerraform(ctx context.Context, withSecrets bool) (map[string][]byte, error) {
-	return terraform.Export(ctx, s.job, s.platform.module, withSecrets)
-}
-
-func (s *session) terraformTools(p *Platform) []tools.Tool {
-	return terraform.Tools(cluster.Platform(p.Name), p.module, s.backend.Terraform, s.log)
-}
-
-func (s *session) openCAPI(job cloud.Job) (backends.Backend, error) {
-	o := s.backend.CAPI
-	if o.Identity != "" && o.Kubeconfig == "" {
-		return nil, model.Refuse("--identity needs --management-kubeconfig: a plane of our own uses our credentials")
+func (s *session) readProvider(ctx context.Context, o ProviderOptions) (provider management.Provider, _ error) {
+	switch {
+	case (o.Components == "") != (o.Binary == ""):
+		return provider, model.Refuse("--components and --binary go together")
+	case o.Components == "":
+		return s.builtInProvider(ctx, o.Name)
 	}
-	platform, err := s.platform.capi(job, o.Identity, s.Executable)
+	binary, err := tools.NewStore(s.log).Ensure(ctx, tools.Tool{Name: "--binary", Path: o.Binary})
 	if err != nil {
-		return nil, err
+		return provider, err
 	}
-	return capi.New(job, platform, capi.Options{Programs: o.Programs, Kubeconfig: o.Kubeconfig, Timeout: s.timeouts.Controller}), nil
-}
-
-func (s *session) exportCAPI(ctx context.Context, withSecrets bool) (map[string][]byte, error) {
-	platform, err := s.platform.capi(s.job, "", s.Executable)
-	if err == nil && withSecrets {
-		err = s.job.Cloud.Prepare(ctx, s.job.Description)
-	}
+	file, err := os.Open(o.Components)
 	if err != nil {
-		return nil, err
+		return provider, model.AsConfigError(err)
 	}
-	return capi.New(s.job, platform, capi.Options{}).Export(ctx, withSecrets)
-}
-
-func (s *session) capiTools(p *Platform) []tools.Tool {
-	store := tools.NewStore(s.log)
-	etcd, apiServer := management.Programs{}.Tools(store)
-	core, coreManifests := management.Core().Tools(store)
-	list := []tools.Tool{etcd, apiServer, core, coreManifests}
-	if p.providerTools != nil {
-		program, manifests := p.providerTools(store)
-		list = append(list, program, manifests)
+	defer file.Close()
+	if provider, err = management.FromComponents(ctx, o.Name, binary, file, os.LookupEnv); err != nil {
+		err = fmt.Errorf("%s: %w", o.Components, err)
 	}
-	return list
+	return provider, model.AsConfigError(err)
 }

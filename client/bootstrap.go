@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -12,8 +15,12 @@ import (
 	"provisioner/internal/assets"
 	"provisioner/internal/cluster"
 	"provisioner/internal/clusterwait"
+	"provisioner/internal/diagnosis"
 	"provisioner/internal/gather"
+	"provisioner/internal/model"
 	"provisioner/internal/panics"
+	"provisioner/internal/remote"
+	"provisioner/internal/workdir"
 	"provisioner/stages"
 )
 
@@ -162,4 +169,174 @@ func (s *session) logDiagnosis(report *Diagnosis, bundle string) {
 		fields = append(fields, "cause", f.Cause, "subject", f.Subject, "unit", f.Unit, "stage", f.Stage)
 	}
 	s.log.Warn(strings.TrimSpace(report.String()), fields...)
+}
+
+// SSHOptions say how to reach the machines for their logs.
+type SSHOptions struct {
+	// KeyFiles are private keys, besides the agent's and the assets' own.
+	KeyFiles []string
+	// Jump is the [USER@]HOST[:PORT] that all SSH goes through.
+	Jump string
+}
+
+// Check reports what is wrong with the options. It connects only to the agent.
+func (o SSHOptions) Check(ctx context.Context) error {
+	if len(o.KeyFiles) == 0 && o.Jump == "" {
+		return nil
+	}
+	return model.AsConfigError(remote.Check(ctx, o.remote()))
+}
+
+func (o SSHOptions) remote() remote.Options {
+	return remote.Options{KeyFiles: o.KeyFiles, Jump: o.Jump, AgentSocket: os.Getenv("SSH_AUTH_SOCK")}
+}
+
+type GatherOptions struct {
+	Target
+	// Bootstrap and Masters are addresses, in place of those that the cloud gives.
+	Bootstrap string
+	Masters   []string
+	SSH       SSHOptions
+	Timeouts  Timeouts
+}
+
+// GatherResult is a bundle that was written, and what it shows.
+type GatherResult struct {
+	Bundle
+	Diagnosis *Diagnosis `json:"diagnosis,omitempty"`
+}
+
+// Gather writes a log bundle, without secrets, and analyses it. The bundle goes
+// into the asset directory or, for a Target without one, into the current one.
+func (c *Client) Gather(ctx context.Context, o GatherOptions) (*GatherResult, error) {
+	return call(c, func(s *session) (*GatherResult, error) {
+		s.ssh, s.timeouts = o.SSH, o.Timeouts.WithDefaults()
+		given, err := o.machines()
+		if err != nil {
+			return nil, err
+		}
+		err = s.load(ctx, o.Target)
+		to := ""
+		if err == nil && o.Dir == "" {
+			to, err = os.Getwd()
+		}
+		if err == nil {
+			return s.gather(ctx, s.job.Cloud, given, to)
+		} else if o.Dir == "" || s.platform == nil {
+			return nil, err
+		}
+		return s.gather(ctx, gather.Unavailable(err), given, to) // SSH and the local files need no credentials
+	})
+}
+
+// The gather script hands addresses on to ssh, which must not take one for an option.
+var hostOrAddress = regexp.MustCompile(`^[\w:][\w.:-]*$`)
+
+func (o GatherOptions) machines() (machines []backends.Machine, _ error) {
+	if o.Bootstrap != "" {
+		machines = append(machines, backends.Machine{Name: "the bootstrap machine", Role: backends.RoleBootstrap, PublicAddress: o.Bootstrap})
+	}
+	for _, address := range o.Masters {
+		machines = append(machines, backends.Machine{Role: backends.RoleControlPlane, PrivateAddress: address})
+	}
+	for _, m := range machines {
+		if address := m.PublicAddress + m.PrivateAddress; !hostOrAddress.MatchString(address) {
+			return nil, model.Refuse("%q is not one host name or IP address", address)
+		}
+	}
+	return machines, nil
+}
+
+// gather returns a bundle that was written even beside an error.
+func (s *session) gather(ctx context.Context, from gather.Cloud, given []backends.Machine, to string) (*GatherResult, error) {
+	sources, err := s.evidenceSources(ctx, from)
+	if err != nil {
+		return nil, err
+	}
+	defer sources.Dialer.Close()
+	sources.Given, sources.To = given, to
+	s.log.Info("gathering logs")
+	bundle, err := sources.Gather(ctx, s.timeouts.Gather)
+	if err != nil {
+		return nil, fmt.Errorf("gather logs: %w", err)
+	}
+	report, err := s.analyze(ctx, bundle.Path)
+	return &GatherResult{*bundle, report}, err
+}
+
+// evidenceSources needs no asset: each one that is there adds to what it can do.
+// The caller closes the dialer.
+func (s *session) evidenceSources(ctx context.Context, from gather.Cloud) (gather.Sources, error) {
+	sources := gather.Sources{Dir: s.dir, Cloud: from, Secrets: s.secrets, Log: s.log}
+	if state, err := stages.ReadInventory(s.dir); err != nil {
+		s.log.Warn("going on without the collected state: " + err.Error())
+	} else if state != nil {
+		sources.Recorded = state.Machines
+	}
+	key, err := assets.ReadBootstrapSSHKey(s.dir)
+	if err != nil {
+		s.log.Warn("going on without the assets' bootstrap SSH key: " + err.Error())
+	}
+	options := s.ssh.remote()
+	options.BootstrapKey, options.KnownHosts, options.Log = key, workdir.Path(s.dir, workdir.KnownHosts), s.log
+	sources.Dialer, err = remote.NewDialer(ctx, options)
+	return sources, model.AsConfigError(err)
+}
+
+type AnalyzeOptions struct {
+	Dir string
+	// File is the bundle, relative to Dir. The default is the newest one there.
+	File string
+}
+
+type AnalyzeResult struct {
+	Bundle    string     `json:"bundle"`
+	Diagnosis *Diagnosis `json:"diagnosis"`
+}
+
+// Analyze names the cause of a failed bootstrap from a log bundle of ours or of
+// openshift-install's. It needs no cloud and no assets.
+func (c *Client) Analyze(ctx context.Context, o AnalyzeOptions) (*AnalyzeResult, error) {
+	return callIn(c, o.Dir, func(s *session) (_ *AnalyzeResult, err error) {
+		if o.File == "" {
+			if o.File, err = newestBundle(s.dir); err != nil {
+				return nil, err
+			}
+			s.log.Info("analyzing " + o.File)
+		}
+		if !filepath.IsAbs(o.File) {
+			o.File = filepath.Join(s.dir, o.File)
+		}
+		// openshift-install's bundles are not free of secrets.
+		s.secrets.Add(assets.ReadSecrets(s.dir)...)
+		report, err := s.analyze(ctx, o.File)
+		return onSuccess(&AnalyzeResult{o.File, report}, err)
+	})
+}
+
+func (s *session) analyze(ctx context.Context, path string) (*Diagnosis, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	report, err := diagnosis.Analyze(ctx, file, s.secrets)
+	if err != nil {
+		return nil, fmt.Errorf("analyze %s: %w", filepath.Base(path), err)
+	}
+	return report, nil
+}
+
+// newestBundle goes by the time in the name, which survives copying.
+func newestBundle(dir string) (string, error) {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return "", fmt.Errorf("look for a log bundle: %w; check --dir, or name one with --file", err)
+	}
+	for _, entry := range slices.Backward(entries) {
+		if matches, _ := filepath.Match("log-bundle-[0-9]*.tar.gz", entry.Name()); matches {
+			return entry.Name(), nil
+		}
+	}
+	return "", fmt.Errorf("%s has no log bundle; make one with `provisioner gather`, or name one with --file", dir)
 }

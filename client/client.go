@@ -5,19 +5,35 @@
 package client
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"log/slog"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 
+	"github.com/samber/lo"
+
+	"provisioner/backends"
+	"provisioner/backends/capi"
+	"provisioner/backends/terraform"
+	"provisioner/internal/assets"
 	"provisioner/internal/cloud"
+	"provisioner/internal/cluster"
+	"provisioner/internal/diagnosis"
+	"provisioner/internal/document"
+	"provisioner/internal/gather"
 	"provisioner/internal/management"
 	"provisioner/internal/model"
 	"provisioner/internal/panics"
+	"provisioner/internal/preflight"
 	"provisioner/internal/progress"
 	"provisioner/internal/redact"
 	"provisioner/internal/workdir"
@@ -37,6 +53,81 @@ type Client struct {
 	Version string
 }
 
+// Place is where clusters are: a region of AWS, or a cloud of clouds.yaml.
+type Place struct {
+	Platform string
+	Name     string
+}
+
+// Target names a cluster: by its asset directory, or else by its ID and place.
+type Target struct {
+	Dir     string
+	InfraID string
+	Place   Place
+}
+
+// Timeouts are the deadlines of the flags with the same names. Zero is the default.
+type Timeouts struct {
+	Preflight, Provision, Controller, API, Bootstrap, Etcd, Gather, Collect, Destroy time.Duration
+}
+
+// WithDefaults replaces each deadline that is not above zero by its default.
+func (t Timeouts) WithDefaults() Timeouts {
+	for deadline, fallback := range map[*time.Duration]time.Duration{
+		&t.Preflight: preflight.DefaultTimeout, &t.Provision: time.Hour, &t.Controller: capi.DefaultTimeout,
+		&t.API: 20 * time.Minute, &t.Bootstrap: 45 * time.Minute, &t.Etcd: 15 * time.Minute,
+		&t.Gather: gather.DefaultTimeout, &t.Collect: stages.DefaultCollectTimeout, &t.Destroy: 30 * time.Minute,
+	} {
+		*deadline = cmp.Or(max(*deadline, 0), fallback)
+	}
+	return t
+}
+
+// These are the public names of what options and results hold. Machines and
+// resources are in package backends, and stages and phases in package stages.
+type (
+	// ConfigError marks a failure that the input or the set-up caused.
+	ConfigError = backends.ConfigError
+	// An Event is one piece of progress, whose EventType says which fields are set.
+	Event     = progress.Event
+	EventType = progress.EventType
+	// TerraformOptions say which Terraform to run, and where its state is kept.
+	TerraformOptions = terraform.Options
+	// PlanePrograms are the etcd and kube-apiserver of a management plane.
+	PlanePrograms = management.Programs
+	// ProviderStatus is a provider of a management plane, and its controller's state.
+	ProviderStatus = management.Status
+	// ListedCluster is a cluster that was found by its tags.
+	ListedCluster = cloud.Summary
+	// A Description is everything that is built for one cluster, each a WantedResource.
+	Description    = cluster.Description
+	WantedResource = cluster.Resource
+	// Duplicate is something that exists more than once.
+	Duplicate = model.Duplicate
+	// Problem is something wrong at one place in a file.
+	Problem = document.Problem
+	// A PreflightReport is the outcome of the checks, each result a PreflightFinding.
+	PreflightReport  = preflight.Report
+	PreflightFinding = preflight.Finding
+	// A Bundle describes a log bundle that was written, and a Gap what it lacks.
+	Bundle = gather.Result
+	Gap    = gather.Gap
+	// A Diagnosis is what the logs say of one bootstrap: a Finding, which is a failure
+	// and its cause, and each Consequence that only follows from it.
+	Diagnosis   = diagnosis.Report
+	Finding     = diagnosis.Finding
+	Consequence = diagnosis.Consequence
+)
+
+const (
+	EventMessage   = progress.EventMessage
+	EventStage     = progress.EventStage
+	EventResource  = progress.EventResource
+	EventWait      = progress.EventWait
+	EventTransfer  = progress.EventTransfer
+	EventDiagnosis = progress.EventDiagnosis
+)
+
 // session is what one call of a method works with.
 type session struct {
 	*Client
@@ -47,6 +138,8 @@ type session struct {
 	backend  BackendOptions
 	timeouts Timeouts
 	ssh      SSHOptions
+	// needsAssets is for commands that cannot do with metadata.json alone.
+	needsAssets bool
 
 	log     *slog.Logger
 	secrets *redact.Set
@@ -63,21 +156,20 @@ func call[R any](c *Client, work func(*session) (*R, error)) (result *R, _ error
 	s.log = progress.NewLogger(s.secrets, s.report)
 	defer s.close()
 
-	returned := false
-	err := panics.Catch(func() (err error) {
+	var err error
+	panicked := panics.Catch(func() error {
 		result, err = work(s)
-		returned = true
-		return err
+		return nil
 	})
 	s.secrets.Value(result)
-	if err == nil {
+	if err = cmp.Or(panicked, err); err == nil {
 		return result, nil
 	}
 	if s.logFile != nil {
 		progress.NewLogger(s.secrets, s.logFile.Report).Error(err.Error())
 	}
 	failure := newError(err, s.secrets)
-	failure.Panicked = !returned
+	failure.Panicked = panicked != nil
 	return result, failure
 }
 
@@ -89,6 +181,11 @@ func callIn[R any](c *Client, dir string, work func(*session) (*R, error)) (*R, 
 		}
 		return work(s)
 	})
+}
+
+// onSuccess drops a result that means nothing beside an error.
+func onSuccess[R any](result *R, err error) (*R, error) {
+	return lo.Ternary(err == nil, result, nil), err
 }
 
 func (s *session) report(e Event) {
@@ -172,7 +269,6 @@ func newError(err error, secrets *redact.Set) *Error {
 
 func (e *Error) Error() string { return e.message }
 
-// Is reports whether target is among the causes.
 func (e *Error) Is(target error) bool { return errors.Is(e.cause, target) }
 
 // Unwrap returns a ConfigError if the input or the set-up caused the failure.
@@ -195,4 +291,116 @@ func failedCollection(err error) error {
 		return failure
 	}
 	return nil
+}
+
+// load identifies the cluster and opens its cloud.
+func (s *session) load(ctx context.Context, t Target) (err error) {
+	if err := s.identify(t); err != nil {
+		return err
+	}
+	if s.platform, err = findPlatform(string(s.job.Identity.Platform)); err != nil {
+		return err
+	}
+	s.job.Log, s.job.Secrets, s.job.DataDir = s.log, s.secrets, workdir.Path(s.dir, workdir.Backend)
+	opened, err := s.platform.open(ctx, s.job)
+	if err != nil {
+		return model.AsConfigError(err)
+	}
+	s.job.Cloud, s.closers = opened, append(s.closers, opened)
+	if t.Dir == "" {
+		return s.useStateDir(ctx, t)
+	}
+	return nil
+}
+
+// identify learns all that it can of a target, and sends nothing.
+func (s *session) identify(t Target) (err error) {
+	switch {
+	case t.Dir == "":
+		return s.useID(t)
+	case t.InfraID != "":
+		return model.Refuse("give either --dir or --infra-id, not both")
+	case t.Place != Place{}:
+		return model.Refuse("%s go with --infra-id; a directory's metadata.json names its own", listPlatforms(" and ", func(p Platform) string { return "--" + p.PlaceFlag }))
+	}
+	if err := s.useDir(t.Dir); err != nil {
+		return err
+	}
+	if err = s.readAssets(); err == nil || s.needsAssets {
+		return err
+	}
+	s.secrets.Add(assets.ReadSecrets(s.dir)...)
+	s.log.Debug("going on with metadata.json alone: " + err.Error())
+	if s.job.Identity, err = cluster.ReadIdentity(s.dir); errors.Is(err, fs.ErrNotExist) {
+		err = fmt.Errorf("%w; pass --dir the cluster's asset directory. If that is lost, "+
+			"`provisioner list` finds the cluster by its tags", err)
+	}
+	return model.AsConfigError(err)
+}
+
+func (s *session) readAssets() error {
+	loaded, err := assets.Load(s.dir)
+	if err != nil {
+		return model.AsConfigError(err)
+	}
+	s.secrets.Add(loaded.Secrets()...)
+	description, err := cluster.Describe(loaded)
+	if err != nil {
+		return model.AsConfigError(err)
+	}
+	s.job.Identity, s.job.Assets, s.job.Description = description.Identity, loaded, description
+	return nil
+}
+
+func (s *session) useID(t Target) error {
+	if err := cluster.ValidateInfraID(t.InfraID); err != nil {
+		return fmt.Errorf("--infra-id: %w", err)
+	}
+	platform, err := t.Place.platform()
+	if err != nil {
+		return err
+	}
+	s.job.Identity = cluster.Identity{Platform: cluster.Platform(platform.Name), InfraID: t.InfraID}
+	*platform.place(&s.job.Identity) = t.Place.Name
+	return nil
+}
+
+// useStateDir chooses the folder, in the user's state directory, that keeps the
+// records of a cluster without an asset directory. It does not make it.
+func (s *session) useStateDir(ctx context.Context, t Target) error {
+	account, err := s.job.Cloud.Account(ctx)
+	if err != nil {
+		return model.AsConfigError(fmt.Errorf("check the credentials: %w", err))
+	}
+	stateHome := os.Getenv("XDG_STATE_HOME")
+	if !filepath.IsAbs(stateHome) {
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return model.Refuse("nowhere to keep the cluster's records: %w; set XDG_STATE_HOME", err)
+		}
+		stateHome = filepath.Join(home, ".local", "state")
+	}
+	s.dir = filepath.Join(stateHome, "provisioner", t.InfraID, url.QueryEscape(t.Place.Name+" "+account))
+	s.log.Debug("records are kept in " + s.dir)
+	return nil
+}
+
+// openRunner loads a target and wires it to the runner. A command that changes the
+// cluster gives its name, and is logged in the directory.
+func (s *session) openRunner(ctx context.Context, t Target, o BackendOptions, timeouts Timeouts, command string) (*stages.Runner, error) {
+	if err := s.load(ctx, t); err != nil {
+		return nil, err
+	}
+	err := s.useBackend(o)
+	if err == nil && command != "" {
+		err = s.keepLog(command)
+	}
+	s.timeouts = timeouts.WithDefaults()
+	return &stages.Runner{
+		Dir: s.dir, InfraID: s.job.Identity.InfraID, Cloud: &runnerCloud{Cloud: s.job.Cloud},
+		Backend: s.backend.Name, DefaultBackend: backendKinds[0].name, OpenBackend: s.openBackend,
+		Bootstrap:        &bootstrapView{session: s, readOnly: command == ""},
+		ProvisionTimeout: s.timeouts.Provision, CollectTimeout: s.timeouts.Collect, DestroyTimeout: s.timeouts.Destroy,
+		Log: s.log, Redact: s.secrets.String,
+	}, err
 }

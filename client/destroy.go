@@ -16,7 +16,6 @@ import (
 	"provisioner/stages"
 )
 
-// DestroyBootstrapOptions are the choices of DestroyBootstrap.
 type DestroyBootstrapOptions struct {
 	Dir     string
 	Backend BackendOptions
@@ -29,10 +28,7 @@ type DestroyBootstrapOptions struct {
 // even in preserve mode.
 func (c *Client) DestroyBootstrap(ctx context.Context, o DestroyBootstrapOptions) (*Cluster, error) {
 	return callIn(c, o.Dir, func(s *session) (*Cluster, error) {
-		if err := s.load(ctx, Target{Dir: o.Dir}); err != nil {
-			return nil, err
-		}
-		runner, err := s.newRunner(o.Backend, o.Timeouts, "destroy bootstrap")
+		runner, err := s.openRunner(ctx, Target{Dir: o.Dir}, o.Backend, o.Timeouts, "destroy bootstrap")
 		if err != nil {
 			return nil, err
 		}
@@ -78,10 +74,7 @@ type DestroyResult struct {
 // Destroy removes all that is provably the cluster's, and keeps people's data.
 func (c *Client) Destroy(ctx context.Context, o DestroyOptions) (*DestroyResult, error) {
 	return call(c, func(s *session) (*DestroyResult, error) {
-		if err := s.load(ctx, o.Target); err != nil {
-			return nil, err
-		}
-		runner, err := s.newRunner(o.Backend, o.Timeouts, lo.Ternary(o.DryRun, "", "destroy"))
+		runner, err := s.openRunner(ctx, o.Target, o.Backend, o.Timeouts, lo.Ternary(o.DryRun, "", "destroy"))
 		if err != nil {
 			return nil, err
 		}
@@ -106,10 +99,8 @@ func newDestroyResult(cluster *Cluster, dryRun bool, resources []backends.Resour
 }
 
 func (s *session) destroyOptions(o DestroyOptions) stages.DestroyOptions {
-	options := stages.DestroyOptions{IncludeBootstrap: o.IncludeBootstrap, DryRun: o.DryRun}
-	if !o.WithoutManagementCluster {
-		options.BuildsAlone = CAPI
-	}
+	buildsAlone := lo.Ternary(o.WithoutManagementCluster, "", CAPI)
+	options := stages.DestroyOptions{IncludeBootstrap: o.IncludeBootstrap, DryRun: o.DryRun, BuildsAlone: buildsAlone}
 	if s.job.Description != nil {
 		options.CheckAccount = func(ctx context.Context) error { return s.job.Cloud.CheckAccount(ctx, s.job.Description) }
 	}

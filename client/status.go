@@ -15,7 +15,6 @@ import (
 	"provisioner/stages"
 )
 
-// StatusOptions are the choices of Status.
 type StatusOptions struct {
 	Target
 	// Live asks the cloud, as a Target without a directory always does.
@@ -56,10 +55,7 @@ func (c *Client) Status(ctx context.Context, o StatusOptions) (*StatusResult, er
 }
 
 func (s *session) liveStatus(ctx context.Context, t Target) (*StatusResult, error) {
-	if err := s.load(ctx, t); err != nil {
-		return nil, err
-	}
-	runner, err := s.newRunner(BackendOptions{}, Timeouts{}, "")
+	runner, err := s.openRunner(ctx, t, BackendOptions{}, Timeouts{}, "")
 	if err != nil {
 		return nil, err
 	}
@@ -170,10 +166,7 @@ func (s *session) newCluster(j *stages.Journal, state *backends.State) *Cluster 
 // checkControlPlane finds no machine missing without a description.
 func (c *Cluster) checkControlPlane(d *Description) {
 	var found []string
-	for _, m := range c.Machines {
-		if m.Role != backends.RoleControlPlane {
-			continue
-		}
+	for _, m := range lo.Filter(c.Machines, func(m backends.Machine, _ int) bool { return m.Role == backends.RoleControlPlane }) {
 		found = append(found, m.Name)
 		// Not every backend records a state.
 		if !slices.Contains([]string{"running", "active", ""}, strings.ToLower(m.State)) {
@@ -193,10 +186,8 @@ func (c *Cluster) checkControlPlane(d *Description) {
 // list copies items, so that JSON has [] and never null.
 func list[T any](items []T) []T { return append([]T{}, items...) }
 
-// ListOptions say where List looks.
 type ListOptions struct{ Place Place }
 
-// ListResult is the clusters of one place.
 type ListResult struct {
 	Clusters []ListedCluster `json:"clusters"`
 }
@@ -209,9 +200,6 @@ func (c *Client) List(ctx context.Context, o ListOptions) (*ListResult, error) {
 			return nil, err
 		}
 		clusters, err := platform.list(ctx, o.Place.Name, s.log, s.secrets)
-		if err != nil {
-			return nil, err
-		}
-		return &ListResult{list(clusters)}, nil
+		return onSuccess(&ListResult{list(clusters)}, err)
 	})
 }

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"slices"
@@ -22,6 +23,7 @@ import (
 	"provisioner/internal/openstack"
 	"provisioner/internal/redact"
 	"provisioner/internal/tools"
+	"provisioner/stages"
 )
 
 // The names of the platforms and of the backends.
@@ -103,7 +105,24 @@ var platforms = []Platform{{
 	},
 }}
 
-// backendKind is a way of building.
+type BackendOptions struct {
+	// Name is Terraform or CAPI. The default is the one that the other options
+	// imply, else the recorded one, else Terraform.
+	Name      string
+	Terraform TerraformOptions
+	CAPI      CAPIOptions
+}
+
+// CAPIOptions set up Cluster API. The zero value runs a management plane of our own.
+type CAPIOptions struct {
+	Programs PlanePrograms
+	// Kubeconfig is the path by which to reach an existing management cluster.
+	Kubeconfig string
+	// Identity is how its AWS controllers log in: role/NAME, static/NAME or
+	// controller/default.
+	Identity string
+}
+
 type backendKind struct {
 	name string
 	// ownFlag names an option that is set, and that only this backend takes.
@@ -115,7 +134,16 @@ type backendKind struct {
 
 // The first is the default.
 var backendKinds = []backendKind{{
-	name: Terraform, open: (*session).openTerraform, export: (*session).exportTerraform, tools: (*session).terraformTools,
+	name: Terraform,
+	open: func(s *session, job cloud.Job) (backends.Backend, error) {
+		return terraform.New(job, s.platform.module, s.backend.Terraform)
+	},
+	export: func(s *session, ctx context.Context, withSecrets bool) (map[string][]byte, error) {
+		return terraform.Export(ctx, s.job, s.platform.module, withSecrets)
+	},
+	tools: func(s *session, p *Platform) []tools.Tool {
+		return terraform.Tools(cluster.Platform(p.Name), p.module, s.backend.Terraform, s.log)
+	},
 	ownFlag: func(o BackendOptions) string {
 		return lo.If(o.Terraform.StateBackend != "", "state-backend").ElseIf(len(o.Terraform.StateConfig) > 0, "state-config").Else("")
 	},
@@ -126,7 +154,6 @@ var backendKinds = []backendKind{{
 	},
 }}
 
-// Platforms lists the kinds of cloud that are supported.
 func Platforms() []Platform { return slices.Clone(platforms) }
 
 // Overview is what people are told of a Description besides its resources.
@@ -162,4 +189,79 @@ func platformNames(separator string) string {
 
 func listPlatforms(separator string, describe func(Platform) string) string {
 	return strings.Join(lo.Map(platforms, func(p Platform, _ int) string { return describe(p) }), separator)
+}
+
+func findBackend(name string) (*backendKind, error) {
+	if kind, ok := lo.Find(backendKinds, func(k backendKind) bool { return k.name == name }); ok {
+		return &kind, nil
+	}
+	names := lo.Map(backendKinds, func(k backendKind, _ int) string { return k.name })
+	return nil, model.Refuse("the backend is %q, not %s", name, strings.Join(names, " or "))
+}
+
+// useBackend keeps the options, with the Name that they give or imply, if any.
+func (s *session) useBackend(o BackendOptions) error {
+	if _, err := findBackend(o.Name); err != nil && o.Name != "" {
+		return err
+	}
+	for _, kind := range backendKinds {
+		if flag := kind.ownFlag(o); flag != "" {
+			if o.Name = cmp.Or(o.Name, kind.name); o.Name != kind.name {
+				return model.Refuse("--%s is for the %s backend, not for %s", flag, kind.name, o.Name)
+			}
+		}
+	}
+	s.backend = o
+	return nil
+}
+
+// effectiveBackend is the one asked for, else the recorded one, else the default.
+func (s *session) effectiveBackend(journal *stages.Journal) string {
+	j := lo.FromPtr(journal)
+	return cmp.Or(s.backend.Name, lo.Ternary(j.Destroyed, "", j.Backend), backendKinds[0].name)
+}
+
+func (s *session) openBackend(name, dataDir string) (backends.Backend, error) {
+	kind, err := findBackend(name)
+	if err != nil {
+		return nil, err
+	}
+	job := s.job
+	job.DataDir = dataDir
+	return kind.open(s, job)
+}
+
+func (s *session) openCAPI(job cloud.Job) (backends.Backend, error) {
+	o := s.backend.CAPI
+	if o.Identity != "" && o.Kubeconfig == "" {
+		return nil, model.Refuse("--identity needs --management-kubeconfig: a plane of our own uses our credentials")
+	}
+	platform, err := s.platform.capi(job, o.Identity, s.Executable)
+	if err != nil {
+		return nil, err
+	}
+	return capi.New(job, platform, capi.Options{Programs: o.Programs, Kubeconfig: o.Kubeconfig, Timeout: s.timeouts.Controller}), nil
+}
+
+func (s *session) exportCAPI(ctx context.Context, withSecrets bool) (map[string][]byte, error) {
+	platform, err := s.platform.capi(s.job, "", s.Executable)
+	if err == nil && withSecrets {
+		err = s.job.Cloud.Prepare(ctx, s.job.Description)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return capi.New(s.job, platform, capi.Options{}).Export(ctx, withSecrets)
+}
+
+func (s *session) capiTools(p *Platform) []tools.Tool {
+	store := tools.NewStore(s.log)
+	etcd, apiServer := management.Programs{}.Tools(store)
+	core, coreManifests := management.Core().Tools(store)
+	list := []tools.Tool{etcd, apiServer, core, coreManifests}
+	if p.providerTools != nil {
+		program, manifests := p.providerTools(store)
+		list = append(list, program, manifests)
+	}
+	return list
 }

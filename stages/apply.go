@@ -15,10 +15,10 @@ import (
 	"provisioner/backends"
 	"provisioner/internal/model"
 	"provisioner/internal/panics"
+	"provisioner/internal/poll"
 	"provisioner/stages/internal/collection"
 )
 
-// ApplyOptions are the choices of one Apply.
 type ApplyOptions struct {
 	// Preserve keeps the bootstrap machine. Later runs remember it.
 	Preserve bool
@@ -33,15 +33,14 @@ const preserveWarning = "preserve mode keeps the bootstrap machine: this is for 
 	"cluster's stability. Remove the machine with `provisioner destroy bootstrap`"
 
 // Apply builds the cluster, or resumes building it.
-
 func (runner *Runner) Apply(ctx context.Context, options ApplyOptions) (*Result, error) {
-	return runner.locked(ctx, "apply", func(ctx context.Context, r *run) error {
-		if err := r.checkJournalForApply(); err != nil {
+	preflight := func(ctx context.Context, r *run) error {
+		if err := options.check(ctx, r); err != nil || r.journal.Provisioned() || r.Preflight == nil {
 			return err
 		}
-		if err := r.stage(ctx, StagePreflight, func() error { return r.preflight(ctx, options) }); err != nil {
-			return err
-		}
+		return r.Preflight(ctx)
+	}
+	return runner.locked(ctx, commandApply, preflight, func(ctx context.Context, r *run) error {
 		backend := r.backend()
 		// Nothing may say which backend built a cluster that is older than its record.
 		if !r.journal.Provisioned() || r.live == nil {
@@ -55,23 +54,16 @@ func (runner *Runner) Apply(ctx context.Context, options ApplyOptions) (*Result,
 
 // CheckApply is Inspect, with the refusals that Apply would make before its Preflight.
 func (runner *Runner) CheckApply(ctx context.Context, options ApplyOptions) (*Result, error) {
-	return runner.reading("apply", func(r *run) error {
-		if err := r.checkJournalForApply(); err != nil {
-			return err
-		}
-		return r.preflight(ctx, options)
-	})
+	return runner.reading(ctx, commandApply, options.check)
 }
 
-// apply is the order of things.
 func (r *run) apply(ctx context.Context, session *collection.Session, backend string, options ApplyOptions) error {
-	if err := r.provision(ctx, session, backend, options.Preserve); err != nil {
-		if errors.Is(err, errDeadline) {
-			// No error says why it hung, but the machines and the backend's logs may.
-			_, collectErr := session.Collect(ctx)
-			r.diagnose(ctx)
-			return errors.Join(err, collectErr)
-		}
+	if err := r.provision(ctx, session, backend, options.Preserve); errors.Is(err, errDeadline) {
+		// No error says why it hung, but the machines and the backend's logs may.
+		_, collectErr := session.Collect(ctx)
+		r.diagnose(ctx)
+		return errors.Join(err, collectErr)
+	} else if err != nil {
 		return err
 	}
 	receipt, err := session.Collect(ctx)
@@ -92,31 +84,9 @@ func (r *run) apply(ctx context.Context, session *collection.Session, backend st
 	return r.destroyBootstrap(ctx, session, receipt)
 }
 
-func (r *run) checkJournalForApply() error {
-	if err := r.checkJournal(); err != nil || !r.journal.Destroyed {
-		return err
-	}
-	return r.startAfresh()
-}
-
-func (r *run) preflight(ctx context.Context, options ApplyOptions) error {
-	if err := r.inspect(ctx); err != nil {
-		return err
-	}
-	if r.readOnly || r.live != nil && (r.exists() || r.journal.Account != "") {
-		if err := r.list(ctx); err != nil {
-			return err
-		}
-	}
-	if err := r.checkApply(ctx, options); err != nil || r.readOnly || r.journal.Provisioned() || r.Preflight == nil {
-		return err
-	}
-	return r.Preflight(ctx)
-}
-
-// checkApply refuses a cluster that Apply cannot go on with, and notes one that
+// check refuses a cluster that Apply cannot go on with, and notes one that
 // has come up by itself.
-func (r *run) checkApply(ctx context.Context, options ApplyOptions) error {
+func (options ApplyOptions) check(ctx context.Context, r *run) error {
 	const again = "To build it anew, run `provisioner destroy`, which also clears this directory, and then apply"
 	switch j := r.journal; {
 	case j.Gone:
@@ -181,7 +151,8 @@ func (r *run) provision(ctx context.Context, session *collection.Session, backen
 		if err := recordIntent(); err != nil {
 			return err
 		}
-		if err := within(ctx, r.ProvisionTimeout, "--provision-timeout", r.markingPreserved(session.Provision)); err != nil {
+		provision := func(ctx context.Context) error { return r.provisionAndMark(ctx, session) }
+		if err := within(ctx, r.ProvisionTimeout, "--provision-timeout", provision); err != nil {
 			r.markHalfBuilt(ctx)
 			return err
 		}
@@ -241,31 +212,22 @@ func (r *run) publishMarks(ctx context.Context) error {
 	return nil
 }
 
-// markingPreserved tags the cluster while provision runs. The bootstrap machine
+// provisionAndMark tags a preserved cluster while Provision runs. The bootstrap machine
 // exists minutes before that returns, and a kill may take the journal with it.
-func (r *run) markingPreserved(provision func(context.Context) error) func(context.Context) error {
-	if !r.journal.Has(MarkPreserved) {
-		return provision
-	}
-	return func(ctx context.Context) error {
-		marking, stop := context.WithCancel(ctx)
-		var running sync.WaitGroup
-		defer running.Wait()
-		defer stop()
-		running.Go(func() {
-			for {
-				select {
-				case <-marking.Done():
-					return
-				case <-time.After(earlyMarkInterval):
-				}
-				if err := panics.Catch(func() error { return r.restorePreserved(marking) }); err != nil {
-					r.Log.Debug(err.Error())
-				}
+func (r *run) provisionAndMark(ctx context.Context, session *collection.Session) error {
+	marking, stop := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer stop()
+	preserved := r.journal.Has(MarkPreserved)
+	running.Go(func() {
+		for preserved && poll.Sleep(marking, earlyMarkInterval) == nil {
+			if err := panics.Catch(func() error { return r.restorePreserved(marking) }); err != nil {
+				r.Log.Debug(err.Error())
 			}
-		})
-		return provision(ctx)
-	}
+		}
+	})
+	return session.Provision(ctx)
 }
 
 // restorePreserved asks each time: a backend that is still making the tagged

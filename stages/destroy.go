@@ -15,7 +15,6 @@ import (
 	"provisioner/stages/internal/collection"
 )
 
-// DestroyOptions are the choices of one Destroy.
 type DestroyOptions struct {
 	// IncludeBootstrap allows the removal of a preserved bootstrap machine.
 	IncludeBootstrap bool
@@ -31,17 +30,13 @@ type DestroyOptions struct {
 	BuildsAlone string
 }
 
-const commandDestroy = "destroy"
-
 // Destroy removes the cluster by what the cloud holds, whoever built it.
 func (runner *Runner) Destroy(ctx context.Context, options DestroyOptions) (*Result, error) {
 	if options.DryRun {
-		return runner.previewDestroy(ctx, options)
+		return runner.reading(ctx, commandInspect, options.preview)
 	}
-	return runner.locked(ctx, commandDestroy, func(ctx context.Context, r *run) error {
-		if err := r.startTeardown(ctx, func() error { return nil }); err != nil {
-			return err
-		}
+	check := func(_ context.Context, r *run) error { return r.checkBackend() }
+	return runner.locked(ctx, commandDestroy, check, func(ctx context.Context, r *run) error {
 		err := r.collecting(ctx, r.backend(), func(session *collection.Session) error { return r.destroy(ctx, session, options) })
 		if err != nil || !r.journal.Destroyed {
 			return err
@@ -54,46 +49,29 @@ func (runner *Runner) Destroy(ctx context.Context, options DestroyOptions) (*Res
 	})
 }
 
-// startTeardown is the preflight stage of both teardowns.
-func (r *run) startTeardown(ctx context.Context, check func() error) error {
-	if err := r.checkJournal(); err != nil {
-		return err
-	}
-	return r.stage(ctx, StagePreflight, func() error {
-		if err := r.inspect(ctx); err != nil {
-			return err
-		}
-		if err := r.checkBackend(); err != nil {
-			return err
-		}
-		return check()
-	})
-}
-
 func (r *run) destroy(ctx context.Context, session *collection.Session, options DestroyOptions) error {
 	receipt, err := session.Collect(ctx)
 	if err != nil {
 		return err
 	}
-	state := receipt.State()
-	if err := cmp.Or(r.protectPreserved(state, options), protectedMachines(state)); err != nil {
+	if err := cmp.Or(r.refusals(options)...); err != nil {
 		return err
 	}
 	if err := cmp.Or(r.checkAccount(ctx, options), r.checkPlace(session, options)); err != nil {
 		return err
 	}
-	if len(state.Resources) == 0 && r.journal.Account == "" {
+	if len(r.state.Resources) == 0 && r.journal.Account == "" {
 		// This may be the wrong account, so nothing of the cluster is forgotten.
 		return r.deleteRecord(ctx) // of which a killed apply may have made a part
 	}
-	if options.Confirm != nil && len(state.Resources) > 0 {
-		if agreed, err := options.Confirm(ctx, r.account, state); err != nil || !agreed {
+	if options.Confirm != nil && len(r.state.Resources) > 0 {
+		if agreed, err := options.Confirm(ctx, r.account, r.state); err != nil || !agreed {
 			return cmp.Or(err, ErrDeclined)
 		}
 	}
-	r.removed = state.Resources
+	r.removed = r.state.Resources
 	return r.stage(ctx, StageDestroy, func() error {
-		if err := r.holdForDestroy(ctx, session, len(state.Resources) > 0); err != nil {
+		if err := r.holdForDestroy(ctx, session, len(r.state.Resources) > 0); err != nil {
 			return err
 		}
 		begun := r.journal.Destroying
@@ -132,28 +110,25 @@ func (r *run) setDestroying(ctx context.Context, destroying bool) error {
 	return r.save()
 }
 
-func (r *run) protectPreserved(state *backends.State, options DestroyOptions) error {
-	machine, exists := state.BootstrapMachine()
-	if !exists || !r.journal.Has(MarkPreserved) || options.IncludeBootstrap {
-		return nil
+// refusals are the machines that must stay. They come before anything goes, since
+// one machine that stays would keep most of the rest.
+func (r *run) refusals(options DestroyOptions) (refusals []error) {
+	bootstrap, exists := r.state.BootstrapMachine()
+	if exists && r.journal.Has(MarkPreserved) && !options.IncludeBootstrap {
+		refusals = append(refusals, model.Refuse("%w %s; nothing was deleted. Take what you need from it, then pass --include-bootstrap",
+			ErrPreserved, bootstrap.Name))
 	}
-	return model.Refuse("%w %s; nothing was deleted. Take what you need from it, then pass --include-bootstrap",
-		ErrPreserved, machine.Name)
-}
-
-// protectedMachines refuses before anything goes, since one machine that stays
-// would keep most of the rest.
-func protectedMachines(state *backends.State) error {
 	var names string
-	for _, m := range state.Machines {
+	for _, m := range r.state.Machines {
 		if m.Protection != "" {
 			names += "\n  " + m.Name + ": " + m.Protection
 		}
 	}
-	if names == "" {
-		return nil
+	if names != "" {
+		refusals = append(refusals,
+			model.Refuse("%w; nothing was deleted. If the cluster should go, lift the protection:%s", ErrProtected, names))
 	}
-	return model.Refuse("%w; nothing was deleted. If the cluster should go, lift the protection:%s", ErrProtected, names)
+	return refusals
 }
 
 // checkAccount questions an account for which neither a journal nor the cluster
@@ -191,19 +166,14 @@ func (r *run) checkPlace(session *collection.Session, options DestroyOptions) er
 	return nil
 }
 
-func (runner *Runner) previewDestroy(ctx context.Context, options DestroyOptions) (*Result, error) {
-	return runner.inspecting(ctx, func(r *run) error {
-		for _, err := range []error{r.protectPreserved(r.state, options), protectedMachines(r.state)} {
-			if err != nil {
-				r.Log.Warn("the destroy itself will be refused: " + err.Error())
-			}
-		}
-		r.removed = r.state.Resources
-		return r.checkAccount(ctx, options)
-	})
+func (options DestroyOptions) preview(ctx context.Context, r *run) error {
+	for _, err := range r.refusals(options) {
+		r.Log.Warn("the destroy itself will be refused: " + err.Error())
+	}
+	r.removed = r.state.Resources
+	return r.checkAccount(ctx, options)
 }
 
-// DestroyBootstrapOptions are the choices of one DestroyBootstrap.
 type DestroyBootstrapOptions struct {
 	// Force removes the machine though bootstrap is not known to be complete.
 	Force bool
@@ -212,10 +182,7 @@ type DestroyBootstrapOptions struct {
 // DestroyBootstrap removes the bootstrap set and nothing else, whatever
 // preserve mode says.
 func (runner *Runner) DestroyBootstrap(ctx context.Context, options DestroyBootstrapOptions) (*Result, error) {
-	return runner.locked(ctx, "destroy bootstrap", func(ctx context.Context, r *run) error {
-		if err := r.startTeardown(ctx, func() error { return r.requireCompletion(ctx, options.Force) }); err != nil {
-			return err
-		}
+	return runner.locked(ctx, "destroy bootstrap", options.check, func(ctx context.Context, r *run) error {
 		return r.collecting(ctx, r.backend(), func(session *collection.Session) error {
 			if r.live == nil || r.exists() {
 				if err := r.hold(ctx, session, r.backend(), false, options.Force); err != nil {
@@ -231,9 +198,10 @@ func (runner *Runner) DestroyBootstrap(ctx context.Context, options DestroyBoots
 	})
 }
 
-func (r *run) requireCompletion(ctx context.Context, force bool) error {
-	if force || r.journal.BootstrapDestroyed || r.journal.Has(MarkBootstrapComplete) {
-		return nil
+// check refuses to remove a machine that may be needed.
+func (options DestroyBootstrapOptions) check(ctx context.Context, r *run) error {
+	if err := r.checkBackend(); err != nil || options.Force || r.journal.BootstrapDestroyed || r.journal.Has(MarkBootstrapComplete) {
+		return err
 	}
 	reason := ""
 	if r.Bootstrap != nil {

@@ -13,13 +13,12 @@ import (
 	"provisioner/internal/workdir"
 )
 
-// JournalVersion is the format version of journal.json.
-const JournalVersion = 1
+// The format versions of journal.json, and of inventory.json and its copies.
+const JournalVersion, InventoryVersion = 1, 1
 
 // Stage is one step of a run.
 type Stage string
 
-// The stages.
 const (
 	StagePreflight        Stage = "preflight"
 	StageProvision        Stage = "provision"
@@ -76,7 +75,6 @@ type Entry struct {
 	Error   string    `json:"error,omitempty"`
 }
 
-// Has reports whether a mark is recorded.
 func (j *Journal) Has(mark Mark) bool { return slices.Contains(j.Marks, mark) }
 
 // Provisioned reports whether the infrastructure was built to the end.
@@ -85,7 +83,6 @@ func (j *Journal) Provisioned() bool { return j.Has(MarkProvisioned) || j.Has(Ma
 // Phase is how far a cluster has got, in a word for scripts.
 type Phase string
 
-// The phases.
 const (
 	PhaseNotApplied        Phase = "not-applied"
 	PhaseProvisioning      Phase = "provisioning"
@@ -135,9 +132,6 @@ func ReadJournal(dir string) (*Journal, error) {
 	}
 	return &j, nil
 }
-
-// InventoryVersion is the format version of inventory.json and its copies.
-const InventoryVersion = 1
 
 const fileTimeLayout = "20060102T150405.000Z"
 

@@ -17,13 +17,20 @@
 package stages
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"time"
 
 	"provisioner/backends"
+	"provisioner/internal/claim"
 	"provisioner/internal/model"
+	"provisioner/internal/panics"
+	"provisioner/internal/progress"
+	"provisioner/internal/workdir"
+	"provisioner/stages/internal/collection"
 )
 
 // Runner runs commands on one cluster. Dir, InfraID and Cloud are required.
@@ -160,3 +167,229 @@ var ErrLockLost = errors.New("a lock on the cluster was lost")
 
 // ErrCannotTell is wrapped by a Bootstrap whose cluster gave no answer at all.
 var ErrCannotTell = errors.New("the cluster's API cannot be asked")
+
+const commandApply, commandDestroy, commandInspect = "apply", "destroy", "inspect"
+
+// run is one command's work on a directory.
+type run struct {
+	Runner
+	command string
+	number  int
+	journal *Journal
+	// directory tells Dir from its copies. Only a run that holds its lock has one.
+	directory string
+	// readOnly runs change neither the cloud nor the directory.
+	readOnly bool
+	// stop ends the work, once a lock is lost.
+	stop context.CancelCauseFunc
+
+	// live is nil for a Cloud that holds no record.
+	live liveCloud
+	// What the cloud said when the run began. Only a live one has a record and machines.
+	account    string
+	cloudMarks []Mark
+	record     *model.StoredRecord
+	machines   []backends.Machine
+	// journalHadAccount means that the directory has seen the cluster in the account.
+	journalHadAccount bool
+	// claim is nil until it is taken, and once the record is deleted.
+	claim *claim.Claim
+
+	state      *backends.State
+	removed    []backends.Resource
+	duplicates map[string]bool
+}
+
+// locked locks the directory, inspects the cloud and runs check as the preflight
+// stage, and then calls work. Their context ends if any lock is lost.
+func (runner *Runner) locked(ctx context.Context, command string, check, work func(context.Context, *run) error) (*Result, error) {
+	release, err := workdir.Lock(runner.Dir, command)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+
+	r, err := runner.newRun(command)
+	if err != nil {
+		return nil, err
+	}
+	if r.directory, err = workdir.Identity(r.Dir); err != nil {
+		return nil, err
+	}
+	ctx, r.stop = context.WithCancelCause(ctx)
+	defer r.stop(nil)
+	err = panics.Catch(func() error {
+		if err := r.checkJournal(); err != nil {
+			return err
+		}
+		if err := r.stage(ctx, StagePreflight, func() error { return r.inspect(ctx, check) }); err != nil {
+			return err
+		}
+		return work(ctx, r)
+	})
+	return r.result(), cmp.Or(err, lostLock(ctx), r.releaseClaim(ctx))
+}
+
+// reading is locked for a check that changes nothing, and is given a listing. It
+// has a result only once the cloud is listed.
+func (runner *Runner) reading(ctx context.Context, command string, check func(context.Context, *run) error) (*Result, error) {
+	r, err := runner.newRun(command)
+	if err != nil {
+		return nil, err
+	}
+	r.readOnly = true
+	if err := r.checkJournal(); err != nil {
+		return nil, err
+	}
+	if err = r.inspect(ctx, check); r.state == nil {
+		return nil, err
+	}
+	result := r.result()
+	if r.record != nil && !r.record.Unreadable {
+		result.Holder, result.Place = claim.Holder(r.record), r.record.Place
+	}
+	return result, err
+}
+
+func (r *run) result() *Result {
+	return &Result{Journal: *r.journal, Account: r.account, State: r.state, Removed: r.removed}
+}
+
+func (runner *Runner) newRun(command string) (*run, error) {
+	journal, err := ReadJournal(runner.Dir)
+	if err != nil {
+		return nil, model.AsConfigError(err)
+	}
+	r := &run{Runner: *runner, command: command, number: 1, duplicates: map[string]bool{}}
+	r.Log = cmp.Or(r.Log, slog.New(slog.DiscardHandler))
+	r.live, _ = r.Cloud.(liveCloud)
+	r.journal = cmp.Or(journal, r.newJournal())
+	if n := len(r.journal.Timeline); n > 0 {
+		r.number = journal.Timeline[n-1].Run + 1
+	}
+	return r, nil
+}
+
+func (r *run) newJournal() *Journal { return &Journal{Version: JournalVersion, InfraID: r.InfraID} }
+
+// startAfresh archives the records of a cluster that no longer exists. The stage
+// under way, if any, moves to the new journal.
+func (r *run) startAfresh() error {
+	if !r.readOnly {
+		if err := workdir.ArchiveRecords(r.Dir, time.Now().UTC().Format(fileTimeLayout)); err != nil {
+			return err
+		}
+	}
+	fresh := r.newJournal()
+	for _, entry := range r.journal.Timeline {
+		if entry.Run == r.number {
+			entry.Run = 1
+			fresh.Timeline = append(fresh.Timeline, entry)
+		}
+	}
+	r.journal, r.number = fresh, 1
+	return nil
+}
+
+// checkJournal makes sure that the journal is this cluster's and, for an apply,
+// not that of a destroyed one.
+func (r *run) checkJournal() error {
+	j := r.journal
+	if j.InfraID == r.InfraID && (!j.Destroyed || r.command != commandApply) {
+		return nil
+	}
+	if j.Account != "" && j.Phase() != PhaseDestroyed && r.command != commandInspect {
+		return model.Refuse("%s holds the records of cluster %s, which was never destroyed, but its metadata.json names %s. "+
+			"Run `provisioner destroy --infra-id %[2]s` with its --region or --cloud if that cluster should go, then move %[4]s aside",
+			r.Dir, j.InfraID, r.InfraID, workdir.Path(r.Dir))
+	}
+	return r.startAfresh()
+}
+
+func (r *run) save() error { return workdir.WriteJSON(workdir.Path(r.Dir, workdir.Journal), r.journal) }
+
+// stage records the intent, does the work, and records how it ended.
+func (r *run) stage(ctx context.Context, stage Stage, work func() error) error {
+	if err := ctx.Err(); err != nil {
+		return &Error{Stage: stage, Err: cmp.Or(lostLock(ctx), err)}
+	}
+	r.begin(stage, Started)
+	err := r.save()
+	// A collection is tried even where the journal cannot be written.
+	if err == nil || stage == StageCollect {
+		err = panics.Catch(work)
+	}
+	if err != nil {
+		err = cmp.Or(lostLock(ctx), err)
+	}
+	r.end(ctx, err)
+	if err = cmp.Or(err, r.save()); err != nil {
+		return &Error{Stage: stage, Err: err}
+	}
+	return nil
+}
+
+func (r *run) skip(stage Stage) error {
+	entry := r.begin(stage, Skipped)
+	entry.End = entry.Start
+	return r.save()
+}
+
+func (r *run) begin(stage Stage, outcome Outcome) *Entry {
+	entry := Entry{Run: r.number, Command: r.command, Stage: stage, Start: time.Now().UTC(), Outcome: outcome}
+	r.journal.Timeline = append(r.journal.Timeline, entry)
+	progress.Stage(r.Log, string(stage), string(outcome), 0)
+	return &r.journal.Timeline[len(r.journal.Timeline)-1]
+}
+
+// end closes the last entry, as no stage lies within another.
+func (r *run) end(ctx context.Context, err error) {
+	entry := &r.journal.Timeline[len(r.journal.Timeline)-1]
+	entry.End = time.Now().UTC()
+	switch {
+	case err == nil:
+		entry.Outcome = Succeeded
+	case ctx.Err() != nil && lostLock(ctx) == nil:
+		entry.Outcome = Interrupted
+	default:
+		entry.Outcome, entry.Error = Failed, err.Error()
+		if r.Redact != nil {
+			entry.Error = r.Redact(entry.Error)
+		}
+	}
+	progress.Stage(r.Log, string(entry.Stage), string(entry.Outcome), entry.End.Sub(entry.Start))
+}
+
+// collecting calls work with a session over the named backend, or over none.
+func (r *run) collecting(ctx context.Context, backend string, work func(*collection.Session) error) error {
+	config := collection.Config{
+		Cloud: r.Cloud, Store: r.storeState, CollectTimeout: cmp.Or(r.CollectTimeout, DefaultCollectTimeout),
+		AlwaysList: r.live != nil, CloudOnly: r.command == commandDestroy,
+		Retain: func(state *backends.State, teardown string) error {
+			return r.writeInventory(state, workdir.Collected, state.CollectedAt.Format(fileTimeLayout)+"-before-"+teardown+".json")
+		},
+		Observe: func(collect func() error) error {
+			return r.stage(context.Background(), StageCollect, collect) // a signal does not end a collection
+		},
+	}
+	if backend != "" && r.OpenBackend != nil {
+		config.Open = func() (backends.Backend, error) { return r.OpenBackend(backend, workdir.Path(r.Dir, workdir.Backend)) }
+	}
+	return collection.With(ctx, config, work)
+}
+
+var errDeadline = errors.New("not finished")
+
+// within runs work under a deadline, if there is one, and names it and its flag if it passes.
+func within(ctx context.Context, limit time.Duration, flag string, work func(context.Context) error) error {
+	if limit <= 0 {
+		return work(ctx)
+	}
+	limited, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	err := work(limited)
+	if err != nil && errors.Is(limited.Err(), context.DeadlineExceeded) {
+		return fmt.Errorf("%w after %s (%s): %w", errDeadline, limit, flag, err)
+	}
+	return err
+}

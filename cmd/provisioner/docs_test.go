@@ -30,7 +30,7 @@ func disarm(commands []command) (examples []string) {
 				key.Action = nil // it would open the files that an example names
 			}
 		}
-		examples = slices.Concat(examples, c.examples, disarm(c.subcommands))
+		examples = slices.Concat(examples, []string{c.examples}, disarm(c.subcommands))
 	}
 	return examples
 }

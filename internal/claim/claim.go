@@ -11,8 +11,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/samber/lo"
+
 	"provisioner/internal/model"
 	"provisioner/internal/panics"
+	"provisioner/internal/poll"
 	"provisioner/internal/progress"
 )
 
@@ -27,10 +30,8 @@ const (
 	closeTimeout = 10 * time.Second
 )
 
-// HeldError means that a command which is alive holds the claim.
-type HeldError struct{ Holder string }
-
-func (e *HeldError) Error() string { return "it is being changed by " + e.Holder }
+// ErrHeld comes with a record whose claim a living command holds.
+var ErrHeld = errors.New("the cluster is being changed by another command")
 
 // ErrLost stops a holder's work.
 var ErrLost = errors.New("this run lost its claim on the cluster, and stopped")
@@ -55,23 +56,23 @@ func Await(ctx context.Context, store model.RecordStore, directory string, log *
 			return stored, err
 		case first == nil:
 			first, since = stored, time.Now()
-			wait := progress.StartWait(log, "the claim of "+Holder(stored)+" to lapse")
-			defer wait.End()
+			defer progress.StartWait(log, "the claim of "+Holder(stored)+" to lapse").End()
 		case stored.Revision != first.Revision:
-			return nil, &HeldError{Holder(stored)}
+			return stored, ErrHeld
 		case first.Age+time.Since(since) >= Lapse:
 			return stored, nil
 		}
-		select {
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		case <-time.After(lookEvery):
+		if err := poll.Sleep(ctx, lookEvery); err != nil {
+			return nil, err
 		}
 	}
 }
 
 // Claim is a claim that is held, until Release or Delete.
 type Claim struct {
+	// Watching is set where we may not write, and only see that nobody else does.
+	Watching bool
+
 	store model.RecordStore
 	// stop ends the renewals, and waits for the one under way.
 	stop func()
@@ -79,8 +80,6 @@ type Claim struct {
 	mu       sync.Mutex
 	record   model.Record
 	revision string
-	// watching is set where we may not write, and only see that nobody else does.
-	watching bool
 }
 
 // Take writes the record, whose Claim is ours, over the revision that Await
@@ -91,31 +90,28 @@ func Take(ctx context.Context, store model.RecordStore, record model.Record, rev
 	c := &Claim{store: store, record: record, revision: revision}
 	taken := time.Now()
 	err := c.write(ctx, record)
-	if c.watching = mayWatch && errors.Is(err, model.ErrNotAllowed); err != nil && !c.watching {
+	if c.Watching = mayWatch && errors.Is(err, model.ErrNotAllowed); err != nil && !c.Watching {
 		return nil, err
 	}
-	stopped, done := make(chan struct{}), make(chan struct{})
-	c.stop = sync.OnceFunc(func() {
-		close(stopped)
-		<-done
-	})
-	go func() {
-		defer close(done)
-		// The claim outlasts a signal, as the collection after one does.
-		if err := panics.Catch(func() error { return c.renew(context.WithoutCancel(ctx), taken, stopped) }); err != nil {
+	// The claim outlasts a signal, as the collection after one does.
+	held, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	var renewing sync.WaitGroup
+	c.stop = func() {
+		cancel()
+		renewing.Wait()
+	}
+	renewing.Go(func() {
+		if err := panics.Catch(func() error { return c.renew(held, taken) }); err != nil {
 			lost(fmt.Errorf("%w: %w", ErrLost, err))
 		}
-	}()
+	})
 	return c, nil
 }
 
-func (c *Claim) renew(ctx context.Context, renewed time.Time, stopped <-chan struct{}) error {
-	for {
-		select {
-		case <-stopped:
-			return nil
-		case <-time.After(min(renewEvery, time.Until(renewed.Add(giveUp)))):
-		}
+// renew finishes the renewal under way when the context ends.
+func (c *Claim) renew(held context.Context, renewed time.Time) error {
+	ctx := context.WithoutCancel(held)
+	for poll.Sleep(held, min(renewEvery, time.Until(renewed.Add(giveUp)))) == nil {
 		start := time.Now()
 		// A call that hangs must leave time for another.
 		trying, cancel := context.WithTimeout(ctx, min(giveUp/3, max(time.Until(renewed.Add(giveUp)), lookEvery)))
@@ -130,16 +126,14 @@ func (c *Claim) renew(ctx context.Context, renewed time.Time, stopped <-chan str
 			return fmt.Errorf("it could not be renewed for %s: %w", giveUp, err)
 		}
 	}
+	return nil
 }
-
-// Watching reports whether the claim could not be written, and is only watched.
-func (c *Claim) Watching() bool { return c.watching }
 
 // Update renews the claim, and with it stores a change to the record, if any.
 func (c *Claim) Update(ctx context.Context, change func(*model.Record)) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.watching {
+	if c.Watching {
 		stored, err := c.store.ReadRecord(ctx)
 		if err == nil && revisionOf(stored) != c.revision {
 			return conflict(stored)
@@ -179,12 +173,7 @@ func (c *Claim) write(ctx context.Context, record model.Record) error {
 	}
 }
 
-func revisionOf(stored *model.StoredRecord) string {
-	if stored == nil {
-		return ""
-	}
-	return stored.Revision
-}
+func revisionOf(stored *model.StoredRecord) string { return lo.FromPtr(stored).Revision }
 
 func conflict(stored *model.StoredRecord) error {
 	if holder := Holder(stored); holder != "" {
@@ -206,7 +195,7 @@ func (c *Claim) Delete(ctx context.Context) error {
 	c.stop()
 	// A renewal whose reply was lost may have moved the revision.
 	err := c.store.DeleteRecord(ctx, c.revision)
-	if errors.Is(err, model.ErrConflict) && !c.watching {
+	if errors.Is(err, model.ErrConflict) && !c.Watching {
 		if err = c.Update(ctx, nil); err == nil {
 			err = c.store.DeleteRecord(ctx, c.revision)
 		}

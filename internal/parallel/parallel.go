@@ -11,31 +11,22 @@ import (
 )
 
 // Group is an errgroup.Group that catches panics. The zero value cancels nothing.
-type Group struct{ group *errgroup.Group }
+type Group errgroup.Group
 
 // WithContext returns a group whose first error cancels the context.
 func WithContext(ctx context.Context) (*Group, context.Context) {
 	group, ctx := errgroup.WithContext(ctx)
-	return &Group{group}, ctx
-}
-
-func (g *Group) inner() *errgroup.Group {
-	if g.group == nil {
-		g.group = &errgroup.Group{}
-	}
-	return g.group
+	return (*Group)(group), ctx
 }
 
 // SetLimit limits how many functions run at once.
-func (g *Group) SetLimit(n int) { g.inner().SetLimit(n) }
+func (g *Group) SetLimit(n int) { (*errgroup.Group)(g).SetLimit(n) }
 
-// Go starts a function.
-func (g *Group) Go(f func() error) { g.inner().Go(func() error { return panics.Catch(f) }) }
+func (g *Group) Go(f func() error) { (*errgroup.Group)(g).Go(func() error { return panics.Catch(f) }) }
 
 // Wait waits for all, and returns the first error.
-func (g *Group) Wait() error { return g.inner().Wait() }
+func (g *Group) Wait() error { return (*errgroup.Group)(g).Wait() }
 
-// Step is one piece of work.
 type Step = func(context.Context) error
 
 // Run runs all steps at once, until the first error.

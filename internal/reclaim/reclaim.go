@@ -48,17 +48,15 @@ func Ask(ctx context.Context, kubeconfig []byte, infraID string) (map[string]str
 	}
 	policies := map[string]string{}
 	for options := (metav1.ListOptions{Limit: pageSize}); ; {
-		asking, cancel := context.WithTimeout(ctx, requestTimeout)
-		page, err := client.Resource(persistentVolumes).List(asking, options)
-		cancel()
+		var volumes corev1.PersistentVolumeList
+		page, err := client.Resource(persistentVolumes).List(ctx, options)
+		if err == nil {
+			err = runtime.DefaultUnstructuredConverter.FromUnstructured(page.UnstructuredContent(), &volumes)
+		}
 		if err != nil {
 			return nil, err
 		}
-		for _, item := range page.Items {
-			var volume corev1.PersistentVolume
-			if err := runtime.DefaultUnstructuredConverter.FromUnstructured(item.Object, &volume); err != nil {
-				return nil, err
-			}
+		for _, volume := range volumes.Items {
 			note(policies, volume.Spec)
 		}
 		if options.Continue = page.GetContinue(); options.Continue == "" {
@@ -79,14 +77,12 @@ func connect(kubeconfig []byte) (dynamic.Interface, error) {
 	if err != nil {
 		return nil, err
 	}
-	config.WarningHandler, config.QPS = rest.NoWarnings{}, -1
+	config.WarningHandler, config.QPS, config.Timeout = rest.NoWarnings{}, -1, requestTimeout
 	return dynamic.NewForConfig(config)
 }
 
 // checkCluster refuses the answer of a cluster that has taken over the volumes.
 func checkCluster(ctx context.Context, client dynamic.Interface, infraID string) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
 	object, err := client.Resource(infrastructures).Get(ctx, "cluster", metav1.GetOptions{})
 	if apierrors.IsNotFound(err) { // as it is early in bootstrap
 		return nil

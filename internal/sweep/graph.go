@@ -114,17 +114,16 @@ func (t *task) putFirst() {
 	}
 }
 
-// obstacles foresees why each task that is bound to stay will.
-func (g *graph) obstacles() map[*task]string {
-	why := map[*task]string{}
+// foreseeBlocked says in each task that is bound to stay why it will.
+func (g *graph) foreseeBlocked() {
 	causes := map[*task]*task{}
 	for _, t := range g.tasks {
-		if t.Remove == nil {
-			why[t], causes[t] = t.obstacle(), t
+		if t.Blocked = ""; t.Remove == nil {
+			t.Blocked, causes[t] = t.obstacle(), t
 		}
 	}
-	for known := 0; known < len(why); {
-		known = len(why)
+	for known := 0; known < len(causes); {
+		known = len(causes)
 		machine := slices.IndexFunc(g.tasks, func(t *task) bool { return t.Creator && causes[t] != nil })
 		for _, t := range g.tasks {
 			needs := t.needs
@@ -133,16 +132,14 @@ func (g *graph) obstacles() map[*task]string {
 			}
 			if i := slices.IndexFunc(needs, func(need *task) bool { return causes[need] != nil }); i >= 0 && causes[t] == nil {
 				causes[t] = causes[needs[i]]
-				why[t] = label(causes[t].Resource) + " has to go first: " + causes[t].obstacle()
+				t.Blocked = label(causes[t].Resource) + " has to go first: " + causes[t].obstacle()
 			}
 		}
 	}
-	return why
 }
 
 func (g *graph) any(test func(*task) bool) bool { return slices.ContainsFunc(g.tasks, test) }
 
-// report describes what is left.
 func (g *graph) report(cause error) *Error {
 	e := &Error{Cause: cause, Untouched: !g.touched}
 	for _, t := range g.tasks {

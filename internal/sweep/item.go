@@ -8,18 +8,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/samber/lo"
 
 	"provisioner/internal/model"
+	"provisioner/internal/parallel"
 )
 
 // Key names an item. In a dependency, an empty ID means every item of the kind,
 // and a key that is not in the listing is ignored.
 type Key struct{ Kind, ID string }
 
-// Item is one thing in a listing.
 type Item struct {
 	model.Resource
 
@@ -63,7 +65,6 @@ func (i Item) obstacle() string {
 // Scope is how far a listing looks.
 type Scope int
 
-// The scopes.
 const (
 	// Quick makes calls in proportion to the cluster's size. It may miss what only
 	// a scan of the account finds, and does not report that as unseen.
@@ -94,7 +95,6 @@ func label(r model.Resource) string {
 // Verdict is what an error from the cloud means for a sweep.
 type Verdict int
 
-// The verdicts.
 const (
 	// Permanent errors, such as a denial, are reported and not retried.
 	Permanent Verdict = iota
@@ -108,7 +108,6 @@ type pendingError struct{ observation string }
 
 func (e *pendingError) Error() string { return e.observation }
 
-// IsPending reports whether the error says that a deletion is under way.
 func IsPending(err error) bool {
 	_, ok := errors.AsType[*pendingError](err)
 	return ok
@@ -155,7 +154,215 @@ func (e *Error) Error() string {
 	return text
 }
 
-// Unwrap returns the cause and each blocker's error.
 func (e *Error) Unwrap() []error {
 	return append(lo.Compact([]error{e.Cause}), lo.Map(e.Blockers, func(b Blocker, _ int) error { return b.Err })...)
+}
+
+// Data describes an item that holds people's data. The cluster's tag proves who
+// made it, and not that its owner wants it gone: backup tools copy tags.
+type Data struct {
+	// Reason says why it stays. It is empty for a persistent volume, file system
+	// or share, whose reclaim policy decides.
+	Reason string
+	// Always keeps it, for that Reason, even under Policy.IncludeData.
+	Always bool
+	// Disposable marks what is not people's data after all, such as a machine's
+	// disk. It stays only if something that stays needs it.
+	Disposable bool
+	// Size and Command are those of model.Kept.
+	Size, Command string
+
+	// Answer is the value of the item's tag AnswerTag, and Record writes it, or
+	// removes the tag if it is empty. Both are for items without a Reason.
+	Answer string
+	Record func(ctx context.Context, answer string) error
+}
+
+// IsVolume reports whether the item's reclaim policy decides its fate.
+func (i Item) IsVolume() bool {
+	return !i.Foreign && i.Data != nil && !i.Data.Disposable && i.Data.Reason == ""
+}
+
+// The reclaim policies that a Policy tells apart. Any other keeps the volume.
+const (
+	ReclaimDelete = "Delete"
+	// ReclaimPart is for a file system of which only directories are volumes.
+	ReclaimPart = "Part"
+)
+
+// Policy decides which data goes. The zero value lets only those volumes go
+// for which an earlier run recorded the answer Delete.
+type Policy struct {
+	// IncludeData lets all data go that is not kept Always.
+	IncludeData bool
+	// Reclaim is the cluster's answer: the reclaim policy of each persistent
+	// volume, by its ID in the cloud. It is nil if there was none, and NoAnswer
+	// then says why.
+	Reclaim  map[string]string
+	NoAnswer string
+}
+
+// State says what a sweep of the listing would remove, and what it would keep.
+func (p Policy) State(listing Listing) *model.State {
+	toDelete, kept := p.divide(listing)
+	g := graph{known: map[Key]*task{}}
+	g.merge(toDelete)
+	g.foreseeBlocked()
+	state := &model.State{
+		Source: model.SourceCloud, Machines: listing.Machines, Resources: []model.Resource{}, Kept: kept, Unseen: listing.Unseen,
+	}
+	for _, t := range g.tasks {
+		if !t.Foreign {
+			state.Resources = append(state.Resources, t.Resource)
+		}
+	}
+	slices.SortFunc(state.Resources, compareResources)
+	return state
+}
+
+// divide parts a listing into what is to go and what stays.
+func (p Policy) divide(listing Listing) (toDelete []Item, kept []model.Kept) {
+	p = p.withRecordedAnswers(listing)
+	items := lo.KeyBy(listing.Items, Item.Key)
+	stays := map[Key]model.Kept{}
+	var keep func(item Item, reason string, always bool)
+	keep = func(item Item, reason string, always bool) {
+		if before, known := stays[item.Key()]; known && (before.Always || !always) {
+			return
+		}
+		data := cmp.Or(item.Data, &Data{})
+		stays[item.Key()] = model.Kept{
+			Kind: item.Kind, ID: item.ID, Name: item.Name, Reason: reason, Size: data.Size, Command: data.Command, Always: always,
+		}
+		for _, key := range item.Before {
+			if needed, listed := items[key]; listed && !needed.Creator {
+				keep(needed, cmp.Or(p.lasting(needed, always), label(item.Resource)+" stays, and needs it"), always)
+			}
+		}
+	}
+	for _, item := range listing.Items {
+		if reason := p.reasonToKeep(item); reason != "" {
+			keep(item, reason, item.Data.Always || item.Foreign)
+		}
+	}
+	for key, k := range stays {
+		if !items[key].Foreign {
+			kept = append(kept, k)
+		}
+	}
+	slices.SortFunc(kept, func(a, b model.Kept) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.ID, b.ID)) })
+	return lo.Reject(listing.Items, func(item Item, _ int) bool { return lo.HasKey(stays, item.Key()) }), kept
+}
+
+// lasting returns an item's own reason to stay, if that holds as long as another's.
+func (p Policy) lasting(item Item, always bool) string {
+	if always && (item.Data == nil || !item.Data.Always) {
+		return ""
+	}
+	return p.reasonToKeep(item)
+}
+
+// reasonToKeep is empty for an item that may go.
+func (p Policy) reasonToKeep(item Item) string {
+	data := item.Data
+	switch {
+	case data == nil, data.Disposable:
+		return ""
+	case data.Always || item.Foreign:
+		return cmp.Or(data.Reason, "it is not the cluster's alone")
+	case p.IncludeData:
+		return ""
+	case data.Reason != "":
+		return data.Reason
+	}
+	switch policy, known := p.Reclaim[item.ID]; {
+	case policy == ReclaimDelete:
+		return ""
+	case policy == ReclaimPart:
+		return "only directories in it are persistent volumes, so it may hold other data"
+	case known:
+		return "its reclaim policy is " + policy
+	case p.NoAnswer != "":
+		return "its reclaim policy is unknown: " + p.NoAnswer
+	}
+	return "no persistent volume of the cluster names it"
+}
+
+// AnswerTag is the tag, or key of metadata, that carries the answer Delete past
+// the end of the cluster's API. Its value is "Delete VOLUME-ID TIME": a copy on
+// a restored volume names another ID, and so says nothing.
+const AnswerTag = "provisioner-reclaim"
+
+// answerLife is how long an answer holds while the control plane lives, in
+// which someone may change the policy.
+const answerLife = time.Hour
+
+func answerFor(id string, now time.Time) string {
+	return ReclaimDelete + " " + id + " " + now.UTC().Format(time.RFC3339)
+}
+
+// withRecordedAnswers fills in Reclaim from the tags, if the API gave none.
+func (p Policy) withRecordedAnswers(listing Listing) Policy {
+	if p.Reclaim != nil {
+		return p
+	}
+	alive := slices.ContainsFunc(listing.Machines, func(m model.Machine) bool { return m.Role == model.RoleControlPlane })
+	p.Reclaim, p.NoAnswer = map[string]string{}, cmp.Or(p.NoAnswer, "the cluster's API was not asked")
+	for _, item := range volumes(listing) {
+		when, named := strings.CutPrefix(item.Data.Answer, ReclaimDelete+" "+item.ID+" ")
+		if at, err := time.Parse(time.RFC3339, when); named && err == nil && (!alive || time.Since(at) < answerLife) {
+			p.Reclaim[item.ID] = ReclaimDelete
+		}
+	}
+	return p
+}
+
+func volumes(listing Listing) []Item {
+	return lo.Filter(listing.Items, func(item Item, _ int) bool { return item.IsVolume() && item.Data.Record != nil })
+}
+
+// recordAnswers settles the policy for the whole sweep, and makes the tags say
+// the same before any machine goes.
+func (r *run) recordAnswers(ctx context.Context) error {
+	asked := r.Policy.Reclaim != nil
+	r.Policy = r.Policy.withRecordedAnswers(r.listing)
+	if r.Policy.IncludeData {
+		return nil
+	}
+	return r.eachVolume(func(item Item) error {
+		switch goes := r.Policy.Reclaim[item.ID] == ReclaimDelete; {
+		case goes && asked:
+			if err := item.Data.Record(ctx, answerFor(item.ID, time.Now())); err != nil && ctx.Err() == nil {
+				r.Log.Warn(fmt.Sprintf("cannot tag %s with its reclaim policy, so it stays if this run is cut off: %v", label(item.Resource), err))
+			}
+		case !goes && item.Data.Answer != "":
+			return r.erase(ctx, item)
+		}
+		return nil
+	})
+}
+
+func (r *run) eraseAnswers(ctx context.Context) error {
+	return r.eachVolume(func(item Item) error {
+		if r.Policy.Reclaim[item.ID] != ReclaimDelete {
+			return nil
+		}
+		return r.erase(ctx, item)
+	})
+}
+
+func (r *run) erase(ctx context.Context, item Item) error {
+	if err := item.Data.Record(ctx, ""); err != nil && r.Classify(err) != Gone {
+		return fmt.Errorf("remove the outdated tag %s from %s, by which a later run would delete it: %w", AnswerTag, label(item.Resource), err)
+	}
+	return nil
+}
+
+func (r *run) eachVolume(do func(Item) error) error {
+	var group parallel.Group
+	group.SetLimit(r.Parallel)
+	for _, item := range volumes(r.listing) {
+		group.Go(func() error { return do(item) })
+	}
+	return group.Wait()
 }

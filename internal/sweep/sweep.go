@@ -10,8 +10,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
+
 	"provisioner/internal/model"
 	"provisioner/internal/panics"
+	"provisioner/internal/poll"
 	"provisioner/internal/progress"
 )
 
@@ -73,9 +76,8 @@ func (s Sweep) Run(ctx context.Context) (*model.State, error) {
 	case r.any(r.isStuckControlPlane):
 		// The cluster may live on, and its owner may change a reclaim policy.
 		return nil, errors.Join(r.report(cause), r.eraseAnswers(ctx))
-	default:
-		return nil, r.report(cause)
 	}
+	return nil, r.report(cause)
 }
 
 type result struct {
@@ -130,10 +132,8 @@ func (r *run) list(ctx context.Context) error {
 				r.Log.Warn(fmt.Sprintf("cannot list resources, trying again: %v", err))
 			}
 		}
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("list resources: %w (last answer: %w)", context.Cause(ctx), err)
-		case <-time.After(pause(attempt)):
+		if cause := poll.Sleep(ctx, pause(attempt)); cause != nil {
+			return fmt.Errorf("list resources: %w (last answer: %w)", cause, err)
 		}
 	}
 }
@@ -246,25 +246,21 @@ func (r *run) startDue(ctx context.Context) (next time.Time) {
 // attempt logs a permanent error itself, as the loop may be busy listing.
 func (r *run) attempt(ctx context.Context, item Item) (status, error) {
 	err := panics.Catch(func() error { return item.Remove(ctx) })
-	if err == nil {
+	switch {
+	case err == nil:
 		return gone, nil
-	}
-	if IsPending(err) {
+	case IsPending(err):
 		return pending, err
-	}
-	if ctx.Err() != nil {
+	case ctx.Err() != nil:
 		return waiting, err
-	}
-	switch r.Classify(err) {
-	case Gone:
+	case r.Classify(err) == Gone:
 		return gone, nil
-	case Retry:
+	case r.Classify(err) == Retry:
 		return refused, err
-	default:
-		r.announce(item, progress.Failed)
-		r.Log.Error(fmt.Sprintf("cannot remove %s: %v", label(item.Resource), err))
-		return failed, err
 	}
+	r.announce(item, progress.Failed)
+	r.Log.Error(fmt.Sprintf("cannot remove %s: %v", label(item.Resource), err))
+	return failed, err
 }
 
 func (r *run) record(res result) {
@@ -288,29 +284,21 @@ func (r *run) record(res result) {
 }
 
 func (r *run) announce(item Item, state progress.State) {
-	kind := item.Kind
-	if item.Shared {
-		kind = "tag on " + kind
-	}
 	if !item.Foreign {
-		progress.Resource(r.Log, kind, cmp.Or(item.Name, item.ID), state)
+		progress.Resource(r.Log, lo.Ternary(item.Shared, "tag on ", "")+item.Kind, cmp.Or(item.Name, item.ID), state)
 	}
 }
 
 // observe tells the user what a sweep that has gone quiet is waiting for.
 func (r *run) observe() {
-	if time.Since(r.progressed) < firstRelist {
+	t, found := lo.Find(r.tasks, func(t *task) bool { return t.live() && t.err != nil })
+	if !found || time.Since(r.progressed) < firstRelist {
 		return
 	}
-	for _, t := range r.tasks {
-		if t.live() && t.err != nil {
-			if r.wait == nil {
-				r.wait = progress.StartWait(r.Log, "deletions to finish")
-			}
-			r.wait.Observe(fmt.Sprintf("%s: %v", label(t.Resource), t.err))
-			return
-		}
+	if r.wait == nil {
+		r.wait = progress.StartWait(r.Log, "deletions to finish")
 	}
+	r.wait.Observe(fmt.Sprintf("%s: %v", label(t.Resource), t.err))
 }
 
 func pause(attempts int) time.Duration {

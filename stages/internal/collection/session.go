@@ -23,7 +23,6 @@ type Cloud interface {
 	Destroy(ctx context.Context) error
 }
 
-// Config is what a Session works with.
 type Config struct {
 	// Open makes the backend. If it is nil, there is only the cloud.
 	Open  func() (backends.Backend, error)
@@ -56,10 +55,9 @@ type Session struct {
 
 // With opens the backend and calls work. However work ends, a collection has
 // been attempted since the last change before the backend is closed.
-func With(ctx context.Context, config Config, work func(*Session) error) error {
+func With(ctx context.Context, config Config, work func(*Session) error) (err error) {
 	s := &Session{config: config}
 	if config.Open != nil {
-		var err error
 		if s.backend, err = config.Open(); err != nil {
 			return err
 		}
@@ -97,14 +95,15 @@ func (s *Session) Place() (string, error) {
 }
 
 // Lock locks the backend's shared records, if it has any, until it is closed.
-func (s *Session) Lock(ctx context.Context, holder string, lost func(error)) error {
+func (s *Session) Lock(ctx context.Context, holder string, lost func(error)) (err error) {
 	if sharer, ok := s.backend.(backends.Sharer); ok {
-		return sharer.Lock(ctx, holder, lost)
+		if err = sharer.Lock(ctx, holder, lost); errors.Is(err, backends.ErrLocked) {
+			return &backends.ConfigError{Err: err}
+		}
 	}
-	return nil
+	return err
 }
 
-// Provision calls the backend's.
 func (s *Session) Provision(ctx context.Context) error {
 	s.Expire()
 	return s.backend.Provision(ctx)
@@ -175,9 +174,6 @@ type Receipt struct {
 
 // ErrVoid is a fault of the caller: a teardown without a current collection.
 var ErrVoid = errors.New("refusing to delete: the collected state is not current")
-
-// State returns what was collected.
-func (r *Receipt) State() *backends.State { return r.state }
 
 // DestroyBootstrap removes the bootstrap set: first what the backend knows of,
 // then whatever the cloud still holds of it.
