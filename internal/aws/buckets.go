@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/aws/smithy-go"
@@ -31,17 +30,14 @@ type bucket struct {
 
 func (b bucket) tags(ctx context.Context) (tags, error) {
 	out, err := b.GetBucketTagging(ctx, &s3.GetBucketTaggingInput{Bucket: &b.name})
-	if ErrorCode(err) == "NoSuchTagSet" {
-		err = nil
-	}
-	return tagMap(lo.FromPtr(out).TagSet, func(t types.Tag) (k, v *string) { return t.Key, t.Value }), err
+	return TagMap(lo.FromPtr(out).TagSet), unlessCode(err, "NoSuchTagSet")
 }
 
 func (b bucket) setTags(t tags) step {
 	if len(t) == 0 {
 		return call(b.DeleteBucketTagging, &s3.DeleteBucketTaggingInput{Bucket: &b.name})
 	}
-	list := tagList(t, func(k, v *string) types.Tag { return types.Tag{Key: k, Value: v} })
+	list := TagList[types.Tag](t)
 	return call(b.PutBucketTagging, &s3.PutBucketTaggingInput{Bucket: &b.name, Tagging: &types.Tagging{TagSet: list}})
 }
 
@@ -67,10 +63,7 @@ func (b bucket) create(ctx context.Context, region string) error {
 	if region != "us-east-1" { // which S3 refuses to have named
 		input.CreateBucketConfiguration = &types.CreateBucketConfiguration{LocationConstraint: types.BucketLocationConstraint(region)}
 	}
-	if err := onceVisible(ctx, call(b.CreateBucket, input)); ErrorCode(err) != "BucketAlreadyOwnedByYou" {
-		return err
-	}
-	return nil
+	return unlessCode(onceVisible(ctx, call(b.CreateBucket, input)), "BucketAlreadyOwnedByYou")
 }
 
 // setUp blocks public access. The tags come last, so that they also say that
@@ -91,9 +84,8 @@ func (b bucket) setUp(ctx context.Context, t tags) error {
 // names are global, so a name alone could be any account's.
 func (c *Cloud) ownBuckets(ctx context.Context) ([]string, error) {
 	pages := s3.NewListBucketsPaginator(c.S3, &s3.ListBucketsInput{BucketRegion: &c.id.Region, MaxBuckets: new(int32(bucketsPerPage))})
-	return Collect(ctx, pages, func(p *s3.ListBucketsOutput) []string {
-		return convert(p.Buckets, func(b types.Bucket) string { return text(b.Name) })
-	})
+	all, err := Collect[types.Bucket](ctx, pages)
+	return convert(all, func(b types.Bucket) string { return text(b.Name) }), err
 }
 
 // judgeBucket presumes a bucket ours if it has one of our names, no tag and no
@@ -186,9 +178,9 @@ func (s *search) bucketData(ctx context.Context, name string) (*sweep.Data, erro
 	var size int64
 	versioned := len(page.DeleteMarkers) > 0
 	for _, version := range page.Versions {
-		size, versioned = size+sdk.ToInt64(version.Size), versioned || text(version.VersionId) != "null"
+		size, versioned = size+lo.FromPtr(version.Size), versioned || text(version.VersionId) != "null"
 	}
-	if data.Size = byteSize(size); sdk.ToBool(page.IsTruncated) {
+	if data.Size = byteSize(size); lo.FromPtr(page.IsTruncated) {
 		data.Size = "over " + data.Size
 	}
 	if versioned { // rb leaves old versions, and then fails
@@ -211,7 +203,7 @@ func (b bucket) destroy(ctx context.Context) error {
 				return err
 			}
 		}
-		if !sdk.ToBool(page.IsTruncated) {
+		if !lo.FromPtr(page.IsTruncated) {
 			return only(b.DeleteBucket(ctx, &s3.DeleteBucketInput{Bucket: &b.name}))
 		}
 	}

@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 
-	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
@@ -37,14 +36,18 @@ type demand struct {
 	need, later int
 	// advice says how to need less.
 	advice string
-	count  func(context.Context) (usage, error)
+	// count, if set, finds out what is used.
+	count func(context.Context) (usage, error)
+	used  usage
+	limit int
+	err   error
 }
 
 // countEC2 counts those of a kind in the region that take up a quota.
 func countEC2[T any](in *inspection, kind ec2Kind[T], counts func(T) bool) func(context.Context) (usage, error) {
 	return func(ctx context.Context) (usage, error) {
 		rows, err := kind.describe(ctx, in.EC2)
-		isOurs := func(row T) bool { return counts(row) && in.owner().owns(fromEC2(kind.head(row).tags)) }
+		isOurs := func(row T) bool { return counts(row) && in.owner().owns(TagMap(kind.head(row).tags)) }
 		return usage{lo.CountBy(rows, counts), lo.CountBy(rows, isOurs)}, err
 	}
 }
@@ -55,7 +58,7 @@ func (in *inspection) networkDemands() []demand {
 		what: "network load balancers", service: "elasticloadbalancing", code: "L-69A177A2", need: len(a.LoadBalancers),
 		advice: "delete some that are unused",
 		count: func(ctx context.Context) (usage, error) {
-			all, err := in.describeBalancers(ctx)
+			all, err := in.Balancers(ctx)
 			isNetwork := func(b elbtypes.LoadBalancer) bool { return b.Type == elbtypes.LoadBalancerTypeEnumNetwork }
 			isOurs := func(b elbtypes.LoadBalancer) bool {
 				return slices.Contains(in.owner().apiBalancers(), text(b.LoadBalancerName))
@@ -118,32 +121,27 @@ func (in *inspection) vCPUDemands(ctx context.Context) ([]demand, error) {
 	}
 	var demands []demand
 	for _, code := range distinct(wantedMachines(a), func(m cluster.Instance) string { _, code := vCPUQuota(m.Type); return code }) {
-		d, used := demand{service: "ec2", code: code, advice: "choose a smaller type or fewer replicas for the pools"}, usage{}
+		d := demand{service: "ec2", code: code, advice: "choose a smaller type or fewer replicas for the pools"}
 		vCPUs := func(name string) int {
 			family, itsCode := vCPUQuota(name)
 			if itsCode != code || known[name].VCpuInfo == nil {
 				return 0
 			}
 			d.what = "vCPUs of " + family + " on-demand instances"
-			return int(sdk.ToInt32(known[name].VCpuInfo.DefaultVCpus))
+			return int(lo.FromPtr(known[name].VCpuInfo.DefaultVCpus))
 		}
-		for _, machine := range append([]cluster.Instance{a.Bootstrap}, a.ControlPlane...) {
-			d.need += vCPUs(machine.Type)
-		}
+		d.need = vCPUs(a.Bootstrap.Type) + lo.SumBy(a.ControlPlane, func(m cluster.Instance) int { return vCPUs(m.Type) })
 		// The cluster retries its workers until the bootstrap machine has made room.
 		d.later = -vCPUs(a.Bootstrap.Type)
 		for _, set := range a.Workers {
 			d.later += set.Replicas * vCPUs(set.Type)
 		}
 		for _, instance := range running {
-			if instance.InstanceLifecycle == "" {
-				used.total += vCPUs(string(instance.InstanceType))
-				if in.owner().owns(fromEC2(instance.Tags)) {
-					used.ours += vCPUs(string(instance.InstanceType))
-				}
+			if n := vCPUs(string(instance.InstanceType)); instance.InstanceLifecycle == "" {
+				d.used.total += n
+				d.used.ours += lo.Ternary(in.owner().owns(TagMap(instance.Tags)), n, 0)
 			}
 		}
-		d.count = func(context.Context) (usage, error) { return used, nil }
 		demands = append(demands, d)
 	}
 	return demands, nil
@@ -152,10 +150,9 @@ func (in *inspection) vCPUDemands(ctx context.Context) ([]demand, error) {
 func (in *inspection) checkQuotas(ctx context.Context) error {
 	vCPUs, unreadable := in.vCPUDemands(ctx)
 	demands := slices.DeleteFunc(append(in.networkDemands(), vCPUs...), func(d demand) bool { return d.need == 0 && d.later <= 0 })
-	limits, usages, errs := make([]int, len(demands)), make([]usage, len(demands)), make([]error, len(demands))
-	err := parallel.Each(ctx, len(demands), lo.Range(len(demands)), func(ctx context.Context, i int) error {
-		if limits[i], errs[i] = in.limit(ctx, demands[i]); errs[i] == nil {
-			usages[i], errs[i] = demands[i].count(ctx)
+	err := parallel.Each(ctx, len(demands), lo.ToSlicePtr(demands), func(ctx context.Context, d *demand) error {
+		if d.limit, d.err = in.limit(ctx, *d); d.err == nil && d.count != nil {
+			d.used, d.err = d.count(ctx)
 		}
 		return nil // one quota that cannot be read hides no other
 	})
@@ -163,12 +160,19 @@ func (in *inspection) checkQuotas(ctx context.Context) error {
 		return err
 	}
 	var unknown []string
-	for i, d := range demands {
-		if errs[i] != nil {
-			unknown, unreadable = append(unknown, d.what), errs[i]
-			continue
+	for _, d := range demands {
+		others, all := d.used.total-d.used.ours, d.need+d.later
+		remedy := fmt.Sprintf("Raise the quota %s of the service %s in Service Quotas, or %s.", d.code, d.service, d.advice)
+		const figures = ": %d needed, %d used by others, and the limit is %d"
+		switch {
+		case d.err != nil:
+			unknown, unreadable = append(unknown, d.what), d.err
+		case d.need > d.used.ours && others+d.need > d.limit:
+			in.fail(remedy, "not enough %s in %s"+figures, d.what, in.id.Region, d.need, others, d.limit)
+		case all > d.used.ours && others+all > d.limit:
+			// Only a warning, as the MachineSets may ask for spot instances.
+			in.warn(remedy, "not enough %s in %s for all workers"+figures, d.what, in.id.Region, all, others, d.limit)
 		}
-		in.judgeQuota(d, usages[i], limits[i])
 	}
 	if len(unknown) > 0 {
 		return failure("the quotas of "+strings.Join(unknown, ", "), unreadable)
@@ -176,25 +180,12 @@ func (in *inspection) checkQuotas(ctx context.Context) error {
 	return unreadable
 }
 
-func (in *inspection) judgeQuota(d demand, used usage, limit int) {
-	others := used.total - used.ours
-	remedy := fmt.Sprintf("Raise the quota %s of the service %s in Service Quotas, or %s.", d.code, d.service, d.advice)
-	if d.need > used.ours && others+d.need > limit {
-		in.fail(remedy, "not enough %s in %s: %d needed, %d used by others, and the limit is %d", d.what, in.id.Region, d.need, others, limit)
-	} else if all := d.need + d.later; all > used.ours && others+all > limit {
-		// Only a warning, as the MachineSets may ask for spot instances.
-		in.warn(remedy, "not enough %s in %s for all workers: %d needed, %d used by others, and the limit is %d", d.what, in.id.Region, all, others, limit)
-	}
-}
-
 // serviceQuota returns the account's own value of a quota, or else the default.
 func (in *inspection) serviceQuota(ctx context.Context, d demand) (*quotatypes.ServiceQuota, error) {
 	briefly := func(o *servicequotas.Options) { o.Retryer = retry.AddWithMaxAttempts(o.Retryer, advisoryAttempts) }
 	applied, err := in.quotas.GetServiceQuota(ctx, &servicequotas.GetServiceQuotaInput{ServiceCode: &d.service, QuotaCode: &d.code}, briefly)
-	if err == nil {
-		return applied.Quota, nil
-	} else if !IsNotFound(err) {
-		return nil, err
+	if !IsNotFound(err) {
+		return lo.FromPtr(applied).Quota, err
 	}
 	standard, err := in.quotas.GetAWSDefaultServiceQuota(ctx, &servicequotas.GetAWSDefaultServiceQuotaInput{ServiceCode: &d.service, QuotaCode: &d.code}, briefly)
 	return lo.FromPtr(standard).Quota, err
@@ -210,13 +201,10 @@ func (in *inspection) limit(ctx context.Context, d demand) (int, error) {
 	}
 	// EC2 itself knows the one that runs out most often.
 	out, err := in.EC2.DescribeAccountAttributes(ctx, &ec2.DescribeAccountAttributesInput{})
-	if err != nil {
-		return 0, err
-	}
-	for _, attribute := range out.AccountAttributes {
+	for _, attribute := range lo.FromPtr(out).AccountAttributes {
 		if text(attribute.AttributeName) == "vpc-max-elastic-ips" && len(attribute.AttributeValues) > 0 {
 			return strconv.Atoi(text(attribute.AttributeValues[0].AttributeValue))
 		}
 	}
-	return 0, fmt.Errorf("EC2 does not report a limit on %s", d.what)
+	return 0, cmp.Or(err, fmt.Errorf("EC2 does not report a limit on %s", d.what))
 }

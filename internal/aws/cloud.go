@@ -30,6 +30,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/logging"
+	"github.com/samber/lo"
 
 	"provisioner/internal/cloud"
 	"provisioner/internal/cluster"
@@ -81,8 +82,10 @@ type Cloud struct {
 	// disks holds the IDs of the disks whose machines this process has ended.
 	disks sync.Map
 
-	mu     sync.Mutex
-	server *credentialServer
+	// server offers our credentials to the child processes that know serverToken.
+	mu          sync.Mutex
+	server      *http.Server
+	serverToken string
 }
 
 var _ cloud.Cloud = (*Cloud)(nil)
@@ -113,12 +116,9 @@ func connect(ctx context.Context, id cluster.Identity, log *slog.Logger, secrets
 		return nil, model.Refuse("read the AWS configuration: %w", err)
 	}
 	c.config.RetryMaxAttempts = 0 // a low AWS_MAX_ATTEMPTS would undo newRetryer
-	c.config.Credentials = &watchedCredentials{source: c.config.Credentials, secrets: secrets}
+	c.config.Credentials = watchedCredentials{c.config.Credentials, secrets}
 	if _, err := c.config.Credentials.Retrieve(ctx); err != nil {
-		if ctx.Err() != nil {
-			return nil, context.Cause(ctx)
-		}
-		return nil, loginFailure(err)
+		return nil, cmp.Or(context.Cause(ctx), loginFailure(err))
 	}
 	c.makeClients()
 	return c, nil
@@ -165,7 +165,7 @@ func (c *Cloud) makeClients() {
 	c.Route53 = route53.NewFromConfig(cfg, dns)
 	c.PrivateRoute53 = c.Route53
 	if role := c.id.HostedZoneRole; role != "" {
-		cfg.Credentials = &watchedCredentials{source: sdk.NewCredentialsCache(stscreds.NewAssumeRoleProvider(c.sts, role), renewEarly), secrets: c.secrets}
+		cfg.Credentials = watchedCredentials{sdk.NewCredentialsCache(stscreds.NewAssumeRoleProvider(c.sts, role), renewEarly), c.secrets}
 		c.PrivateRoute53 = route53.NewFromConfig(cfg, dns)
 	}
 }
@@ -182,10 +182,7 @@ func (c *Cloud) override(service string, endpoint **string) {
 // Account returns the ID of the account that the credentials act in.
 func (c *Cloud) Account(ctx context.Context) (string, error) {
 	caller, err := c.whoAmI(ctx)
-	if err != nil {
-		return "", err
-	}
-	return sdk.ToString(caller.Account), nil
+	return text(lo.FromPtr(caller).Account), err
 }
 
 func (c *Cloud) whoAmI(ctx context.Context) (*sts.GetCallerIdentityOutput, error) {

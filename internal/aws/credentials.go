@@ -15,7 +15,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
@@ -41,9 +40,7 @@ func (c *Cloud) credentialOptions() []func(*config.LoadOptions) error {
 		config.WithAssumeRoleCredentialOptions(func(o *stscreds.AssumeRoleOptions) {
 			o.TokenProvider = askForMFACode
 			// A presigned URL dies with its session, and the SDK's default is 15 minutes.
-			if o.Duration == 0 {
-				o.Duration = time.Hour
-			}
+			o.Duration = cmp.Or(o.Duration, time.Hour)
 			if client, ok := o.Client.(*sts.Client); ok {
 				o.Client = withEndpoint(client)
 			}
@@ -62,10 +59,8 @@ func askForMFACode() (string, error) {
 	if err != nil {
 		return "", errors.New("the profile needs an MFA code and there is no terminal to ask on")
 	}
-	defer func() { _ = terminal.Close() }()
-	if _, err := fmt.Fprint(terminal, "AWS MFA code: "); err != nil {
-		return "", err
-	}
+	defer terminal.Close()
+	fmt.Fprint(terminal, "AWS MFA code: ")
 	code, err := bufio.NewReader(terminal).ReadString('\n')
 	return strings.TrimSpace(code), err
 }
@@ -74,22 +69,14 @@ func askForMFACode() (string, error) {
 type watchedCredentials struct {
 	source  sdk.CredentialsProvider
 	secrets *redact.Set
-
-	mu   sync.Mutex
-	last sdk.Credentials
 }
 
-func (w *watchedCredentials) Retrieve(ctx context.Context) (sdk.Credentials, error) {
+func (w watchedCredentials) Retrieve(ctx context.Context) (sdk.Credentials, error) {
 	current, err := w.source.Retrieve(ctx)
 	if err != nil {
 		return current, &credentialsError{withoutProcessOutput(err)}
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if current != w.last {
-		w.last = current
-		w.secrets.Add(current.SecretAccessKey, current.SessionToken)
-	}
+	w.secrets.Add(current.SecretAccessKey, current.SessionToken)
 	return current, nil
 }
 
@@ -116,10 +103,8 @@ func (c *Cloud) credentialsLasting(ctx context.Context, d time.Duration) (sdk.Cr
 	if err != nil || !current.CanExpire || time.Until(current.Expires) >= d {
 		return current, err
 	}
-	if watched, ok := c.config.Credentials.(*watchedCredentials); ok {
-		if cache, ok := watched.source.(*sdk.CredentialsCache); ok {
-			cache.Invalidate()
-		}
+	if cache, ok := c.config.Credentials.(watchedCredentials).source.(*sdk.CredentialsCache); ok {
+		cache.Invalidate()
 	}
 	return c.config.Credentials.Retrieve(ctx)
 }
@@ -131,16 +116,19 @@ func (c *Cloud) ChildEnv(ctx context.Context) ([]string, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.server == nil {
-		server, err := serveCredentials(ctx, c.config.Credentials)
+		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 		if err != nil {
 			return nil, fmt.Errorf("offer the AWS credentials to child processes: %w", err)
 		}
-		c.secrets.Add(server.token)
+		c.serverToken = rand.Text()
+		c.secrets.Add(c.serverToken)
+		server := &http.Server{Addr: listener.Addr().String(), Handler: c.serveCredentials(c.serverToken), ReadHeaderTimeout: 10 * time.Second}
+		go func() { _ = server.Serve(listener) }() // it ends only by Close
 		c.server = server
 	}
 	env := map[string]string{
-		"AWS_CONTAINER_CREDENTIALS_FULL_URI": c.server.url,
-		"AWS_CONTAINER_AUTHORIZATION_TOKEN":  c.server.token,
+		"AWS_CONTAINER_CREDENTIALS_FULL_URI": "http://" + c.server.Addr + "/",
+		"AWS_CONTAINER_AUTHORIZATION_TOKEN":  c.serverToken,
 		// The shared files come before that endpoint in the credential chain.
 		"AWS_CONFIG_FILE":             os.DevNull,
 		"AWS_SHARED_CREDENTIALS_FILE": os.DevNull,
@@ -211,48 +199,32 @@ func (c *Cloud) Close() error {
 		return nil
 	}
 	c.server = nil
-	return server.http.Close()
+	return server.Close()
 }
 
-// credentialServer speaks the SDKs' container credentials protocol. The token
+// serveCredentials speaks the SDKs' container credentials protocol. The token
 // keeps out the host's other users.
-type credentialServer struct {
-	url, token string
-	source     sdk.CredentialsProvider
-	http       *http.Server
-}
-
-func serveCredentials(ctx context.Context, source sdk.CredentialsProvider) (*credentialServer, error) {
-	var config net.ListenConfig
-	listener, err := config.Listen(ctx, "tcp", "127.0.0.1:0")
-	if err != nil {
-		return nil, err
+func (c *Cloud) serveCredentials(token string) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		reply := func(status int, body map[string]any) {
+			w.Header().Set("Content-Type", "application/json")
+			w.WriteHeader(status)
+			_ = json.NewEncoder(w).Encode(body) // a child that hung up asks again
+		}
+		if subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), []byte(token)) != 1 {
+			reply(http.StatusForbidden, map[string]any{"code": "AccessDenied", "message": "wrong token"})
+			return
+		}
+		current, err := c.config.Credentials.Retrieve(r.Context())
+		if err != nil {
+			// Not a 5xx, which the child would retry in vain.
+			reply(http.StatusBadRequest, map[string]any{"code": "CredentialsUnavailable", "message": err.Error()})
+			return
+		}
+		body := map[string]any{"AccessKeyId": current.AccessKeyID, "SecretAccessKey": current.SecretAccessKey, "Token": current.SessionToken}
+		if current.CanExpire {
+			body["Expiration"] = current.Expires.UTC().Format(time.RFC3339)
+		}
+		reply(http.StatusOK, body)
 	}
-	s := &credentialServer{url: "http://" + listener.Addr().String() + "/", token: rand.Text(), source: source}
-	s.http = &http.Server{Handler: s, ReadHeaderTimeout: 10 * time.Second}
-	go func() { _ = s.http.Serve(listener) }() // it ends only by Close
-	return s, nil
-}
-
-func (s *credentialServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	reply := func(status int, body map[string]any) {
-		w.Header().Set("Content-Type", "application/json")
-		w.WriteHeader(status)
-		_ = json.NewEncoder(w).Encode(body) // a child that hung up asks again
-	}
-	if subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), []byte(s.token)) != 1 {
-		reply(http.StatusForbidden, map[string]any{"code": "AccessDenied", "message": "wrong token"})
-		return
-	}
-	current, err := s.source.Retrieve(r.Context())
-	if err != nil {
-		// Not a 5xx, which the child would retry in vain.
-		reply(http.StatusBadRequest, map[string]any{"code": "CredentialsUnavailable", "message": err.Error()})
-		return
-	}
-	body := map[string]any{"AccessKeyId": current.AccessKeyID, "SecretAccessKey": current.SecretAccessKey, "Token": current.SessionToken}
-	if current.CanExpire {
-		body["Expiration"] = current.Expires.UTC().Format(time.RFC3339)
-	}
-	reply(http.StatusOK, body)
 }

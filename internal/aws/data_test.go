@@ -35,7 +35,7 @@ func TestOnlyTheOperatorsNameIsTheRegistrys(t *testing.T) {
 // The emulator has neither locks nor deregistration protection.
 func TestProtectedSnapshotsAndImagesStayWhateverTheFlags(t *testing.T) {
 	s := emptySearch()
-	owned := EC2Tags(tags{ClusterTag(s.infraID): Owned})
+	owned := TagList[types.Tag](tags{ClusterTag(s.infraID): Owned})
 	for _, id := range []string{"snap-locked", "snap-boot", "snap-plain"} {
 		ec2Snapshots.store(s, types.Snapshot{SnapshotId: &id, Tags: owned})
 	}

@@ -74,20 +74,15 @@ func targetsOf(record types.ResourceRecordSet) []string {
 
 // soleTarget returns the one host that a record points at, or "".
 func soleTarget(record types.ResourceRecordSet) string {
-	if hosts := targetsOf(record); len(hosts) == 1 {
-		return hosts[0]
-	}
-	return ""
+	hosts := targetsOf(record)
+	return lo.Ternary(len(hosts) == 1, lo.FirstOrEmpty(hosts), "")
 }
 
 // isAPIBalancerHost recognises the DNS name of an API load balancer of ours by
 // itself, which outlives the load balancer.
 func (o owner) isAPIBalancerHost(host string) bool {
 	first, rest, _ := strings.Cut(host, ".")
-	if !strings.Contains("."+rest, ".elb.") {
-		return false
-	}
-	return slices.ContainsFunc(o.apiBalancers(), func(name string) bool {
+	return strings.Contains("."+rest, ".elb.") && slices.ContainsFunc(o.apiBalancers(), func(name string) bool {
 		serial, ok := strings.CutPrefix(first, strings.ToLower(name)+"-")
 		return ok && serial != "" && strings.Trim(serial, "0123456789abcdef") == ""
 	})
@@ -103,9 +98,7 @@ func recordItem(z zone, record types.ResourceRecordSet) sweep.Item {
 }
 
 func (s *search) addRecord(z zone, record types.ResourceRecordSet, item sweep.Item, evidence string) {
-	if item.For, item.ByCluster = "public", strings.HasPrefix(item.Name, "*.apps."); z.private {
-		item.For = "private"
-	}
+	item.For, item.ByCluster = lo.Ternary(z.private, "private", "public"), strings.HasPrefix(item.Name, "*.apps.")
 	s.add(found{Item: item, ownership: oursBy(evidence), facts: Record{z.id, string(record.Type), soleTarget(record)}})
 }
 
@@ -137,9 +130,9 @@ func (s *search) listRecords(ctx context.Context, z zone, domain string, cluster
 				item.ProvenBy = append(item.ProvenBy, balancer.Key())
 			}
 			s.addRecord(z, record, item, "points at the cluster's load balancer "+host)
-		} else if twin, ok := s.orphanLike(record); ok {
-			item.ProvenBy = append(item.ProvenBy, twin.zoneContent...)
-			s.addRecord(z, record, item, "points at the deleted load balancer "+twin.host+", as its twin in the cluster's own zone does")
+		} else if same, ok := s.orphanLike(record); ok {
+			item.ProvenBy = append(item.ProvenBy, same.zoneContent...)
+			s.addRecord(z, record, item, "points at the deleted load balancer "+same.host+", as its twin in the cluster's own zone does")
 		}
 	}
 	return unlessGone(err)
@@ -239,14 +232,13 @@ func (s *search) discoverDomains(ctx context.Context, zones []zone) ([]string, e
 		var domains []string
 		for _, record := range records {
 			for _, prefix := range []string{"api.", "api-int.", "*.apps."} {
-				domain, ok := strings.CutPrefix(hostName(text(record.Name)), prefix)
-				if ok && s.ourTarget(record) != "" && s.couldName(domain) && !slices.Contains(domains, domain) {
+				if domain, ok := strings.CutPrefix(hostName(text(record.Name)), prefix); ok && s.ourTarget(record) != "" && s.couldName(domain) {
 					domains = append(domains, domain)
 				}
 			}
 		}
 		if len(domains) > 0 {
-			return domains, nil
+			return sortedSet(domains), nil
 		}
 	}
 	return nil, nil

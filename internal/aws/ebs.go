@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"github.com/samber/lo"
@@ -16,12 +15,8 @@ import (
 	"provisioner/internal/sweep"
 )
 
-var ec2Volumes = defineEC2(kindVolume, "vol-", "",
-	func(r types.Volume) ec2Head { return ec2Head{r.VolumeId, nil, r.Tags} },
-	func(ctx context.Context, api *ec2.Client, f ...types.Filter) ([]types.Volume, error) {
-		pages := ec2.NewDescribeVolumesPaginator(api, &ec2.DescribeVolumesInput{Filters: f})
-		return Collect(ctx, pages, func(p *ec2.DescribeVolumesOutput) []types.Volume { return p.Volumes })
-	})
+var ec2Volumes = defineEC2(kindVolume, "vol-", "", paged[types.Volume](ec2.NewDescribeVolumesPaginator),
+	func(r types.Volume) ec2Head { return ec2Head{r.VolumeId, nil, r.Tags} })
 
 func attachmentsOf(volume types.Volume) []types.VolumeAttachment {
 	return slices.DeleteFunc(slices.Clone(volume.Attachments), func(a types.VolumeAttachment) bool {
@@ -31,56 +26,50 @@ func attachmentsOf(volume types.Volume) []types.VolumeAttachment {
 
 // isMachineDisk goes by the attachment, as a restored volume has the same tags.
 func isMachineDisk(a types.VolumeAttachment, instance types.Instance) bool {
-	return sdk.ToBool(a.DeleteOnTermination) || a.Device != nil && *a.Device == text(instance.RootDeviceName)
+	return lo.FromPtr(a.DeleteOnTermination) || a.Device != nil && *a.Device == text(instance.RootDeviceName)
 }
 
-func (s *search) listVolumes() {
-	for f, volume := range ec2Volumes.all(s) {
-		if volume.State == types.VolumeStateDeleted {
-			continue
-		}
-		data := volumeData(f, gibibytes(volume.Size), s.command("ec2", "delete-volume", "--volume-id", f.ID))
-		attachments := attachmentsOf(volume)
-		_, seenAsDisk := s.disks.Load(f.ID)
-		disk := len(attachments) == 0 && (seenAsDisk || f.tags[partMark] == f.ID)
-		f.Bootstrap = s.isBootstrapName(f.Name)
-		for _, a := range attachments {
-			f.After = append(f.After, keys(kindInstance, text(a.InstanceId))...)
-			if instance, ok := s.ourInstance(a.InstanceId); !ok {
-				keepAlways(data, "it is attached to "+cmp.Or(text(a.InstanceId), text(a.AssociatedResource))+", which is not this cluster's")
-			} else if isMachineDisk(a, instance) {
-				disk = true
-				s.partOf(&f, instance)
-			}
-		}
-		if volume.State != types.VolumeStateDeleting && (!disk || data.Always || f.neighbour != "") {
-			f.Data = data
-		}
-		f.Remove = call(s.EC2.DeleteVolume, &ec2.DeleteVolumeInput{VolumeId: &f.ID})
-		s.add(f)
+func (s *search) listVolume(f found, volume types.Volume) {
+	if volume.State == types.VolumeStateDeleted {
+		return
 	}
+	data := volumeData(f, gibibytes(volume.Size), s.command("ec2", "delete-volume", "--volume-id", f.ID))
+	attachments := attachmentsOf(volume)
+	_, seenAsDisk := s.disks.Load(f.ID)
+	disk := len(attachments) == 0 && (seenAsDisk || f.tags[partMark] == f.ID)
+	f.Bootstrap = s.isBootstrapName(f.Name)
+	for _, a := range attachments {
+		f.After = append(f.After, keys(kindInstance, text(a.InstanceId))...)
+		if instance, ok := s.ourInstance(a.InstanceId); !ok {
+			keepAlways(data, "it is attached to "+cmp.Or(text(a.InstanceId), text(a.AssociatedResource))+", which is not this cluster's")
+		} else if isMachineDisk(a, instance) {
+			disk = true
+			s.partOf(&f, instance)
+		}
+	}
+	if volume.State != types.VolumeStateDeleting && (!disk || data.Always || f.neighbour != "") {
+		f.Data = data
+	}
+	f.Remove = call(s.EC2.DeleteVolume, &ec2.DeleteVolumeInput{VolumeId: &f.ID})
+	s.add(f)
 }
 
 // prepareDisks comes before a machine's end, after which nothing shows which
 // volumes were its own disks. The usual disk needs no call, as EC2 deletes it.
 func (s *search) prepareDisks(instance types.Instance) step {
-	return func(ctx context.Context) error {
-		for f, volume := range ec2Volumes.all(s) {
-			for _, a := range attachmentsOf(volume) {
-				if text(a.InstanceId) != text(instance.InstanceId) || f.whose < shared || !isMachineDisk(a, instance) {
-					continue
-				}
-				if err := s.prepareDisk(ctx, f, a); err != nil {
-					return err
-				}
+	var steps []step
+	for f, volume := range ec2Volumes.all(s) {
+		for _, a := range attachmentsOf(volume) {
+			if text(a.InstanceId) == text(instance.InstanceId) && f.whose >= shared && isMachineDisk(a, instance) {
+				steps = append(steps, func(ctx context.Context) error { return s.prepareDisk(ctx, f, a) })
 			}
 		}
-		return nil
 	}
+	return inOrder(steps...)
 }
 
 func (s *search) prepareDisk(ctx context.Context, f found, a types.VolumeAttachment) error {
-	kept, deleted := f.neighbour != "" || f.whose == shared, sdk.ToBool(a.DeleteOnTermination)
+	kept, deleted := f.neighbour != "" || f.whose == shared, lo.FromPtr(a.DeleteOnTermination)
 	if !kept {
 		s.disks.Store(f.ID, true)
 	}
@@ -101,11 +90,8 @@ func (s *search) prepareDisk(ctx context.Context, f found, a types.VolumeAttachm
 }
 
 var ec2Snapshots = defineEC2(kindSnapshot, "snap-", "",
-	func(r types.Snapshot) ec2Head { return ec2Head{r.SnapshotId, nil, r.Tags} },
-	func(ctx context.Context, api *ec2.Client, f ...types.Filter) ([]types.Snapshot, error) {
-		pages := ec2.NewDescribeSnapshotsPaginator(api, &ec2.DescribeSnapshotsInput{Filters: f, OwnerIds: []string{"self"}})
-		return Collect(ctx, pages, func(p *ec2.DescribeSnapshotsOutput) []types.Snapshot { return p.Snapshots })
-	})
+	paged[types.Snapshot](ec2.NewDescribeSnapshotsPaginator, ec2.DescribeSnapshotsInput{OwnerIds: []string{"self"}}),
+	func(r types.Snapshot) ec2Head { return ec2Head{r.SnapshotId, nil, r.Tags} })
 
 // readSnapshotHolds finds the locks and the images that keep a snapshot from
 // being deleted. Without an answer, EC2's refusal says the same later.
@@ -173,12 +159,8 @@ func (s *search) listSnapshots() {
 
 // ec2Images finds only the account's own.
 var ec2Images = defineEC2(kindImage, "ami-", "",
-	func(r types.Image) ec2Head { return ec2Head{r.ImageId, nil, r.Tags} },
-	func(ctx context.Context, api *ec2.Client, f ...types.Filter) ([]types.Image, error) {
-		input := &ec2.DescribeImagesInput{Filters: f, Owners: []string{"self"}, IncludeDisabled: new(true)}
-		pages := ec2.NewDescribeImagesPaginator(api, input)
-		return Collect(ctx, pages, func(p *ec2.DescribeImagesOutput) []types.Image { return p.Images })
-	})
+	paged[types.Image](ec2.NewDescribeImagesPaginator, ec2.DescribeImagesInput{Owners: []string{"self"}, IncludeDisabled: new(true)}),
+	func(r types.Image) ec2Head { return ec2Head{r.ImageId, nil, r.Tags} })
 
 func snapshotsOf(image types.Image) []string {
 	return distinct(image.BlockDeviceMappings, func(d types.BlockDeviceMapping) string { return text(lo.FromPtr(d.Ebs).SnapshotId) })
@@ -187,7 +169,7 @@ func snapshotsOf(image types.Image) []string {
 // isBootImage knows our copy of the release's image and openshift-install's by
 // the image's own name, which is unique in a region and cannot be changed.
 func (s *search) isBootImage(image types.Image) bool {
-	t, name := fromEC2(image.Tags), s.infraID+"-ami-"+s.id.Region
+	t, name := TagMap(image.Tags), s.infraID+"-ami-"+s.id.Region
 	installers := text(image.Name) == s.infraID+"-master" && (t[nameTag] == name || t[nameTag] == text(image.Name) && t["sourceAMI"] != "")
 	return text(image.SourceInstanceId) == "" && (text(image.Name) == name || installers)
 }
@@ -227,7 +209,7 @@ func (s *search) listImages() map[string]sweep.Item {
 // imageData is nil for the boot image, unless something protects it.
 func (s *search) imageData(f found, image types.Image) *sweep.Data {
 	size := lo.SumBy(image.BlockDeviceMappings, func(d types.BlockDeviceMapping) int32 {
-		return sdk.ToInt32(lo.FromPtr(d.Ebs).VolumeSize)
+		return lo.FromPtr(lo.FromPtr(d.Ebs).VolumeSize)
 	})
 	command := s.command("ec2", "deregister-image", "--image-id", f.ID)
 	data := s.backupData(f, "it is not the cluster's boot image, so it may be a backup", &size, command)

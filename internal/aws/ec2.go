@@ -25,10 +25,32 @@ type filters = []types.Filter
 type ec2Kind[T any] struct {
 	// prefix starts the kind's IDs, and vpcFilter finds it inside a VPC, if it lives in one.
 	name, prefix, vpcFilter string
+	describe                describer[T]
 	head                    func(T) ec2Head
-	// describe takes filters rather than IDs, since one unknown ID fails a call.
-	describe func(context.Context, *ec2.Client, ...types.Filter) ([]T, error)
 }
+
+// describer takes filters rather than IDs, since one unknown ID fails a call.
+type describer[T any] func(context.Context, *ec2.Client, ...types.Filter) ([]T, error)
+
+// paged makes a describer of one of the SDK's paginators. A request may be given that sets more than the filters.
+func paged[T, API, Input, Options, Page any, Pages Paginator[Page, ec2.Options]](
+	paginate func(API, *Input, ...func(*Options)) Pages, request ...Input,
+) describer[T] {
+	return func(ctx context.Context, api *ec2.Client, f ...types.Filter) ([]T, error) {
+		input := lo.FirstOrEmpty(request)
+		*listIn[types.Filter](&input) = f
+		return Collect[T, Page, ec2.Options](ctx, paginate(any(api).(API), &input))
+	}
+}
+
+// by takes any number of values. It finds nothing without one, where the filter would match everything.
+func (describe describer[T]) by(ctx context.Context, api *ec2.Client, filter string, values ...string) ([]T, error) {
+	return readEach(ctx, lo.Chunk(values, mostFilterValues), func(ctx context.Context, batch []string) ([]T, error) {
+		return describe(ctx, api, Filter(filter, batch...))
+	})
+}
+
+var describeTags = paged[types.TagDescription](ec2.NewDescribeTagsPaginator)
 
 // ec2Head is what all kinds have, under different names.
 type ec2Head struct {
@@ -36,10 +58,8 @@ type ec2Head struct {
 	tags    []types.Tag
 }
 
-func defineEC2[T any](name, prefix, vpcFilter string, head func(T) ec2Head,
-	describe func(context.Context, *ec2.Client, ...types.Filter) ([]T, error),
-) ec2Kind[T] {
-	return ec2Kind[T]{name, prefix, vpcFilter, head, describe}
+func defineEC2[T any](name, prefix, vpcFilter string, describe describer[T], head func(T) ec2Head) ec2Kind[T] {
+	return ec2Kind[T]{name, prefix, vpcFilter, describe, head}
 }
 
 type anyEC2Kind interface {
@@ -59,21 +79,21 @@ func ec2Kinds(extent scope) []anyEC2Kind {
 
 // listEC2 turns the rows into items. Load balancers must be listed by now.
 func (s *search) listEC2() {
-	s.listInstances()
-	s.listVolumes()
+	ec2Instances.each(s, s.listInstance)
+	ec2Volumes.each(s, s.listVolume)
 	s.listSnapshots()
-	s.listAddresses()
+	ec2Addresses.each(s, s.listAddress)
 	s.listGroups()
-	s.listVPCs()
-	s.listSubnets()
-	s.listACLs()
-	s.listDHCPOptions()
-	s.listRouteTables()
-	s.listGateways()
-	s.listNATs()
-	s.listEndpoints()
+	ec2VPCs.each(s, s.listVPC)
+	ec2Subnets.each(s, s.listSubnet)
+	ec2ACLs.each(s, s.listACL)
+	ec2DHCPOptions.each(s, s.listDHCPOptions)
+	ec2RouteTables.each(s, s.listRouteTable)
+	ec2Gateways.each(s, s.listGateway)
+	ec2NATs.each(s, s.listNAT)
+	ec2Endpoints.each(s, s.listEndpoint)
 	s.listFileSystems()
-	s.listInterfaces()
+	ec2Interfaces.each(s, s.listInterface)
 	s.keepOthersConnected()
 	s.listOtherEC2()
 }
@@ -98,24 +118,19 @@ func (k ec2Kind[T]) hasID(id string) bool {
 	return ok && !strings.Contains(rest, "-")
 }
 
-// read does nothing without values, as such a filter would match everything.
+// read adds to the rows.
 func (k ec2Kind[T]) read(s *search, filter string, values ...string) step {
 	return s.optional(k.name, func(ctx context.Context) error {
-		for batch := range slices.Chunk(values, mostFilterValues) {
-			rows, err := k.describe(ctx, s.EC2, Filter(filter, batch...))
-			if err != nil {
-				return err
-			}
-			k.store(s, rows...)
-		}
-		return nil
+		rows, err := k.describe.by(ctx, s.EC2, filter, values...)
+		k.store(s, rows...)
+		return err
 	})
 }
 
 func (k ec2Kind[T]) store(s *search, rows ...T) {
 	byID := lo.Associate(rows, func(row T) (string, found) {
 		head := k.head(row)
-		f := s.ec2Resource(k.name, text(head.id), head.tags)
+		f := s.ec2Resource(k.name, text(head.id), TagMap(head.tags))
 		f.vpc, f.facts = text(head.vpc), row
 		return f.ID, f
 	})
@@ -131,16 +146,20 @@ func (s *search) rows(kind string) []found {
 
 func (k ec2Kind[T]) all(s *search) iter.Seq2[found, T] { return withFacts[T](s.rows(k.name)) }
 
+func (k ec2Kind[T]) each(s *search, list func(found, T)) {
+	for f, row := range k.all(s) {
+		list(f, row)
+	}
+}
+
 func (k ec2Kind[T]) get(s *search, id *string) T {
 	row, _ := s.ec2.rows[k.name][text(id)].facts.(T)
 	return row
 }
 
-func (s *search) ec2Resource(kind, id string, list []types.Tag) found {
-	t := fromEC2(list)
+func (s *search) ec2Resource(kind, id string, t tags) found {
 	f := s.tagged(kind, id, t[nameTag], t)
-	sharedTags := convert(f.sharedKeys, func(key string) types.Tag { return types.Tag{Key: &key, Value: new(Shared)} })
-	f.untag = s.untagEC2(sharedTags, id)
+	f.untag = s.untagEC2(TagList[types.Tag](lo.PickByKeys(t, f.sharedKeys)), id)
 	f.setTag = func(key, value string) step {
 		if value == "" {
 			return s.untagEC2([]types.Tag{{Key: &key}}, id)
@@ -151,7 +170,7 @@ func (s *search) ec2Resource(kind, id string, list []types.Tag) found {
 }
 
 func (c *Cloud) tagEC2(t tags, ids ...string) step {
-	return call(c.EC2.CreateTags, &ec2.CreateTagsInput{Resources: ids, Tags: EC2Tags(t)})
+	return call(c.EC2.CreateTags, &ec2.CreateTagsInput{Resources: ids, Tags: TagList[types.Tag](t)})
 }
 
 func (c *Cloud) untagEC2(list []types.Tag, ids ...string) step {
@@ -161,28 +180,18 @@ func (c *Cloud) untagEC2(list []types.Tag, ids ...string) step {
 // tagAsOurs comes before a step that would destroy a resource's other evidence.
 func (s *search) tagAsOurs(id string) step { return s.tagEC2(tags{ClusterTag(s.infraID): Owned}, id) }
 
-func (c *Cloud) describeTags(ctx context.Context, f ...types.Filter) ([]types.TagDescription, error) {
-	pages := ec2.NewDescribeTagsPaginator(c.EC2, &ec2.DescribeTagsInput{Filters: f})
-	return Collect(ctx, pages, func(p *ec2.DescribeTagsOutput) []types.TagDescription { return p.Tags })
-}
-
 // readEC2Tags finds out which kinds are worth a query.
 func (s *search) readEC2Tags(ctx context.Context) error {
 	queries := []filters{{Filter("key", s.keys()...)}}
 	if s.uuid != "" {
 		queries = append(queries, filters{Filter("key", uuidTag), Filter("value", s.uuid)})
 	}
-	s.ec2.unindexed = true
-	return s.optional("ec2-resource", func(ctx context.Context) error {
-		for _, query := range queries {
-			tagged, err := s.describeTags(ctx, query...)
-			if err != nil {
-				return err
-			}
-			s.ec2.tagged = append(s.ec2.tagged, tagged...)
-		}
-		s.ec2.unindexed = false
-		return nil
+	return s.optional("ec2-resource", func(ctx context.Context) (err error) {
+		s.ec2.tagged, err = readEach(ctx, queries, func(ctx context.Context, query filters) ([]types.TagDescription, error) {
+			return describeTags(ctx, s.EC2, query...)
+		})
+		s.ec2.unindexed = err != nil
+		return err
 	})(ctx)
 }
 
@@ -217,19 +226,16 @@ func (k ec2Kind[T]) readTagged(s *search) step {
 }
 
 func (k ec2Kind[T]) readInVPCs(s *search, vpcs []string) step {
-	if k.vpcFilter == "" {
-		vpcs = nil
-	}
-	return k.read(s, k.vpcFilter, vpcs...)
+	return k.read(s, k.vpcFilter, lo.Ternary(k.vpcFilter == "", nil, vpcs)...)
 }
 
 // readRelatedEC2 finds what has no tag of ours but lives in or uses what has.
 func (s *search) readRelatedEC2(ctx context.Context) error {
-	var otherVPCs, groups, subnets, snapshots, mounts []string
+	var otherVPCs, groups, snapshots, mounts []string
 	// A mount target's groups tell who else uses its file system.
 	for _, system := range s.fileSystems {
 		for _, mount := range system.mounts {
-			if s.owns(fromEFS(system.Tags)) && !s.ownsVPC(text(mount.VpcId)) {
+			if s.owns(TagMap(system.Tags)) && !s.ownsVPC(text(mount.VpcId)) {
 				otherVPCs, mounts = append(otherVPCs, text(mount.VpcId)), append(mounts, text(mount.NetworkInterfaceId))
 			}
 		}
@@ -239,11 +245,7 @@ func (s *search) readRelatedEC2(ctx context.Context) error {
 			otherVPCs, groups = append(otherVPCs, f.vpc), append(groups, f.ID)
 		}
 	}
-	for f := range ec2Subnets.all(s) {
-		if f.whose == ours && !s.ownsVPC(f.vpc) {
-			subnets = append(subnets, f.ID)
-		}
-	}
+	subnets := lo.FilterMap(s.rows(kindSubnet), func(f found, _ int) (string, bool) { return f.ID, f.whose == ours && !s.ownsVPC(f.vpc) })
 	for f, image := range ec2Images.all(s) {
 		if f.whose == ours {
 			snapshots = append(snapshots, snapshotsOf(image)...)
@@ -260,32 +262,25 @@ func (s *search) readRelatedEC2(ctx context.Context) error {
 
 // readOtherEC2 reads all the tags of what is of no ec2Kind, since ours alone
 // would not show that another cluster owns it too.
-func (s *search) readOtherEC2(ctx context.Context) error {
+func (s *search) readOtherEC2(ctx context.Context) (err error) {
 	// Rules and spot requests cannot be deleted, and end with what they belong to.
 	covered := append(ec2Kinds(everything), ec2Kind[any]{prefix: "sgr-"}, ec2Kind[any]{prefix: "sir-"})
 	ids := s.taggedIDs(func(id string) bool {
 		return !slices.ContainsFunc(covered, func(k anyEC2Kind) bool { return k.hasID(id) })
 	})
-	for batch := range slices.Chunk(ids, mostFilterValues) {
-		all, err := s.describeTags(ctx, Filter("resource-id", batch...))
-		if err != nil {
-			return err
-		}
-		s.ec2.otherTags = append(s.ec2.otherTags, all...)
-	}
-	return nil
+	s.ec2.otherTags, err = describeTags.by(ctx, s.EC2, "resource-id", ids...)
+	return err
 }
 
 func (s *search) listOtherEC2() {
 	others := lo.GroupBy(s.ec2.otherTags, func(tag types.TagDescription) string { return text(tag.ResourceId) })
 	for _, id := range slices.Sorted(maps.Keys(others)) {
-		list := convert(others[id], func(tag types.TagDescription) types.Tag { return types.Tag{Key: tag.Key, Value: tag.Value} })
-		f := s.ec2Resource(cmp.Or(string(others[id][0].ResourceType), "ec2-resource"), id, list)
+		f := s.ec2Resource(cmp.Or(string(others[id][0].ResourceType), "ec2-resource"), id, TagMap(others[id]))
 		if remove := s.otherRemover(id); remove != nil {
 			f.Before = keys(kindVPC, s.ownedVPCs()...)
 			// The index is all that lists these, and it can keep the tags of the dead.
-			ourTags := slices.DeleteFunc(list, func(t types.Tag) bool { return !s.owns(fromEC2([]types.Tag{t})) })
-			f.Remove = inOrder(orGone(remove), s.untagEC2(ourTags, id))
+			ourTags := lo.PickBy(f.tags, func(key, value string) bool { return s.owns(tags{key: value}) })
+			f.Remove = inOrder(orGone(remove), s.untagEC2(TagList[types.Tag](ourTags), id))
 		}
 		s.add(f)
 	}

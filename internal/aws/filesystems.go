@@ -23,12 +23,8 @@ type fileSystem struct {
 	points []types.AccessPointDescription
 }
 
-func fromEFS(list []types.Tag) tags {
-	return tagMap(list, func(t types.Tag) (k, v *string) { return t.Key, t.Value })
-}
-
 func (s *search) efsResource(kind, id string, list []types.Tag) found {
-	t := fromEFS(list)
+	t := TagMap(list)
 	f := s.tagged(kind, id, t[nameTag], t)
 	f.untag = call(s.efs.UntagResource, &efs.UntagResourceInput{ResourceId: &id, TagKeys: f.sharedKeys})
 	f.setTag = func(key, value string) step {
@@ -41,13 +37,12 @@ func (s *search) efsResource(kind, id string, list []types.Tag) found {
 }
 
 func (s *search) accessPoints(ctx context.Context, input efs.DescribeAccessPointsInput) ([]types.AccessPointDescription, error) {
-	pages := efs.NewDescribeAccessPointsPaginator(s.efs, &input)
-	return Collect(ctx, pages, func(p *efs.DescribeAccessPointsOutput) []types.AccessPointDescription { return p.AccessPoints })
+	return Collect[types.AccessPointDescription](ctx, efs.NewDescribeAccessPointsPaginator(s.efs, &input))
 }
 
 func (s *search) mountTargets(ctx context.Context, id string) ([]types.MountTargetDescription, error) {
 	pages := efs.NewDescribeMountTargetsPaginator(s.efs, &efs.DescribeMountTargetsInput{FileSystemId: &id})
-	return Collect(ctx, pages, func(p *efs.DescribeMountTargetsOutput) []types.MountTargetDescription { return p.MountTargets })
+	return Collect[types.MountTargetDescription](ctx, pages)
 }
 
 // readEFS lists the access points, and reads what listFileSystems needs.
@@ -77,10 +72,10 @@ func (s *search) readFileSystem(ctx context.Context, id string) ([]fileSystem, e
 		return nil, unlessGone(err)
 	}
 	system := fileSystem{FileSystemDescription: out.FileSystems[0]}
-	if system.mounts, err = s.mountTargets(ctx, id); err != nil {
-		return nil, unlessGone(err)
+	if system.mounts, err = s.mountTargets(ctx, id); err == nil {
+		system.points, err = s.accessPoints(ctx, efs.DescribeAccessPointsInput{FileSystemId: &id})
 	}
-	if system.points, err = s.accessPoints(ctx, efs.DescribeAccessPointsInput{FileSystemId: &id}); err != nil {
+	if err != nil {
 		return nil, unlessGone(err)
 	}
 	return []fileSystem{system}, nil
@@ -127,7 +122,7 @@ func (s *search) listFileSystems() {
 func (s *search) judgeUse(f found, system fileSystem) {
 	f.keepForNeighbour()
 	for _, point := range system.points {
-		if other := s.judge(fromEFS(point.Tags)).neighbour; other != "" {
+		if other := s.judge(TagMap(point.Tags)).neighbour; other != "" {
 			keepAlways(f.Data, "the cluster "+other+" uses it through "+text(point.AccessPointId))
 		}
 	}

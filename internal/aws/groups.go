@@ -3,21 +3,19 @@ package aws
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
-	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"github.com/samber/lo"
+
+	"provisioner/internal/model"
 )
 
-var ec2Groups = defineEC2(kindGroup, "sg-", "vpc-id",
-	func(r types.SecurityGroup) ec2Head { return ec2Head{r.GroupId, r.VpcId, r.Tags} },
-	func(ctx context.Context, api *ec2.Client, f ...types.Filter) ([]types.SecurityGroup, error) {
-		pages := ec2.NewDescribeSecurityGroupsPaginator(api, &ec2.DescribeSecurityGroupsInput{Filters: f})
-		return Collect(ctx, pages, func(p *ec2.DescribeSecurityGroupsOutput) []types.SecurityGroup { return p.SecurityGroups })
-	})
+var ec2Groups = defineEC2(kindGroup, "sg-", "vpc-id", paged[types.SecurityGroup](ec2.NewDescribeSecurityGroupsPaginator),
+	func(r types.SecurityGroup) ec2Head { return ec2Head{r.GroupId, r.VpcId, r.Tags} })
 
 // installerSSHRule describes the rule that openshift-install puts on the
 // control-plane group, where provisioner uses a group of its own.
@@ -56,7 +54,7 @@ func portsOf(rule types.IpPermission) types.IpPermission {
 }
 
 func (o owner) isBootstrapGroup(g types.SecurityGroup) bool {
-	return o.isBootstrapName(fromEC2(g.Tags)[nameTag]) || o.isBootstrapName(text(g.GroupName))
+	return o.isBootstrapName(TagMap(g.Tags)[nameTag]) || o.isBootstrapName(text(g.GroupName))
 }
 
 // listGroups breaks circles among groups by revoking, before a group goes, just
@@ -117,11 +115,86 @@ func (s *search) listInstallerSSHRule(group types.SecurityGroup, c ownership) {
 		ssh := portsOf(rule)
 		ssh.IpRanges = slices.DeleteFunc(slices.Clone(rule.IpRanges), func(r types.IpRange) bool { return text(r.Description) != installerSSHRule })
 		ssh.Ipv6Ranges = slices.DeleteFunc(slices.Clone(rule.Ipv6Ranges), func(r types.Ipv6Range) bool { return text(r.Description) != installerSSHRule })
-		if sdk.ToInt32(rule.FromPort) != sshPort || len(ssh.IpRanges)+len(ssh.Ipv6Ranges) == 0 {
+		if lo.FromPtr(rule.FromPort) != sshPort || len(ssh.IpRanges)+len(ssh.Ipv6Ranges) == 0 {
 			continue
 		}
 		item := resource(kindRule, *group.GroupId+"/22", installerSSHRule)
 		item.Bootstrap, item.Remove = true, s.revoke(ruleSet{group: *group.GroupId}, ssh)
 		s.add(found{Item: item, ownership: c})
 	}
+}
+
+const (
+	markPrefix = "provisioner/"
+	// uuidMark lets a destroy that knows only the ID find what has only the UUID.
+	uuidMark = markPrefix + "cluster-uuid"
+)
+
+var allMarks = []model.Mark{model.MarkProvisioned, model.MarkBootstrapComplete, model.MarkPreserved}
+
+// markGroups returns the cluster's security groups that outlast bootstrap.
+// Unlike a VPC, every cluster has some, and they outlive its machines.
+func (c *Cloud) markGroups(ctx context.Context) ([]types.SecurityGroup, error) {
+	o := c.owner()
+	groups, err := ec2Groups.describe(ctx, c.EC2, Filter("tag-key", o.keys()...))
+	return slices.DeleteFunc(groups, func(g types.SecurityGroup) bool { return !o.owns(TagMap(g.Tags)) || o.isBootstrapGroup(g) }), err
+}
+
+func (c *Cloud) Marks(ctx context.Context) ([]model.Mark, error) {
+	groups, err := c.markGroups(ctx)
+	if err != nil {
+		return nil, failure("read the cluster's marks", err)
+	}
+	return lo.Filter(allMarks, func(mark model.Mark, _ int) bool {
+		return slices.ContainsFunc(groups, func(g types.SecurityGroup) bool { return TagMap(g.Tags)[markPrefix+string(mark)] != "" })
+	}), nil
+}
+
+// Mark tags the control plane's security group, or any other of the cluster's
+// while that one does not exist.
+func (c *Cloud) Mark(ctx context.Context, mark model.Mark) error {
+	doing := "mark the cluster as " + string(mark)
+	groups, err := c.markGroups(ctx)
+	if err != nil {
+		return failure(doing, err)
+	}
+	if len(groups) == 0 {
+		return fmt.Errorf("%s: it has no security group to carry the tag", doing)
+	}
+	ids := lo.FilterMap(groups, func(g types.SecurityGroup, _ int) (string, bool) {
+		name := TagMap(g.Tags)[nameTag]
+		return text(g.GroupId), name == c.id.InfraID+"-controlplane" || name == c.id.InfraID+"-master-sg"
+	})
+	ids = lo.CoalesceSliceOrEmpty(ids, []string{text(groups[0].GroupId)})
+	marks := tags{markPrefix + string(mark): "true"}
+	if c.id.ClusterID != "" {
+		marks[uuidMark] = c.id.ClusterID
+	}
+	return failure(doing, onceVisible(ctx, c.tagEC2(marks, ids...)))
+}
+
+func (s *search) learnUUID(ctx context.Context) error {
+	if s.uuid != "" {
+		return nil
+	}
+	groups, err := s.markGroups(ctx)
+	if isDenied(err) && s.scope == quick { // the listing of the groups reports it
+		return nil
+	}
+	for _, group := range groups {
+		if uuid := TagMap(group.Tags)[uuidMark]; uuid != "" {
+			s.uuid, s.uuidGroups = uuid, append(s.uuidGroups, keys(kindGroup, text(group.GroupId))...)
+		}
+	}
+	return err
+}
+
+// unmark keeps a group that stays for kept data from passing for a built cluster.
+func (c *Cloud) unmark(ctx context.Context, kept []model.Kept) error {
+	groups := lo.FilterMap(kept, func(item model.Kept, _ int) (string, bool) { return item.ID, item.Kind == kindGroup })
+	if len(groups) == 0 {
+		return nil
+	}
+	marks := convert(allMarks, func(mark model.Mark) types.Tag { return types.Tag{Key: new(markPrefix + string(mark))} })
+	return failure("remove the marks from the groups that stay", c.untagEC2(marks, groups...)(ctx))
 }

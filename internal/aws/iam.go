@@ -1,6 +1,7 @@
 package aws
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -58,7 +59,7 @@ func (w *roleWalk) profile(ctx context.Context, name string) error {
 	if err != nil {
 		return unlessGone(err)
 	}
-	f := w.tagged(kindProfile, name, name, fromIAM(out.InstanceProfile.Tags))
+	f := w.tagged(kindProfile, name, name, TagMap(out.InstanceProfile.Tags))
 	if slices.Contains(w.ownProfiles, name) {
 		f.presume("untagged, and named for the cluster")
 	}
@@ -94,7 +95,7 @@ func (w *roleWalk) readRole(ctx context.Context, name string) error {
 	if err != nil {
 		return unlessGone(err)
 	}
-	f := w.tagged(kindRole, name, name, fromIAM(out.Role.Tags))
+	f := w.tagged(kindRole, name, name, TagMap(out.Role.Tags))
 	if f.whose < shared {
 		return nil
 	}
@@ -102,12 +103,11 @@ func (w *roleWalk) readRole(ctx context.Context, name string) error {
 		w.locked(func() { w.hints.roleUse[text(use.Region)] = name })
 	}
 	pages := iam.NewListInstanceProfilesForRolePaginator(w.IAM, &iam.ListInstanceProfilesForRoleInput{RoleName: &name})
-	profiles, err := Collect(ctx, pages, func(p *iam.ListInstanceProfilesForRoleOutput) []string {
-		return convert(p.InstanceProfiles, func(p types.InstanceProfile) string { return text(p.InstanceProfileName) })
-	})
+	holders, err := Collect[types.InstanceProfile](ctx, pages)
 	if err != nil {
 		return unlessGone(err)
 	}
+	profiles := convert(holders, func(p types.InstanceProfile) string { return text(p.InstanceProfileName) })
 	f.Bootstrap, f.facts = w.isBootstrapName(name), *out.Role
 	f.untag = call(w.IAM.UntagRole, &iam.UntagRoleInput{RoleName: &name, TagKeys: f.sharedKeys})
 	// A role of another name is found only through our profile, and so goes
@@ -129,25 +129,16 @@ func (w *roleWalk) readRole(ctx context.Context, name string) error {
 }
 
 func (s *search) deleteRole(ctx context.Context, name string, profiles []string) error {
-	inline, err := Collect(ctx, iam.NewListRolePoliciesPaginator(s.IAM, &iam.ListRolePoliciesInput{RoleName: &name}),
-		func(p *iam.ListRolePoliciesOutput) []string { return p.PolicyNames })
-	if err != nil {
-		return err
-	}
-	attached, err := Collect(ctx, iam.NewListAttachedRolePoliciesPaginator(s.IAM, &iam.ListAttachedRolePoliciesInput{RoleName: &name}),
-		func(p *iam.ListAttachedRolePoliciesOutput) []types.AttachedPolicy { return p.AttachedPolicies })
-	if err != nil {
-		return err
-	}
-	detach := together(
-		removeEach(profiles, func(profile string) step { return s.removeFromProfile(name, profile) }),
-		removeEach(inline, func(policy string) step {
+	inline := listAndRemove(iam.NewListRolePoliciesPaginator(s.IAM, &iam.ListRolePoliciesInput{RoleName: &name}),
+		func(policy string) step {
 			return call(s.IAM.DeleteRolePolicy, &iam.DeleteRolePolicyInput{RoleName: &name, PolicyName: &policy})
-		}),
-		removeEach(attached, func(policy types.AttachedPolicy) step {
+		})
+	attached := listAndRemove(iam.NewListAttachedRolePoliciesPaginator(s.IAM, &iam.ListAttachedRolePoliciesInput{RoleName: &name}),
+		func(policy types.AttachedPolicy) step {
 			return call(s.IAM.DetachRolePolicy, &iam.DetachRolePolicyInput{RoleName: &name, PolicyArn: policy.PolicyArn})
-		}))
-	return inOrder(detach, call(s.IAM.DeleteRole, &iam.DeleteRoleInput{RoleName: &name}))(ctx)
+		})
+	leave := removeEach(profiles, func(profile string) step { return s.removeFromProfile(name, profile) })
+	return inOrder(together(inline, attached), leave, call(s.IAM.DeleteRole, &iam.DeleteRoleInput{RoleName: &name}))(ctx)
 }
 
 const (
@@ -166,12 +157,6 @@ type userScan struct {
 	// final is set by a scan that began with no machine left to make more users.
 	final  bool
 	denied error
-}
-
-func (u *userScan) forget() {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	u.hasOurTag, u.final, u.denied = nil, false, nil
 }
 
 // scannedUsers returns the users that have a tag of ours. It reads the account's
@@ -204,7 +189,7 @@ func (s *search) scannedUsers(ctx context.Context) (_ []string, err error) {
 
 // noteUser leaves out a user that may be about to get its tags.
 func (o owner) noteUser(hasOurTag map[string]bool, name *string, created *time.Time, list []types.Tag) {
-	whose := o.judge(fromIAM(list)).whose
+	whose := o.judge(TagMap(list)).whose
 	if whose != unclaimed || created == nil || time.Since(*created) > taggingLag {
 		hasOurTag[text(name)] = whose >= shared
 	}
@@ -213,7 +198,7 @@ func (o owner) noteUser(hasOurTag map[string]bool, name *string, created *time.T
 func (s *search) readAllUsers(ctx context.Context) (map[string]bool, error) {
 	pages := iam.NewGetAccountAuthorizationDetailsPaginator(s.IAM,
 		&iam.GetAccountAuthorizationDetailsInput{Filter: []types.EntityType{types.EntityTypeUser}, MaxItems: new(int32(usersPerPage))})
-	users, err := Collect(ctx, pages, func(p *iam.GetAccountAuthorizationDetailsOutput) []types.UserDetail { return p.UserDetailList })
+	users, err := Collect[types.UserDetail](ctx, pages)
 	if isDenied(err) { // the permissions that openshift-install asks for allow only a call for each user
 		return s.readUsersBeyond(ctx, nil)
 	}
@@ -226,8 +211,7 @@ func (s *search) readAllUsers(ctx context.Context) (map[string]bool, error) {
 
 // readUsersBeyond adds to the known users, with a call for each of the others.
 func (s *search) readUsersBeyond(ctx context.Context, known map[string]bool) (map[string]bool, error) {
-	users, err := Collect(ctx, iam.NewListUsersPaginator(s.IAM, &iam.ListUsersInput{MaxItems: new(int32(usersPerPage))}),
-		func(p *iam.ListUsersOutput) []types.User { return p.Users })
+	users, err := Collect[types.User](ctx, iam.NewListUsersPaginator(s.IAM, &iam.ListUsersInput{MaxItems: new(int32(usersPerPage))}))
 	if err != nil {
 		return nil, err
 	}
@@ -236,14 +220,11 @@ func (s *search) readUsersBeyond(ctx context.Context, known map[string]bool) (ma
 		if _, read := known[text(user.UserName)]; read {
 			return nil
 		}
-		var list []types.Tag
 		out, err := s.IAM.GetUser(ctx, &iam.GetUserInput{UserName: user.UserName})
-		if err == nil {
-			list = out.User.Tags
-		} else if !isDenied(err) { // a user that we may not read is not one that our credentials made
+		if err != nil && !isDenied(err) { // a user that we may not read is not one that our credentials made
 			return unlessGone(err)
 		}
-		s.locked(func() { s.noteUser(hasOurTag, user.UserName, user.CreateDate, list) })
+		s.locked(func() { s.noteUser(hasOurTag, user.UserName, user.CreateDate, lo.FromPtr(lo.FromPtr(out).User).Tags) })
 		return nil
 	})
 	return hasOurTag, err
@@ -264,7 +245,7 @@ func (s *search) listUsers(ctx context.Context) error {
 		if err != nil {
 			return unlessGone(err)
 		}
-		f := s.tagged(kindUser, name, name, fromIAM(out.User.Tags))
+		f := s.tagged(kindUser, name, name, TagMap(out.User.Tags))
 		f.ByCluster = true
 		f.untag = call(s.IAM.UntagUser, &iam.UntagUserInput{UserName: &name, TagKeys: f.sharedKeys})
 		f.Remove = func(ctx context.Context) error { return s.deleteUser(ctx, name) }
@@ -274,44 +255,37 @@ func (s *search) listUsers(ctx context.Context) error {
 }
 
 // listAndRemove removes each entry of a listing.
-func listAndRemove[Page, Options, T any](pages Paginator[Page, Options], entries func(*Page) []T, remove func(T) step) step {
+func listAndRemove[Page, Options, T any](pages Paginator[Page, Options], remove func(T) step) step {
 	return func(ctx context.Context) error {
-		all, err := Collect(ctx, pages, entries)
-		if err != nil {
-			return err
-		}
-		return removeEach(all, remove)(ctx)
+		all, err := Collect[T](ctx, pages)
+		return cmp.Or(err, removeEach(all, remove)(ctx))
 	}
 }
 
 func (s *search) deleteUser(ctx context.Context, name string) error {
 	err := parallel.Run(ctx,
 		listAndRemove(iam.NewListAccessKeysPaginator(s.IAM, &iam.ListAccessKeysInput{UserName: &name}),
-			func(p *iam.ListAccessKeysOutput) []types.AccessKeyMetadata { return p.AccessKeyMetadata },
 			func(key types.AccessKeyMetadata) step {
 				return call(s.IAM.DeleteAccessKey, &iam.DeleteAccessKeyInput{UserName: &name, AccessKeyId: key.AccessKeyId})
 			}),
 		listAndRemove(iam.NewListUserPoliciesPaginator(s.IAM, &iam.ListUserPoliciesInput{UserName: &name}),
-			func(p *iam.ListUserPoliciesOutput) []string { return p.PolicyNames },
 			func(policy string) step {
 				return call(s.IAM.DeleteUserPolicy, &iam.DeleteUserPolicyInput{UserName: &name, PolicyName: &policy})
 			}))
 	if err != nil {
 		return err
 	}
-	deletion := &iam.DeleteUserInput{UserName: &name}
-	if _, err := s.IAM.DeleteUser(ctx, deletion); ErrorCode(err) != "DeleteConflict" {
+	deletion := call(s.IAM.DeleteUser, &iam.DeleteUserInput{UserName: &name})
+	if err := deletion(ctx); !hasCode(err, "DeleteConflict") {
 		return err
 	}
 	// The operator sets neither of these, so their permissions are rarely needed.
 	err = parallel.Run(ctx,
 		listAndRemove(iam.NewListAttachedUserPoliciesPaginator(s.IAM, &iam.ListAttachedUserPoliciesInput{UserName: &name}),
-			func(p *iam.ListAttachedUserPoliciesOutput) []types.AttachedPolicy { return p.AttachedPolicies },
 			func(policy types.AttachedPolicy) step {
 				return call(s.IAM.DetachUserPolicy, &iam.DetachUserPolicyInput{UserName: &name, PolicyArn: policy.PolicyArn})
 			}),
 		listAndRemove(iam.NewListGroupsForUserPaginator(s.IAM, &iam.ListGroupsForUserInput{UserName: &name}),
-			func(p *iam.ListGroupsForUserOutput) []types.Group { return p.Groups },
 			func(group types.Group) step {
 				return call(s.IAM.RemoveUserFromGroup, &iam.RemoveUserFromGroupInput{UserName: &name, GroupName: group.GroupName})
 			}))
@@ -320,5 +294,5 @@ func (s *search) deleteUser(ctx context.Context, name string) error {
 	} else if err != nil {
 		return err
 	}
-	return only(s.IAM.DeleteUser(ctx, deletion))
+	return deletion(ctx)
 }

@@ -31,14 +31,11 @@ type indexed struct {
 
 func readIndex(ctx context.Context, client *tagging.Client, input tagging.GetResourcesInput) ([]indexed, error) {
 	input.ResourcesPerPage = new(int32(indexPageSize))
-	return Collect(ctx, tagging.NewGetResourcesPaginator(client, &input), func(p *tagging.GetResourcesOutput) (entries []indexed) {
-		for _, mapping := range p.ResourceTagMappingList {
-			if name, err := arn.Parse(text(mapping.ResourceARN)); err == nil {
-				entries = append(entries, indexed{name, tagMap(mapping.Tags, func(t types.Tag) (k, v *string) { return t.Key, t.Value })})
-			}
-		}
-		return entries
-	})
+	all, err := Collect[types.ResourceTagMapping](ctx, tagging.NewGetResourcesPaginator(client, &input))
+	return lo.FilterMap(all, func(mapping types.ResourceTagMapping, _ int) (indexed, bool) {
+		name, err := arn.Parse(text(mapping.ResourceARN))
+		return indexed{name, TagMap(mapping.Tags)}, err == nil
+	}), err
 }
 
 // searchIndex adds the wanted entries that have one of the keys, or our UUID.

@@ -20,7 +20,7 @@ func TestADeniedReadOfProtectionIsReportedOnceAsNotChecked(t *testing.T) {
 	c.log = slog.New(slog.NewTextHandler(&output, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	s := c.newSearch(c.owner(), preview)
 	for _, id := range []string{"i-1", "i-2"} {
-		ec2Instances.store(s, types.Instance{InstanceId: &id, Tags: EC2Tags(tags{ClusterTag(s.infraID): Owned})})
+		ec2Instances.store(s, types.Instance{InstanceId: &id, Tags: TagList[types.Tag](tags{ClusterTag(s.infraID): Owned})})
 	}
 	if err := s.readProtections(t.Context()); err != nil {
 		t.Fatalf("the denial stops a destroy: %v", err)

@@ -11,7 +11,7 @@ import (
 func TestManagedInterfacesAreWatchedAndNeverDeleted(t *testing.T) {
 	s := emptySearch()
 	owned := tags{ClusterTag(s.infraID): Owned}
-	ec2Subnets.store(s, types.Subnet{SubnetId: new("subnet-1"), Tags: EC2Tags(owned)})
+	ec2Subnets.store(s, types.Subnet{SubnetId: new("subnet-1"), Tags: TagList[types.Tag](owned)})
 	for name, t := range map[string]tags{"ours": owned, "theirs": {}} {
 		f := s.tagged(kindBalancer, "arn:aws:elasticloadbalancing:r:1:loadbalancer/net/"+name+"/1", name, t)
 		f.Before = keys(kindSubnet, "subnet-1")

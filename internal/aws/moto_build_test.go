@@ -11,6 +11,7 @@ import (
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 	"github.com/aws/aws-sdk-go-v2/service/iam"
+	iamtypes "github.com/aws/aws-sdk-go-v2/service/iam/types"
 	"github.com/aws/aws-sdk-go-v2/service/route53"
 	dnstypes "github.com/aws/aws-sdk-go-v2/service/route53/types"
 
@@ -60,7 +61,7 @@ func (s *subject) buildNetwork() {
 	options := must(api.CreateDhcpOptions(ctx, &ec2.CreateDhcpOptionsInput{
 		DhcpConfigurations: []types.NewDhcpConfiguration{{Key: new("domain-name"), Values: []string{"compute.test"}}},
 	})).DhcpOptions.DhcpOptionsId
-	must(api.CreateTags(ctx, &ec2.CreateTagsInput{Resources: []string{*options}, Tags: EC2Tags(OwnedTags(s.d, "options"))}))
+	must(api.CreateTags(ctx, &ec2.CreateTagsInput{Resources: []string{*options}, Tags: TagList[types.Tag](OwnedTags(s.d, "options"))}))
 	must(api.AssociateDhcpOptions(ctx, &ec2.AssociateDhcpOptionsInput{VpcId: vpc, DhcpOptionsId: options}))
 	gateway := must(api.CreateInternetGateway(ctx, &ec2.CreateInternetGatewayInput{TagSpecifications: s.owned("igw", "internet-gateway")})).InternetGateway.InternetGatewayId
 	must(api.AttachInternetGateway(ctx, &ec2.AttachInternetGatewayInput{VpcId: vpc, InternetGatewayId: gateway}))
@@ -116,9 +117,9 @@ func (s *subject) buildGroups() {
 }
 
 func (a account) makeProfile(name, role string, t tags) {
-	must(a.IAM.CreateRole(a.ctx, &iam.CreateRoleInput{RoleName: &role, AssumeRolePolicyDocument: new("{}"), Tags: IAMTags(t)}))
+	must(a.IAM.CreateRole(a.ctx, &iam.CreateRoleInput{RoleName: &role, AssumeRolePolicyDocument: new("{}"), Tags: TagList[iamtypes.Tag](t)}))
 	must(a.IAM.PutRolePolicy(a.ctx, &iam.PutRolePolicyInput{RoleName: &role, PolicyName: &role, PolicyDocument: new(anyPolicy)}))
-	must(a.IAM.CreateInstanceProfile(a.ctx, &iam.CreateInstanceProfileInput{InstanceProfileName: &name, Tags: IAMTags(t)}))
+	must(a.IAM.CreateInstanceProfile(a.ctx, &iam.CreateInstanceProfileInput{InstanceProfileName: &name, Tags: TagList[iamtypes.Tag](t)}))
 	must(a.IAM.AddRoleToInstanceProfile(a.ctx, &iam.AddRoleToInstanceProfileInput{InstanceProfileName: &name, RoleName: &role}))
 }
 
@@ -130,7 +131,7 @@ func (a account) launch(subnet string, groups []string, t tags) types.Instance {
 }
 
 func (s *subject) elbTags() []elbtypes.Tag {
-	return tagList(OwnedTags(s.d, ""), func(k, v *string) elbtypes.Tag { return elbtypes.Tag{Key: k, Value: v} })
+	return TagList[elbtypes.Tag](OwnedTags(s.d, ""))
 }
 
 func (s *subject) buildBalancer(balancer cluster.LoadBalancer, instances []types.Instance) {
@@ -170,7 +171,7 @@ func (s *subject) buildDNS() {
 	if s.ids["zone"] = dns.PrivateZoneID; dns.PrivateZoneID == "" {
 		s.ids["zone"] = s.makeZone("")
 		must(s.Route53.ChangeTagsForResource(s.ctx, &route53.ChangeTagsForResourceInput{
-			ResourceType: "hostedzone", ResourceId: new(s.ids["zone"]), AddTags: Route53Tags(OwnedTags(s.d, dns.PrivateZoneTag)),
+			ResourceType: "hostedzone", ResourceId: new(s.ids["zone"]), AddTags: TagList[dnstypes.Tag](OwnedTags(s.d, dns.PrivateZoneTag)),
 		}))
 	}
 	for _, record := range dns.Records {

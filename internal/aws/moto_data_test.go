@@ -16,6 +16,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/efs"
 	efstypes "github.com/aws/aws-sdk-go-v2/service/efs/types"
 	"github.com/aws/aws-sdk-go-v2/service/route53"
+	dnstypes "github.com/aws/aws-sdk-go-v2/service/route53/types"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"provisioner/internal/model"
@@ -32,7 +33,7 @@ func (a account) makeVolume(t tags) string {
 }
 
 func (a account) tag(id string, t tags) {
-	must(a.EC2.CreateTags(a.ctx, &ec2.CreateTagsInput{Resources: []string{id}, Tags: EC2Tags(t)}))
+	must(a.EC2.CreateTags(a.ctx, &ec2.CreateTagsInput{Resources: []string{id}, Tags: TagList[types.Tag](t)}))
 }
 
 func (a account) makeImage(name string, t tags) (image, snapshot string) {
@@ -42,7 +43,7 @@ func (a account) makeImage(name string, t tags) (image, snapshot string) {
 }
 
 func efsTags(t tags) []efstypes.Tag {
-	return tagList(t, func(k, v *string) efstypes.Tag { return efstypes.Tag{Key: k, Value: v} })
+	return TagList[efstypes.Tag](t)
 }
 
 func (s *subject) makeFileSystem(t tags, subnet, group string) string {
@@ -120,7 +121,7 @@ func testData(a account) {
 	public := zone{client: a.Route53, id: a.PublicZoneID}
 	a.alias(public.id, "shop."+sample.BaseDomain, s.ids["host "+id+"-ext"])
 	check(a.MakeRecord(a.ctx, s.ids["zone"], "db."+s.d.Domain))
-	retag := &route53.ChangeTagsForResourceInput{ResourceType: "hostedzone", ResourceId: &public.id, AddTags: Route53Tags(owned)}
+	retag := &route53.ChangeTagsForResourceInput{ResourceType: "hostedzone", ResourceId: &public.id, AddTags: TagList[dnstypes.Tag](owned)}
 	must(a.Route53.ChangeTagsForResource(a.ctx, retag))
 
 	check(s.cloud.RemoveBootstrap(a.ctx))
@@ -190,7 +191,7 @@ func testFileSystemsInAnExistingVPC(a account) {
 	next := a.makeGroup(vpc.ID, "next-node", tags{ClusterTag("next-bbbbb"): Owned})
 	reached := s.makeFileSystem(owned, subnet, next)
 	check(s.cloud.Mark(a.ctx, model.MarkProvisioned))
-	must(a.EC2.CreateTags(a.ctx, &ec2.CreateTagsInput{Resources: []string{s.id("node")}, Tags: EC2Tags(tags{markPrefix + "preserved": "true"})}))
+	must(a.EC2.CreateTags(a.ctx, &ec2.CreateTagsInput{Resources: []string{s.id("node")}, Tags: TagList[types.Tag](tags{markPrefix + "preserved": "true"})}))
 
 	always := map[string]string{common: "next-aaaaa", s.id("node"): common, reached: "next-bbbbb"}
 	a.wantKept(must(s.cloud.Destroy(a.ctx, sweep.Policy{})), always, map[string]string{apart: "unknown", pinning: "unknown"})

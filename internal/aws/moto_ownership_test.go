@@ -14,6 +14,7 @@ import (
 	efstypes "github.com/aws/aws-sdk-go-v2/service/efs/types"
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 	"github.com/aws/aws-sdk-go-v2/service/iam"
+	iamtypes "github.com/aws/aws-sdk-go-v2/service/iam/types"
 	"github.com/aws/aws-sdk-go-v2/service/route53"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	s3types "github.com/aws/aws-sdk-go-v2/service/s3/types"
@@ -29,7 +30,7 @@ func (a account) makeBucket(name string, t tags, keys ...string) {
 		Bucket: &name, CreateBucketConfiguration: &s3types.CreateBucketConfiguration{LocationConstraint: s3types.BucketLocationConstraint(a.Region)},
 	}))
 	if len(t) > 0 {
-		list := tagList(t, func(k, v *string) s3types.Tag { return s3types.Tag{Key: k, Value: v} })
+		list := TagList[s3types.Tag](t)
 		must(a.S3.PutBucketTagging(a.ctx, &s3.PutBucketTaggingInput{Bucket: &name, Tagging: &s3types.Tagging{TagSet: list}}))
 	}
 	for _, key := range keys {
@@ -94,7 +95,7 @@ func testUntagged(a account) {
 	if records := slices.DeleteFunc(state.Resources, func(r model.Resource) bool { return r.Kind != kindRecord }); len(records) != 2 || len(state.Unseen) != 1 {
 		a.Errorf("without the private zone, the public records are %v, with %v unseen", records, state.Unseen)
 	}
-	s.makeZone(ZoneComment(id))
+	s.makeZone(OwnedTag(id))
 	must(a.ELB.DeleteLoadBalancer(a.ctx, &elb.DeleteLoadBalancerInput{LoadBalancerArn: new(s.id("ext"))}))
 
 	a.inject(faults.Fail(http.StatusForbidden, "AccessDenied"), faults.Action("GetAccountAuthorizationDetails"))
@@ -120,9 +121,9 @@ func (s *subject) makeUntagged() {
 	must(s.S3.PutBucketTagging(s.ctx, &s3.PutBucketTaggingInput{Bucket: new("kept-for-" + id), Tagging: &s3types.Tagging{
 		TagSet: []s3types.Tag{{Key: new("team"), Value: new("web")}, {Key: new(ClusterTag(id)), Value: new(Shared)}},
 	}}))
-	must(s.IAM.CreateUser(s.ctx, &iam.CreateUserInput{UserName: new("old-operator"), Tags: IAMTags(uuid)}))
+	must(s.IAM.CreateUser(s.ctx, &iam.CreateUserInput{UserName: new("old-operator"), Tags: TagList[iamtypes.Tag](uuid)}))
 	must(s.IAM.CreateInstanceProfile(s.ctx, &iam.CreateInstanceProfileInput{InstanceProfileName: new(id + "-bootstrap-profile")}))
-	must(s.IAM.TagRole(s.ctx, &iam.TagRoleInput{RoleName: new("users-own"), Tags: IAMTags(tags{ClusterTag(id): Shared})}))
+	must(s.IAM.TagRole(s.ctx, &iam.TagRoleInput{RoleName: new("users-own"), Tags: TagList[iamtypes.Tag](tags{ClusterTag(id): Shared})}))
 	must(s.IAM.AddRoleToInstanceProfile(s.ctx, &iam.AddRoleToInstanceProfileInput{InstanceProfileName: new(id + "-bootstrap-profile"), RoleName: new("users-own")}))
 
 	volume := must(s.EC2.CreateVolume(s.ctx, &ec2.CreateVolumeInput{AvailabilityZone: new(s.Region + "a"), Size: new(int32(1)), TagSpecifications: TagSpecs(uuid, "volume")}))
@@ -201,7 +202,7 @@ func testOrphanedRecord(a account) {
 		s := a.resolved(sample.Options{Name: fmt.Sprint("orphan", i)})
 		s.ids["vpc"] = vpc.ID
 		name, public := c.name+"."+s.d.Domain, zone{client: a.Route53, id: a.PublicZoneID}
-		private := s.makeZone(ZoneComment(s.d.InfraID))
+		private := s.makeZone(OwnedTag(s.d.InfraID))
 		a.alias(private, "api."+s.d.Domain, "api.example.test")
 		a.alias(private, name, c.private)
 		a.alias(public.id, name, c.public)
@@ -219,10 +220,10 @@ func testOrphanedRecord(a account) {
 
 // The credential operator goes on making and tagging users until its machine dies.
 func testLateUsers(a account) {
-	must(a.IAM.CreateUser(a.ctx, &iam.CreateUserInput{UserName: new("colleague"), Tags: IAMTags(tags{"team": "web"})}))
+	must(a.IAM.CreateUser(a.ctx, &iam.CreateUserInput{UserName: new("colleague"), Tags: TagList[iamtypes.Tag](tags{"team": "web"})}))
 	before := a.snapshot()
 	s := a.build(sample.Options{Name: "late", ControlPlanes: 1})
-	owned := IAMTags(OwnedTags(s.d, ""))
+	owned := TagList[iamtypes.Tag](OwnedTags(s.d, ""))
 	must(a.IAM.CreateUser(a.ctx, &iam.CreateUserInput{UserName: new("tagged-late")}))
 	must(s.cloud.inventory(a.ctx))
 	must(a.IAM.TagUser(a.ctx, &iam.TagUserInput{UserName: new("tagged-late"), Tags: owned}))
@@ -240,8 +241,8 @@ func testTwoOwners(a account) {
 	template := must(a.EC2.CreateLaunchTemplate(a.ctx, &ec2.CreateLaunchTemplateInput{
 		LaunchTemplateName: new("twice"), LaunchTemplateData: &ec2types.RequestLaunchTemplateData{ImageId: new(sample.AMI)},
 	})).LaunchTemplate.LaunchTemplateId
-	rival := EC2Tags(tags{ClusterTag("rival-aaaaa"): Owned})
-	must(a.EC2.CreateTags(a.ctx, &ec2.CreateTagsInput{Resources: []string{*template}, Tags: append(EC2Tags(OwnedTags(s.d, "twice")), rival...)}))
+	rival := TagList[ec2types.Tag](tags{ClusterTag("rival-aaaaa"): Owned})
+	must(a.EC2.CreateTags(a.ctx, &ec2.CreateTagsInput{Resources: []string{*template}, Tags: append(TagList[ec2types.Tag](OwnedTags(s.d, "twice")), rival...)}))
 	a.onlyReading(func() {
 		wantText(a.T, a.destroy(s.d.Identity), *template, "also tagged as owned by the cluster rival-aaaaa")
 	})

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"github.com/aws/smithy-go"
@@ -15,19 +14,15 @@ import (
 	"provisioner/internal/sweep"
 )
 
-var ec2VPCs = defineEC2(kindVPC, "vpc-", "",
-	func(r types.Vpc) ec2Head { return ec2Head{r.VpcId, r.VpcId, r.Tags} },
-	func(ctx context.Context, api *ec2.Client, f ...types.Filter) ([]types.Vpc, error) {
-		pages := ec2.NewDescribeVpcsPaginator(api, &ec2.DescribeVpcsInput{Filters: f})
-		return Collect(ctx, pages, func(p *ec2.DescribeVpcsOutput) []types.Vpc { return p.Vpcs })
-	})
+var ec2VPCs = defineEC2(kindVPC, "vpc-", "", paged[types.Vpc](ec2.NewDescribeVpcsPaginator),
+	func(r types.Vpc) ec2Head { return ec2Head{r.VpcId, r.VpcId, r.Tags} })
 
-func (s *search) listVPCs() {
-	for f, vpc := range ec2VPCs.all(s) {
-		f.Before = keys(kindDHCPOptions, text(vpc.DhcpOptionsId))
-		f.Remove = func(ctx context.Context) error { return s.deleteVPC(ctx, f.ID) }
-		s.add(f)
-	}
+func (s *search) listVPC(f found, vpc types.Vpc) {
+	f.Before = keys(kindDHCPOptions, text(vpc.DhcpOptionsId))
+	parts := slices.Concat(s.rows(kindSubnet), s.rows(kindRouteTable), s.rows(kindGroup), s.rows(kindInternetGateway))
+	f.used = slices.ContainsFunc(parts, func(part found) bool { return part.whose == ours && part.vpc == f.ID })
+	f.Remove = func(ctx context.Context) error { return s.deleteVPC(ctx, f.ID) }
+	s.add(f)
 }
 
 // deleteVPC names the attachments that no listing shows, as EC2's refusal does not.
@@ -49,10 +44,10 @@ func (s *search) deleteVPC(ctx context.Context, id string) error {
 			}
 		}
 	}
-	if len(attached) == 0 {
-		return err
+	if len(attached) > 0 {
+		err = fmt.Errorf("%w (still attached: %s)", concise(err), strings.Join(attached, ", "))
 	}
-	return fmt.Errorf("%w (still attached: %s)", concise(err), strings.Join(attached, ", "))
+	return err
 }
 
 func (s *search) ownedVPCs() []string {
@@ -109,82 +104,55 @@ func (s *search) keepOthersConnected() {
 	}
 }
 
-var ec2Subnets = defineEC2(kindSubnet, "subnet-", "vpc-id",
-	func(r types.Subnet) ec2Head { return ec2Head{r.SubnetId, r.VpcId, r.Tags} },
-	func(ctx context.Context, api *ec2.Client, f ...types.Filter) ([]types.Subnet, error) {
-		pages := ec2.NewDescribeSubnetsPaginator(api, &ec2.DescribeSubnetsInput{Filters: f})
-		return Collect(ctx, pages, func(p *ec2.DescribeSubnetsOutput) []types.Subnet { return p.Subnets })
-	})
+var ec2Subnets = defineEC2(kindSubnet, "subnet-", "vpc-id", paged[types.Subnet](ec2.NewDescribeSubnetsPaginator),
+	func(r types.Subnet) ec2Head { return ec2Head{r.SubnetId, r.VpcId, r.Tags} })
 
-func (s *search) listSubnets() {
-	for f := range ec2Subnets.all(s) {
-		f.Remove = call(s.EC2.DeleteSubnet, &ec2.DeleteSubnetInput{SubnetId: &f.ID})
+func (s *search) listSubnet(f found, _ types.Subnet) {
+	f.Remove = call(s.EC2.DeleteSubnet, &ec2.DeleteSubnetInput{SubnetId: &f.ID})
+	s.add(s.vpcPart(f))
+}
+
+var ec2ACLs = defineEC2(kindNetworkACL, "acl-", "vpc-id", paged[types.NetworkAcl](ec2.NewDescribeNetworkAclsPaginator),
+	func(r types.NetworkAcl) ec2Head { return ec2Head{r.NetworkAclId, r.VpcId, r.Tags} })
+
+func (s *search) listACL(f found, acl types.NetworkAcl) {
+	f.After = keys(kindSubnet, convert(acl.Associations, func(a types.NetworkAclAssociation) string { return text(a.SubnetId) })...)
+	f.Remove = call(s.EC2.DeleteNetworkAcl, &ec2.DeleteNetworkAclInput{NetworkAclId: &f.ID})
+	if !lo.FromPtr(acl.IsDefault) {
 		s.add(s.vpcPart(f))
 	}
 }
 
-var ec2ACLs = defineEC2(kindNetworkACL, "acl-", "vpc-id",
-	func(r types.NetworkAcl) ec2Head { return ec2Head{r.NetworkAclId, r.VpcId, r.Tags} },
-	func(ctx context.Context, api *ec2.Client, f ...types.Filter) ([]types.NetworkAcl, error) {
-		pages := ec2.NewDescribeNetworkAclsPaginator(api, &ec2.DescribeNetworkAclsInput{Filters: f})
-		return Collect(ctx, pages, func(p *ec2.DescribeNetworkAclsOutput) []types.NetworkAcl { return p.NetworkAcls })
-	})
+var ec2DHCPOptions = defineEC2(kindDHCPOptions, "dopt-", "", paged[types.DhcpOptions](ec2.NewDescribeDhcpOptionsPaginator),
+	func(r types.DhcpOptions) ec2Head { return ec2Head{r.DhcpOptionsId, nil, r.Tags} })
 
-func (s *search) listACLs() {
-	for f, acl := range ec2ACLs.all(s) {
-		f.After = keys(kindSubnet, convert(acl.Associations, func(a types.NetworkAclAssociation) string { return text(a.SubnetId) })...)
-		f.Remove = call(s.EC2.DeleteNetworkAcl, &ec2.DeleteNetworkAclInput{NetworkAclId: &f.ID})
-		if !sdk.ToBool(acl.IsDefault) {
-			s.add(s.vpcPart(f))
-		}
-	}
+func (s *search) listDHCPOptions(f found, _ types.DhcpOptions) {
+	f.Remove = call(s.EC2.DeleteDhcpOptions, &ec2.DeleteDhcpOptionsInput{DhcpOptionsId: &f.ID})
+	s.add(f)
 }
 
-var ec2DHCPOptions = defineEC2(kindDHCPOptions, "dopt-", "",
-	func(r types.DhcpOptions) ec2Head { return ec2Head{r.DhcpOptionsId, nil, r.Tags} },
-	func(ctx context.Context, api *ec2.Client, f ...types.Filter) ([]types.DhcpOptions, error) {
-		pages := ec2.NewDescribeDhcpOptionsPaginator(api, &ec2.DescribeDhcpOptionsInput{Filters: f})
-		return Collect(ctx, pages, func(p *ec2.DescribeDhcpOptionsOutput) []types.DhcpOptions { return p.DhcpOptions })
-	})
+var ec2RouteTables = defineEC2(kindRouteTable, "rtb-", "vpc-id", paged[types.RouteTable](ec2.NewDescribeRouteTablesPaginator),
+	func(r types.RouteTable) ec2Head { return ec2Head{r.RouteTableId, r.VpcId, r.Tags} })
 
-func (s *search) listDHCPOptions() {
-	for f := range ec2DHCPOptions.all(s) {
-		f.Remove = call(s.EC2.DeleteDhcpOptions, &ec2.DeleteDhcpOptionsInput{DhcpOptionsId: &f.ID})
+func (s *search) listRouteTable(f found, table types.RouteTable) {
+	main, others := lo.FilterReject(table.Associations, func(a types.RouteTableAssociation, _ int) bool { return lo.FromPtr(a.Main) })
+	detach := convert(others, func(a types.RouteTableAssociation) step {
+		return orGone(call(s.EC2.DisassociateRouteTable, &ec2.DisassociateRouteTableInput{AssociationId: a.RouteTableAssociationId}))
+	})
+	f.Remove = inOrder(inOrder(detach...), call(s.EC2.DeleteRouteTable, &ec2.DeleteRouteTableInput{RouteTableId: &f.ID}))
+	f.used = len(table.Associations) > 0
+	if len(main) == 0 {
+		s.add(s.vpcPart(f))
+	} else if f.whose >= shared { // the main table cannot be deleted, and goes with its VPC
+		f.After = keys(kindVPC, f.vpc)
 		s.add(f)
 	}
 }
 
-var ec2RouteTables = defineEC2(kindRouteTable, "rtb-", "vpc-id",
-	func(r types.RouteTable) ec2Head { return ec2Head{r.RouteTableId, r.VpcId, r.Tags} },
-	func(ctx context.Context, api *ec2.Client, f ...types.Filter) ([]types.RouteTable, error) {
-		pages := ec2.NewDescribeRouteTablesPaginator(api, &ec2.DescribeRouteTablesInput{Filters: f})
-		return Collect(ctx, pages, func(p *ec2.DescribeRouteTablesOutput) []types.RouteTable { return p.RouteTables })
-	})
-
-func (s *search) listRouteTables() {
-	for f, table := range ec2RouteTables.all(s) {
-		main, others := lo.FilterReject(table.Associations, func(a types.RouteTableAssociation, _ int) bool { return sdk.ToBool(a.Main) })
-		detach := convert(others, func(a types.RouteTableAssociation) step {
-			return orGone(call(s.EC2.DisassociateRouteTable, &ec2.DisassociateRouteTableInput{AssociationId: a.RouteTableAssociationId}))
-		})
-		f.Remove = inOrder(inOrder(detach...), call(s.EC2.DeleteRouteTable, &ec2.DeleteRouteTableInput{RouteTableId: &f.ID}))
-		if len(main) == 0 {
-			s.add(s.vpcPart(f))
-		} else if f.whose >= shared { // the main table cannot be deleted, and goes with its VPC
-			f.After = keys(kindVPC, f.vpc)
-			s.add(f)
-		}
-	}
-}
-
-var ec2Gateways = defineEC2(kindInternetGateway, "igw-", "attachment.vpc-id",
+var ec2Gateways = defineEC2(kindInternetGateway, "igw-", "attachment.vpc-id", paged[types.InternetGateway](ec2.NewDescribeInternetGatewaysPaginator),
 	// A gateway is attached to one VPC at most.
 	func(r types.InternetGateway) ec2Head {
 		return ec2Head{r.InternetGatewayId, lo.FirstOrEmpty(r.Attachments).VpcId, r.Tags}
-	},
-	func(ctx context.Context, api *ec2.Client, f ...types.Filter) ([]types.InternetGateway, error) {
-		pages := ec2.NewDescribeInternetGatewaysPaginator(api, &ec2.DescribeInternetGatewaysInput{Filters: f})
-		return Collect(ctx, pages, func(p *ec2.DescribeInternetGatewaysOutput) []types.InternetGateway { return p.InternetGateways })
 	})
 
 // gatewaysOf returns what cannot be detached while the VPC has a public address.
@@ -192,27 +160,22 @@ func (s *search) gatewaysOf(vpc string) []sweep.Key {
 	return lo.FilterMap(s.rows(kindInternetGateway), func(f found, _ int) (sweep.Key, bool) { return f.Key(), vpc != "" && f.vpc == vpc })
 }
 
-func (s *search) listGateways() {
-	for f := range ec2Gateways.all(s) {
-		var steps []step
-		if f.whose == unclaimed {
-			steps = append(steps, s.tagAsOurs(f.ID))
-		}
-		if f.vpc != "" {
-			detach := call(s.EC2.DetachInternetGateway, &ec2.DetachInternetGatewayInput{InternetGatewayId: &f.ID, VpcId: &f.vpc})
-			steps = append(steps, orGone(detach, "Gateway.NotAttached"))
-		}
-		f.Remove = inOrder(inOrder(steps...), call(s.EC2.DeleteInternetGateway, &ec2.DeleteInternetGatewayInput{InternetGatewayId: &f.ID}))
-		s.add(s.vpcPart(f))
+func (s *search) listGateway(f found, gateway types.InternetGateway) {
+	f.used = len(gateway.Attachments) > 0
+	var steps []step
+	if f.whose == unclaimed {
+		steps = append(steps, s.tagAsOurs(f.ID))
 	}
+	if f.vpc != "" {
+		detach := call(s.EC2.DetachInternetGateway, &ec2.DetachInternetGatewayInput{InternetGatewayId: &f.ID, VpcId: &f.vpc})
+		steps = append(steps, orGone(detach, "Gateway.NotAttached"))
+	}
+	f.Remove = inOrder(inOrder(steps...), call(s.EC2.DeleteInternetGateway, &ec2.DeleteInternetGatewayInput{InternetGatewayId: &f.ID}))
+	s.add(s.vpcPart(f))
 }
 
-var ec2NATs = defineEC2(kindNATGateway, "nat-", "vpc-id",
-	func(r types.NatGateway) ec2Head { return ec2Head{r.NatGatewayId, r.VpcId, r.Tags} },
-	func(ctx context.Context, api *ec2.Client, f ...types.Filter) ([]types.NatGateway, error) {
-		pages := ec2.NewDescribeNatGatewaysPaginator(api, &ec2.DescribeNatGatewaysInput{Filter: f})
-		return Collect(ctx, pages, func(p *ec2.DescribeNatGatewaysOutput) []types.NatGateway { return p.NatGateways })
-	})
+var ec2NATs = defineEC2(kindNATGateway, "nat-", "vpc-id", paged[types.NatGateway](ec2.NewDescribeNatGatewaysPaginator),
+	func(r types.NatGateway) ec2Head { return ec2Head{r.NatGatewayId, r.VpcId, r.Tags} })
 
 // natExists is false for a failed gateway too: it holds nothing, and AWS clears it away.
 func natExists(nat types.NatGateway) bool {
@@ -227,101 +190,86 @@ func (s *search) zoneOf(nat types.NatGateway) string {
 	return text(ec2Subnets.get(s, nat.SubnetId).AvailabilityZone)
 }
 
-func (s *search) listNATs() {
-	for f, nat := range ec2NATs.all(s) {
-		if !natExists(nat) {
-			continue
-		}
-		f.For = s.zoneOf(nat)
-		f.Before = slices.Concat(keys(kindSubnet, text(nat.SubnetId)), keys(kindAddress, addressesOf(nat)...), s.gatewaysOf(f.vpc))
-		// Neither installer makes one there, but Cluster API's provider can tag the user's.
-		if f.whose == ours && !s.ownsVPC(f.vpc) {
-			f.Obstacle = "it has the cluster's tag, but serves " + f.vpc + ", which is not the cluster's; remove the tag, or delete it by hand"
-		} else {
-			start := call(s.EC2.DeleteNatGateway, &ec2.DeleteNatGatewayInput{NatGatewayId: &f.ID})
-			f.Early, f.Remove = true, deleteAndPoll(nat.State == types.NatGatewayStateDeleting, start, func(ctx context.Context) error {
-				left, err := ec2NATs.describe(ctx, s.EC2, Filter("nat-gateway-id", f.ID))
-				if slices.ContainsFunc(left, natExists) {
-					return sweep.Pending("still deleting")
-				}
-				return err
-			})
-		}
-		s.add(s.vpcPart(f))
+func (s *search) listNAT(f found, nat types.NatGateway) {
+	if !natExists(nat) {
+		return
 	}
-}
-
-var ec2Endpoints = defineEC2(kindEndpoint, "vpce-", "vpc-id",
-	func(r types.VpcEndpoint) ec2Head { return ec2Head{r.VpcEndpointId, r.VpcId, r.Tags} },
-	func(ctx context.Context, api *ec2.Client, f ...types.Filter) ([]types.VpcEndpoint, error) {
-		pages := ec2.NewDescribeVpcEndpointsPaginator(api, &ec2.DescribeVpcEndpointsInput{Filters: f})
-		return Collect(ctx, pages, func(p *ec2.DescribeVpcEndpointsOutput) []types.VpcEndpoint { return p.VpcEndpoints })
-	})
-
-// EC2 spells the states of endpoints otherwise than the SDK's constants do.
-func endpointExists(e types.VpcEndpoint) bool { return !strings.EqualFold(string(e.State), "deleted") }
-
-func (s *search) listEndpoints() {
-	for f, e := range ec2Endpoints.all(s) {
-		if !endpointExists(e) {
-			continue
-		}
-		groups := convert(e.Groups, func(g types.SecurityGroupIdentifier) string { return text(g.GroupId) })
-		f.Before = slices.Concat(keys(kindSubnet, e.SubnetIds...), keys(kindGroup, groups...), keys(kindRouteTable, e.RouteTableIds...))
-		start := func(ctx context.Context) error { return s.deleteEndpoint(ctx, f.ID) }
-		f.Early, f.Remove = true, deleteAndPoll(strings.EqualFold(string(e.State), "deleting"), start, func(ctx context.Context) error {
-			out, err := s.EC2.DescribeVpcEndpoints(ctx, &ec2.DescribeVpcEndpointsInput{VpcEndpointIds: []string{f.ID}})
-			if err == nil && slices.ContainsFunc(out.VpcEndpoints, endpointExists) {
+	f.For = s.zoneOf(nat)
+	f.Before = slices.Concat(keys(kindSubnet, text(nat.SubnetId)), keys(kindAddress, addressesOf(nat)...), s.gatewaysOf(f.vpc))
+	// Neither installer makes one there, but Cluster API's provider can tag the user's.
+	if f.whose == ours && !s.ownsVPC(f.vpc) {
+		f.Obstacle = "it has the cluster's tag, but serves " + f.vpc + ", which is not the cluster's; remove the tag, or delete it by hand"
+	} else {
+		start := call(s.EC2.DeleteNatGateway, &ec2.DeleteNatGatewayInput{NatGatewayId: &f.ID})
+		f.Early, f.Remove = true, deleteAndPoll(nat.State == types.NatGatewayStateDeleting, start, func(ctx context.Context) error {
+			left, err := ec2NATs.describe(ctx, s.EC2, Filter("nat-gateway-id", f.ID))
+			if slices.ContainsFunc(left, natExists) {
 				return sweep.Pending("still deleting")
 			}
 			return err
 		})
-		s.add(s.vpcPart(f))
 	}
+	s.add(s.vpcPart(f))
+}
+
+var ec2Endpoints = defineEC2(kindEndpoint, "vpce-", "vpc-id", paged[types.VpcEndpoint](ec2.NewDescribeVpcEndpointsPaginator),
+	func(r types.VpcEndpoint) ec2Head { return ec2Head{r.VpcEndpointId, r.VpcId, r.Tags} })
+
+// EC2 spells the states of endpoints otherwise than the SDK's constants do.
+func endpointExists(e types.VpcEndpoint) bool { return !strings.EqualFold(string(e.State), "deleted") }
+
+func (s *search) listEndpoint(f found, e types.VpcEndpoint) {
+	if !endpointExists(e) {
+		return
+	}
+	groups := convert(e.Groups, func(g types.SecurityGroupIdentifier) string { return text(g.GroupId) })
+	f.Before = slices.Concat(keys(kindSubnet, e.SubnetIds...), keys(kindGroup, groups...), keys(kindRouteTable, e.RouteTableIds...))
+	start := func(ctx context.Context) error { return s.deleteEndpoint(ctx, f.ID) }
+	f.Early, f.Remove = true, deleteAndPoll(strings.EqualFold(string(e.State), "deleting"), start, func(ctx context.Context) error {
+		out, err := s.EC2.DescribeVpcEndpoints(ctx, &ec2.DescribeVpcEndpointsInput{VpcEndpointIds: []string{f.ID}})
+		if err == nil && slices.ContainsFunc(out.VpcEndpoints, endpointExists) {
+			return sweep.Pending("still deleting")
+		}
+		return err
+	})
+	s.add(s.vpcPart(f))
 }
 
 func (s *search) deleteEndpoint(ctx context.Context, id string) error {
 	out, err := s.EC2.DeleteVpcEndpoints(ctx, &ec2.DeleteVpcEndpointsInput{VpcEndpointIds: []string{id}})
-	if err != nil {
-		return err
+	if failed := lo.FirstOrEmpty(lo.FromPtr(out).Unsuccessful).Error; failed != nil {
+		return &smithy.GenericAPIError{Code: text(failed.Code), Message: text(failed.Message)}
 	}
-	for _, failed := range out.Unsuccessful {
-		if failed.Error != nil {
-			return &smithy.GenericAPIError{Code: text(failed.Error.Code), Message: text(failed.Error.Message)}
-		}
-	}
-	return nil
+	return err
 }
 
 var ec2Addresses = defineEC2(kindAddress, "eipalloc-", "",
-	func(r types.Address) ec2Head { return ec2Head{r.AllocationId, nil, r.Tags} },
 	func(ctx context.Context, api *ec2.Client, f ...types.Filter) ([]types.Address, error) {
 		out, err := api.DescribeAddresses(ctx, &ec2.DescribeAddressesInput{Filters: f})
 		return lo.FromPtr(out).Addresses, concise(err)
-	})
+	},
+	func(r types.Address) ec2Head { return ec2Head{r.AllocationId, nil, r.Tags} })
 
-func (s *search) listAddresses() {
-	for f, address := range ec2Addresses.all(s) {
-		f.Bootstrap = s.isBootstrapName(f.Name)
-		if zone, named := strings.CutPrefix(f.Name, s.infraID+"-eip-"); named && strings.HasPrefix(zone, s.id.Region) {
-			f.For = zone
-		}
-		for _, nat := range ec2NATs.all(s) {
-			if natExists(nat) && slices.Contains(addressesOf(nat), f.ID) {
-				f.For = s.zoneOf(nat)
-			}
-		}
-		instance, onOurs := s.ourInstance(address.InstanceId)
-		if s.isBootstrapInstance(instance) && alive(instance) {
-			// Once the machine is gone, nothing may say that this address was its.
-			f.Bootstrap, f.Early = true, true
-			f.After, f.ProvenBy = []sweep.Key{{Kind: kindTarget}}, keys(kindInstance, text(address.InstanceId))
-		} else {
-			f.After = append(keys(kindInstance, text(address.InstanceId)), keys(kindInterface, text(address.NetworkInterfaceId))...)
-		}
-		f.Remove = func(ctx context.Context) error { return s.release(ctx, address, onOurs) }
-		s.add(f)
+func (s *search) listAddress(f found, address types.Address) {
+	f.Bootstrap, f.used = s.isBootstrapName(f.Name), text(address.AssociationId) != ""
+	if zone, named := strings.CutPrefix(f.Name, s.infraID+"-eip-"); named && strings.HasPrefix(zone, s.id.Region) {
+		f.For = zone
 	}
+	for _, nat := range ec2NATs.all(s) {
+		if natExists(nat) && slices.Contains(addressesOf(nat), f.ID) {
+			f.For, f.used = s.zoneOf(nat), true // a gateway that is still starting has no association yet
+		}
+	}
+	instance, onOurs := s.ourInstance(address.InstanceId)
+	if s.isBootstrapInstance(instance) && alive(instance) {
+		// Once the machine is gone, nothing may say that this address was its.
+		f.Bootstrap, f.Early = true, true
+		f.After, f.ProvenBy = []sweep.Key{{Kind: kindTarget}}, keys(kindInstance, text(address.InstanceId))
+	} else {
+		f.After = append(keys(kindInstance, text(address.InstanceId)), keys(kindInterface, text(address.NetworkInterfaceId))...)
+	}
+	f.Remove = func(ctx context.Context) error { return s.release(ctx, address, onOurs) }
+	s.add(f)
 }
 
 // release reads first, as EC2 answers for an address in use with AuthFailure.

@@ -14,7 +14,7 @@ import (
 // openshift-install tags the main route table, which can go only with the VPC.
 func TestGatewaysGoBeforeTheVPCAndTheMainTableAfter(t *testing.T) {
 	s := emptySearch()
-	owned := EC2Tags(tags{ClusterTag(s.infraID): Owned})
+	owned := TagList[types.Tag](tags{ClusterTag(s.infraID): Owned})
 	ec2VPCs.store(s, types.Vpc{VpcId: new("vpc-1"), Tags: owned})
 	ec2RouteTables.store(s, types.RouteTable{
 		RouteTableId: new("rtb-1"), VpcId: new("vpc-1"), Tags: owned, Associations: []types.RouteTableAssociation{{Main: new(true)}},
@@ -41,12 +41,12 @@ func TestGatewaysGoBeforeTheVPCAndTheMainTableAfter(t *testing.T) {
 
 func TestANATGatewayGoesOnlyWithItsVPC(t *testing.T) {
 	s := emptySearch()
-	owned := EC2Tags(tags{ClusterTag(s.infraID): Owned})
+	owned := TagList[types.Tag](tags{ClusterTag(s.infraID): Owned})
 	ec2VPCs.store(s, types.Vpc{VpcId: new("vpc-ours"), Tags: owned})
 	for _, vpc := range []string{"vpc-ours", "vpc-theirs"} {
 		ec2NATs.store(s, types.NatGateway{NatGatewayId: new("nat-in-" + vpc), VpcId: &vpc, Tags: owned})
 	}
-	s.listNATs()
+	ec2NATs.each(s, s.listNAT)
 	removable := map[string]bool{}
 	for _, item := range s.items {
 		removable[item.ID] = item.Remove != nil

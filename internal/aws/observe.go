@@ -115,8 +115,7 @@ func (c *Cloud) newSearch(o owner, extent scope) *search {
 
 func (c *Cloud) observe(ctx context.Context, o owner, extent scope) (*search, error) {
 	s := c.newSearch(o, extent)
-	type round []step
-	rounds, narrower := map[scope][]round{
+	rounds, narrower := map[scope][][]step{
 		regional: {
 			{s.readEC2Tags, s.readTagIndex},
 			{s.readTaggedEC2, s.readOtherEC2, s.listBuckets, s.listIndexed},
@@ -131,7 +130,7 @@ func (c *Cloud) observe(ctx context.Context, o owner, extent scope) (*search, er
 		builtNetwork: {{s.readEC2Tags}, {s.readTaggedEC2}, {s.listBalancers}},
 	}[extent]
 	if !narrower {
-		rounds = []round{
+		rounds = [][]step{
 			{s.learnUUID},
 			{s.readEC2Tags, s.optional("tagged-resource", s.readTagIndex)},
 			{s.readTaggedEC2, s.readOtherEC2, s.readSnapshotHolds, s.listRoles,
@@ -189,6 +188,8 @@ type found struct {
 	vpc, host string
 	// facts is the service's description.
 	facts any
+	// used is set for a zone or a part of the network on which something rests.
+	used bool
 	// untag removes sharedKeys, should the resource be shared.
 	untag step
 	// setTag is for data. An empty value removes the tag.
@@ -235,19 +236,14 @@ func (s *search) add(f found) {
 	case f.whose == ours && f.otherOwner != "":
 		f.Remove = nil
 		f.Obstacle = fmt.Sprintf("it is also tagged as owned by the cluster %s; remove the tag that is wrong", f.otherOwner)
-	case f.whose == ours:
-		if f.byUUID {
-			f.ProvenBy = append(f.ProvenBy, s.uuidGroups...)
-		}
+	case f.whose == ours && f.byUUID:
+		f.ProvenBy = append(f.ProvenBy, s.uuidGroups...)
 	case f.whose == shared:
 		f.Item = sweep.Item{Resource: f.Resource, ProvenBy: f.ProvenBy, Remove: f.untag}
 		f.Shared, f.Bootstrap = true, false
-	default:
-		why := "it does not belong to this cluster"
-		if f.otherOwner != "" {
-			why = "it belongs to the cluster " + f.otherOwner
-		}
-		f.Item = asForeign(f.Item, why+" and is in the way; delete or move it, or tag it "+ownedTag(s.infraID)+" to have it deleted")
+	case f.whose != ours:
+		why := lo.Ternary(f.otherOwner == "", "it does not belong to this cluster", "it belongs to the cluster "+f.otherOwner)
+		f.Item = asForeign(f.Item, why+" and is in the way; delete or move it, or tag it "+OwnedTag(s.infraID)+" to have it deleted")
 	}
 	s.append(f)
 }
@@ -285,10 +281,7 @@ func (s *search) narrow() {
 
 // Observe lists what is the cluster's, with the evidence for each item.
 func (c *Cloud) Observe(ctx context.Context, wanted sweep.Scope) (sweep.Listing, error) {
-	extent := quick
-	if wanted == sweep.Full {
-		extent = preview
-	}
+	extent := lo.Ternary(wanted == sweep.Full, preview, quick)
 	s, err := c.observe(ctx, c.owner(), extent)
 	if err != nil {
 		return sweep.Listing{}, failure("list the cluster's resources", err)
@@ -316,8 +309,7 @@ func (c *Cloud) RemoveBootstrap(ctx context.Context) error {
 
 // Destroy removes the cluster, and its tags from what it shares.
 func (c *Cloud) Destroy(ctx context.Context, policy sweep.Policy) (*model.State, error) {
-	defer c.users.forget()
-	defer c.domains.forget()
+	defer func() { c.users, c.domains = userScan{}, memo[[]string]{} }()
 	left, err := c.sweep(ctx, everything, policy)
 	if err != nil {
 		return nil, err
@@ -329,20 +321,15 @@ func (c *Cloud) Destroy(ctx context.Context, policy sweep.Policy) (*model.State,
 // a fifth of the calls, unless a question or a lock came between the two.
 const freshFor = 3 * time.Second
 
-func (c *Cloud) observeForSweep(ctx context.Context, extent scope) (*search, error) {
-	s := c.previewed.Swap(nil)
-	if s != nil && extent == everything && time.Since(s.ended) < freshFor && len(s.ourMachines()) > 0 {
-		return s, nil // the cloud is listed again once these machines are gone
-	}
-	return c.observe(ctx, c.owner(), extent)
-}
-
 func (c *Cloud) sweep(ctx context.Context, extent scope, policy sweep.Policy) (*model.State, error) {
 	var tagged sync.Map
-	list := func(ctx context.Context) (sweep.Listing, error) {
-		s, err := c.observeForSweep(ctx, extent)
-		if err != nil {
-			return sweep.Listing{}, err
+	list := func(ctx context.Context) (_ sweep.Listing, err error) {
+		s := c.previewed.Swap(nil)
+		// A preview with machines may serve, as the cloud is listed again once these are gone.
+		if s == nil || extent != everything || time.Since(s.ended) >= freshFor || len(s.ourMachines()) == 0 {
+			if s, err = c.observe(ctx, c.owner(), extent); err != nil {
+				return sweep.Listing{}, err
+			}
 		}
 		if extent == everything {
 			err = s.writeLastingTags(ctx, &tagged)
@@ -350,4 +337,64 @@ func (c *Cloud) sweep(ctx context.Context, extent scope, policy sweep.Policy) (*
 		return s.listing(), err
 	}
 	return sweep.Sweep{List: list, Policy: policy, Classify: classify, Log: c.log}.Run(ctx)
+}
+
+// Built is the part of a cluster's listing that a backend makes. Backends take
+// from it what is the cluster's, and delete through it.
+type Built []found
+
+// Own is one of the cluster's resources. T is the SDK's description, Zone or Record.
+type Own[T any] struct {
+	Kind, ID, Name, VPC string
+	Facts               T
+	// ByProvider marks what has the Cluster API provider's tag, and Used a zone
+	// or a part of the network on which something rests.
+	ByProvider, Used bool
+	// Remove asks for the deletion that a destroy would. It is nil where a destroy
+	// would refuse, and Obstacle then says why.
+	Remove   func(context.Context) error
+	Obstacle string
+}
+
+// Zone describes a private hosted zone.
+type Zone struct{}
+
+// Record describes a DNS record.
+type Record struct {
+	ZoneID, Type string
+	// Target is the one host that it points at, in lower case, or empty.
+	Target string
+}
+
+// Built lists what a backend may have made of the cluster. It sees all of it, or fails.
+func (c *Cloud) Built(ctx context.Context) (Built, error) { return c.listBuilt(ctx, built) }
+
+// BuiltNetwork is Built without DNS and IAM.
+func (c *Cloud) BuiltNetwork(ctx context.Context) (Built, error) {
+	return c.listBuilt(ctx, builtNetwork)
+}
+
+func (c *Cloud) listBuilt(ctx context.Context, extent scope) (Built, error) {
+	s, err := c.observe(ctx, c.owner(), extent)
+	if err != nil {
+		return nil, err
+	}
+	slices.SortFunc(s.items, func(a, b found) int { return cmp.Compare(a.ID, b.ID) })
+	return slices.DeleteFunc(s.items, func(f found) bool { return f.whose != ours }), nil
+}
+
+// Select returns the resources that T describes, sorted by ID.
+func Select[T any](all Built) (selected []Own[T]) {
+	for item, facts := range withFacts[T](all) {
+		own := Own[T]{Kind: item.Kind, ID: item.ID, Name: item.Name, VPC: item.vpc, Facts: facts, Obstacle: item.Obstacle}
+		own.ByProvider, own.Used = item.byProvider, item.used
+		if item.Remove != nil {
+			own.Remove = func(ctx context.Context) error {
+				err := item.Remove(ctx)
+				return lo.Ternary(sweep.IsPending(err), nil, unlessGone(err))
+			}
+		}
+		selected = append(selected, own)
+	}
+	return selected
 }

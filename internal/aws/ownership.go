@@ -2,17 +2,21 @@ package aws
 
 import (
 	"context"
+	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
-	iamtypes "github.com/aws/aws-sdk-go-v2/service/iam/types"
-	dnstypes "github.com/aws/aws-sdk-go-v2/service/route53/types"
+	"github.com/kballard/go-shellquote"
 	"github.com/samber/lo"
 
 	"provisioner/internal/cluster"
 	"provisioner/internal/model"
+	"provisioner/internal/parallel"
+	"provisioner/internal/sweep"
 )
 
 const (
@@ -33,12 +37,9 @@ func ClusterTag(infraID string) string { return clusterTagPrefix + infraID }
 // ProviderTag is the key by which the Cluster API provider knows them.
 func ProviderTag(infraID string) string { return providerTagPrefix + infraID }
 
-// ZoneComment proves that a hosted zone is the cluster's before it has tags,
-// which the call that makes a zone cannot set.
-func ZoneComment(infraID string) string { return ownedTag(infraID) }
-
-// ownedTag is the ownership tag as KEY=VALUE.
-func ownedTag(infraID string) string { return ClusterTag(infraID) + "=" + Owned }
+// OwnedTag is the ownership tag as KEY=VALUE. As the comment of a hosted zone or the
+// description of an image, it proves ownership before the resource has tags.
+func OwnedTag(infraID string) string { return ClusterTag(infraID) + "=" + Owned }
 
 // OwnedTags returns the user's tags, the ownership tag and, if given, the name.
 func OwnedTags(d *cluster.Description, name string) map[string]string {
@@ -59,25 +60,10 @@ func GroupTags(d *cluster.Description, group cluster.SecurityGroup, name string)
 	return all
 }
 
-// EC2Tags converts tags, sorted by key.
-func EC2Tags(t map[string]string) []types.Tag {
-	return tagList(t, func(k, v *string) types.Tag { return types.Tag{Key: k, Value: v} })
-}
-
-// IAMTags converts tags, sorted by key.
-func IAMTags(t map[string]string) []iamtypes.Tag {
-	return tagList(t, func(k, v *string) iamtypes.Tag { return iamtypes.Tag{Key: k, Value: v} })
-}
-
-// Route53Tags converts tags, sorted by key. One call takes at most ten.
-func Route53Tags(t map[string]string) []dnstypes.Tag {
-	return tagList(t, func(k, v *string) dnstypes.Tag { return dnstypes.Tag{Key: k, Value: v} })
-}
-
 // TagSpecs tags what an EC2 call creates.
 func TagSpecs(t map[string]string, kinds ...types.ResourceType) []types.TagSpecification {
 	return convert(kinds, func(kind types.ResourceType) types.TagSpecification {
-		return types.TagSpecification{ResourceType: kind, Tags: EC2Tags(t)}
+		return types.TagSpecification{ResourceType: kind, Tags: TagList[types.Tag](t)}
 	})
 }
 
@@ -86,25 +72,24 @@ func Filter(name string, values ...string) types.Filter {
 	return types.Filter{Name: &name, Values: values}
 }
 
-func tagList[Tag any](t map[string]string, pair func(k, v *string) Tag) []Tag {
-	return convert(slices.Sorted(maps.Keys(t)), func(key string) Tag { return pair(&key, new(t[key])) })
-}
+type tags = map[string]string
 
-type tags map[string]string
-
-func tagMap[Tag any](list []Tag, pair func(Tag) (k, v *string)) tags {
-	return lo.Associate(list, func(tag Tag) (string, string) {
-		key, value := pair(tag)
-		return text(key), text(value)
+// TagList converts tags to a service's own type, sorted by key. Each has the fields Key and Value.
+func TagList[Tag any](t map[string]string) []Tag {
+	return convert(slices.Sorted(maps.Keys(t)), func(key string) (tag Tag) {
+		fields := reflect.ValueOf(&tag).Elem()
+		fields.FieldByName("Key").Set(reflect.ValueOf(&key))
+		fields.FieldByName("Value").Set(reflect.ValueOf(new(t[key])))
+		return tag
 	})
 }
 
-func fromEC2(list []types.Tag) tags {
-	return tagMap(list, func(t types.Tag) (k, v *string) { return t.Key, t.Value })
-}
-
-func fromIAM(list []iamtypes.Tag) tags {
-	return tagMap(list, func(t iamtypes.Tag) (k, v *string) { return t.Key, t.Value })
+// TagMap is the reverse of TagList.
+func TagMap[Tag any](list []Tag) map[string]string {
+	return lo.Associate(list, func(tag Tag) (key, value string) {
+		fields := reflect.ValueOf(tag)
+		return text(fields.FieldByName("Key").Interface().(*string)), text(fields.FieldByName("Value").Interface().(*string))
+	})
 }
 
 // tagReader reads the tags of some resources, by their IDs.
@@ -250,3 +235,88 @@ func (o owner) bootstrapBuckets() []string {
 }
 
 func (o owner) apiBalancers() []string { return []string{o.infraID + "-int", o.infraID + "-ext"} }
+
+const (
+	// partMark says that a disk was a machine's, or a snapshot the boot image's.
+	// Its value is the resource's own ID, so that a copy of the tag says nothing.
+	partMark = markPrefix + "disposable"
+	// backupTag is on all that AWS Backup manages, and nobody else can set it.
+	backupTag = "aws:backup:source-resource"
+
+	backupReason = "AWS Backup manages it"
+)
+
+// command is a line for the user's shell.
+func (c *Cloud) command(words ...string) string {
+	return "aws " + shellquote.Join(append(words, "--region", c.id.Region)...)
+}
+
+func gibibytes(size *int32) string {
+	if size == nil {
+		return ""
+	}
+	return fmt.Sprintf("%d GiB", *size)
+}
+
+func byteSize(bytes int64) string {
+	written, size := fmt.Sprintf("%d B", bytes), float64(bytes)
+	for _, unit := range []string{"KiB", "MiB", "GiB", "TiB"} {
+		if size /= 1024; size >= 1 {
+			written = fmt.Sprintf("%.1f %s", size, unit)
+		}
+	}
+	return written
+}
+
+// keepAlways keeps the data even under --include-data. The first reason stands.
+func keepAlways(data *sweep.Data, reason string) {
+	if !data.Always {
+		data.Reason, data.Always = reason, true
+	}
+}
+
+func (f found) keepForNeighbour() {
+	if f.neighbour != "" {
+		keepAlways(f.Data, "the cluster "+f.neighbour+" tags it too")
+	}
+}
+
+// volumeData is for what a reclaim policy decides on.
+func volumeData(f found, size, command string) *sweep.Data {
+	record := func(ctx context.Context, answer string) error { return concise(f.setTag(sweep.AnswerTag, answer)(ctx)) }
+	return &sweep.Data{Size: size, Command: command, Answer: f.tags[sweep.AnswerTag], Record: record}
+}
+
+// markAsPart comes before the end of the machine or image that proves it one.
+func (c *Cloud) markAsPart(id string) step {
+	return orGone(c.tagEC2(tags{ClusterTag(c.id.InfraID): Owned, partMark: id}, id))
+}
+
+// backupCommand cannot name the vault, which only AWS Backup knows.
+func (s *search) backupCommand(arn string) string {
+	return s.command("backup", "delete-recovery-point", "--backup-vault-name", "VAULT", "--recovery-point-arn", arn)
+}
+
+// lastingTag is a tag that data needs for a later run to judge it as this one
+// does, when the rest of the cluster is gone.
+type lastingTag struct {
+	on         found
+	key, value string
+}
+
+func (s *search) needsTag(f found, key, value string) {
+	s.locked(func() { s.lastingTags = append(s.lastingTags, lastingTag{f, key, value}) })
+}
+
+// writeLastingTags tries each once. A refusal costs no data, so it only warns.
+func (s *search) writeLastingTags(ctx context.Context, tried *sync.Map) error {
+	return parallel.Each(ctx, parallelReads, s.lastingTags, func(ctx context.Context, t lastingTag) error {
+		if _, again := tried.LoadOrStore(t.on.ID+" "+t.key, true); again {
+			return nil
+		}
+		if err := unlessGone(t.on.setTag(t.key, t.value)(ctx)); err != nil && ctx.Err() == nil {
+			s.log.Warn(fmt.Sprintf("cannot tag %s %s with %s, so a later destroy may leave it: %v", t.on.Kind, t.on.ID, t.key, concise(err)))
+		}
+		return nil
+	})
+}

@@ -1,21 +1,26 @@
 package aws
 
 import (
+	"bytes"
 	"cmp"
 	"context"
-	"errors"
+	"crypto/sha256"
 	"fmt"
+	"net/url"
 	"slices"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
-	"github.com/cenkalti/backoff/v5"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	s3types "github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/samber/lo"
 
 	"provisioner/internal/cluster"
+	"provisioner/internal/model"
 	"provisioner/internal/parallel"
 	"provisioner/internal/progress"
+	"provisioner/internal/shim"
 )
 
 // Prepare tags the user's subnets and zone as shared, and copies the AMI where
@@ -35,11 +40,10 @@ func (c *Cloud) shareSubnets(ctx context.Context, d *cluster.Description) error 
 	}
 	key := ClusterTag(d.InfraID)
 	subnets, err := ec2Subnets.describe(ctx, c.EC2, Filter("subnet-id", subnetIDs(d.AWS)...))
-	subnets = slices.DeleteFunc(subnets, func(s types.Subnet) bool { return fromEC2(s.Tags)[key] == Shared })
-	if err != nil || len(subnets) == 0 {
+	ids := lo.FilterMap(subnets, func(s types.Subnet, _ int) (string, bool) { return text(s.SubnetId), TagMap(s.Tags)[key] != Shared })
+	if len(ids) == 0 {
 		return err
 	}
-	ids := convert(subnets, func(s types.Subnet) string { return text(s.SubnetId) })
 	return c.tagEC2(tags{key: Shared}, ids...)(ctx)
 }
 
@@ -89,13 +93,13 @@ func machinesOf(a *cluster.AWS) []*cluster.Instance {
 
 // startImageCopy returns the copy that an earlier run started, if it is sound.
 func (c *Cloud) startImageCopy(ctx context.Context, d *cluster.Description) (string, error) {
-	wanted, proof := d.AWS.ImageCopy, ownedTag(d.InfraID)
+	wanted, proof := d.AWS.ImageCopy, OwnedTag(d.InfraID)
 	images, err := ec2Images.describe(ctx, c.EC2, Filter("name", wanted.Name))
 	if err != nil {
 		return "", err
 	}
 	for _, image := range images {
-		if !c.owner().owns(fromEC2(image.Tags)) && text(image.Description) != proof {
+		if !c.owner().owns(TagMap(image.Tags)) && text(image.Description) != proof {
 			continue
 		}
 		if image.State == types.ImageStatePending || image.State == types.ImageStateAvailable {
@@ -120,17 +124,14 @@ func (c *Cloud) awaitImage(ctx context.Context, id string, wantedTags tags) erro
 	defer wait.End()
 	ctx, cancel := context.WithTimeoutCause(ctx, imageCopyTimeout, fmt.Errorf("gave up after %s", imageCopyTimeout))
 	defer cancel()
-	pace := backoff.NewExponentialBackOff()
-	pace.MaxInterval = 2 * maxBackoff
-	notYet := errors.New("not ready")
-	_, err := backoff.Retry(ctx, func() (struct{}, error) {
+	err := Repeat(ctx, 0, func(ctx context.Context) error {
 		state, err := c.imageState(ctx, id, wantedTags)
 		if err != nil || state == types.ImageStateAvailable {
-			return struct{}{}, backoff.Permanent(err)
+			return err
 		}
 		wait.Observe(string(state))
-		return struct{}{}, notYet
-	}, backoff.WithBackOff(pace), backoff.WithMaxElapsedTime(0))
+		return ErrNotYet
+	})
 	if err != nil && ctx.Err() != nil {
 		return fmt.Errorf("%s is still %s; run the same command to go on waiting: %w", id, cmp.Or(wait.Last(), "being copied"), context.Cause(ctx))
 	}
@@ -144,7 +145,7 @@ func (c *Cloud) imageState(ctx context.Context, id string, wantedTags tags) (typ
 		return "not listed", err
 	}
 	image := images[0]
-	if !c.owner().owns(fromEC2(image.Tags)) {
+	if !c.owner().owns(TagMap(image.Tags)) {
 		if err := c.tagEC2(wantedTags, id)(ctx); err != nil {
 			return "not listed", concise(unlessGone(err))
 		}
@@ -154,4 +155,106 @@ func (c *Cloud) imageState(ctx context.Context, id string, wantedTags tags) (typ
 	}
 	reason := cmp.Or(text(lo.FromPtr(image.StateReason).Message), "EC2 gives no reason")
 	return image.State, fmt.Errorf("%s is %s: %s", id, image.State, reason)
+}
+
+const (
+	ignitionKey    = "bootstrap.ign"
+	digestMetadata = "sha256"
+	urlLifetime    = time.Hour
+	// timeToFetch covers making the network and booting the machine.
+	timeToFetch = 20 * time.Minute
+)
+
+// StageBootstrap stores bootstrap.ign in a private bucket, and returns user
+// data that fetches it by a URL that is valid for an hour.
+func (c *Cloud) StageBootstrap(ctx context.Context, d *cluster.Description, ignition []byte) ([]byte, error) {
+	bucket := d.AWS.BootstrapBucket
+	if err := c.ensureBucket(ctx, d); err != nil {
+		return nil, failure("make the bucket "+bucket, err)
+	}
+	if err := c.upload(ctx, bucket, ignition); err != nil {
+		return nil, failure("store bootstrap.ign in the bucket "+bucket, err)
+	}
+	// A signature is void once the session that made it ends.
+	signer, err := c.credentialsLasting(ctx, timeToFetch)
+	if err != nil {
+		return nil, fmt.Errorf("renew the AWS credentials: %w", err)
+	}
+	if left := time.Until(signer.Expires); signer.CanExpire && left < timeToFetch {
+		c.log.Warn(fmt.Sprintf("the AWS session ends in %s, and the bootstrap machine cannot fetch its configuration after that", max(left, 0).Round(time.Second)))
+	}
+	spec, err := c.shimSpec(ctx, d, ignition)
+	if err != nil {
+		return nil, err
+	}
+	return shim.Build(spec)
+}
+
+// RevokeBootstrapAccess does nothing: the presigned URL opens one object, which
+// goes with the machine.
+func (*Cloud) RevokeBootstrapAccess(context.Context) error { return nil }
+
+// shimSpec makes no call: signing a URL is local.
+func (c *Cloud) shimSpec(ctx context.Context, d *cluster.Description, ignition []byte) (shim.Spec, error) {
+	signed, err := s3.NewPresignClient(c.S3).PresignGetObject(ctx,
+		&s3.GetObjectInput{Bucket: &d.AWS.BootstrapBucket, Key: new(ignitionKey)}, s3.WithPresignExpires(urlLifetime))
+	if err != nil {
+		return shim.Spec{}, failure("sign the address of bootstrap.ign", err)
+	}
+	if address, err := url.Parse(signed.URL); err == nil {
+		c.secrets.Add(address.Query().Get("X-Amz-Signature"))
+	}
+	spec := shim.For(d, ignition)
+	spec.Source, spec.Log = signed.URL, c.log
+	return spec, nil
+}
+
+// bootstrapBucketOwner judges the bootstrap bucket, if this account has it.
+func (c *Cloud) bootstrapBucketOwner(ctx context.Context, name string) (_ ownership, exists bool, err error) {
+	names, err := c.ownBuckets(ctx)
+	if err != nil || !slices.Contains(names, name) {
+		return ownership{}, false, err
+	}
+	judged, err := c.judgeBucket(ctx, c.owner(), name)
+	return judged, err == nil, unlessGone(err)
+}
+
+func (c *Cloud) ensureBucket(ctx context.Context, d *cluster.Description) error {
+	b := bucket{c.S3, d.AWS.BootstrapBucket}
+	judged, exists, err := c.bootstrapBucketOwner(ctx, b.name)
+	if err == nil && !exists {
+		progress.Resource(c.log, kindBucket, b.name, progress.Creating)
+		if err = b.create(ctx, c.id.Region); err == nil {
+			// Success does not prove it new: the listing may have lagged.
+			judge := func(ctx context.Context) (ownership, error) { return c.judgeBucket(ctx, c.owner(), b.name) }
+			err = onceVisible(ctx, parallel.Into(&judged, judge))
+		}
+	}
+	switch {
+	case unlessCode(err, "BucketAlreadyExists") != nil:
+		return err
+	case judged.whose != ours:
+		return model.Refuse("a bucket of that name exists and is not this cluster's; " +
+			"generate the assets again, which draws a new infrastructure ID")
+	case judged.evidence != emptyBucketEvidence:
+		return nil
+	}
+	if err = b.setUp(ctx, OwnedTags(d, b.name)); err == nil {
+		progress.Resource(c.log, kindBucket, b.name, progress.Created)
+	}
+	return err
+}
+
+func (c *Cloud) upload(ctx context.Context, bucket string, content []byte) error {
+	digest := fmt.Sprintf("%x", sha256.Sum256(content))
+	stored, err := c.S3.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &bucket, Key: new(ignitionKey)})
+	if err == nil && stored.Metadata[digestMetadata] == digest {
+		return nil
+	}
+	return onceVisible(ctx, func(ctx context.Context) error {
+		return only(c.S3.PutObject(ctx, &s3.PutObjectInput{
+			Bucket: &bucket, Key: new(ignitionKey), Body: bytes.NewReader(content),
+			ServerSideEncryption: s3types.ServerSideEncryptionAes256, Metadata: map[string]string{digestMetadata: digest},
+		}))
+	})
 }

@@ -56,10 +56,7 @@ func (c *Cloud) WriteRecord(ctx context.Context, record model.Record, revision s
 	if err != nil {
 		return "", err
 	}
-	content, err := json.Marshal(recordFile{model.RecordVersion, record})
-	if err != nil {
-		return "", err
-	}
+	content, _ := json.Marshal(recordFile{model.RecordVersion, record}) // only plain values
 	var written string
 	put := func(ifMatch, ifNoneMatch *string) error {
 		out, err := b.PutObject(ctx, &s3.PutObjectInput{
@@ -195,20 +192,15 @@ func (c *Cloud) recordBucket(ctx context.Context, infraID string) (recordBucket,
 // outOfReach tells whether a bucket is denied to us, is in another region, or
 // cannot exist.
 func outOfReach(err error) bool {
-	return isDenied(err) || slices.Contains([]string{
-		"AllAccessDisabled", "BucketAlreadyExists", "InvalidBucketName",
-		"PermanentRedirect", "AuthorizationHeaderMalformed", "IllegalLocationConstraintException",
-	}, ErrorCode(err))
+	return isDenied(err) || hasCode(err, "AllAccessDisabled", "BucketAlreadyExists", "InvalidBucketName",
+		"PermanentRedirect", "AuthorizationHeaderMalformed", "IllegalLocationConstraintException")
 }
 
 // absent tells whether an error means that this account has no record in this
 // region. A denial may come from another account's bucket or from our own.
 func (b recordBucket) absent(ctx context.Context, err error) bool {
-	if !outOfReach(err) {
-		return IsNotFound(err)
-	}
 	if !isDenied(err) {
-		return true
+		return outOfReach(err) || IsNotFound(err)
 	}
 	names, err := b.cloud.ownBuckets(ctx)
 	return err == nil && !slices.Contains(names, b.name)

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"github.com/aws/aws-sdk-go-v2/service/route53"
@@ -67,12 +66,9 @@ func (c *Cloud) chooseZones(ctx context.Context, d *cluster.Description) error {
 
 // zonesOffering returns the sorted zones of each instance type.
 func (c *Cloud) zonesOffering(ctx context.Context, names []string) (map[string][]string, error) {
-	pages := ec2.NewDescribeInstanceTypeOfferingsPaginator(c.EC2, &ec2.DescribeInstanceTypeOfferingsInput{
-		LocationType: types.LocationTypeAvailabilityZone, Filters: filters{Filter("instance-type", names...)},
-	})
-	offers, err := Collect(ctx, pages, func(p *ec2.DescribeInstanceTypeOfferingsOutput) []types.InstanceTypeOffering {
-		return p.InstanceTypeOfferings
-	})
+	input := ec2.DescribeInstanceTypeOfferingsInput{LocationType: types.LocationTypeAvailabilityZone}
+	describe := paged[types.InstanceTypeOffering](ec2.NewDescribeInstanceTypeOfferingsPaginator, input)
+	offers, err := describe(ctx, c.EC2, Filter("instance-type", names...))
 	zones := map[string][]string{}
 	for _, offer := range offers {
 		name := string(offer.InstanceType)
@@ -134,7 +130,7 @@ func routesOf(subnet string, tables []types.RouteTable) (routes []types.Route) {
 		for _, association := range table.Associations {
 			if text(association.SubnetId) == subnet {
 				return table.Routes
-			} else if sdk.ToBool(association.Main) {
+			} else if lo.FromPtr(association.Main) {
 				routes = table.Routes
 			}
 		}
@@ -142,8 +138,7 @@ func routesOf(subnet string, tables []types.RouteTable) (routes []types.Route) {
 	return routes
 }
 
-func automaticRoles(public, external bool) []cluster.SubnetRole {
-	var roles []cluster.SubnetRole
+func automaticRoles(public, external bool) (roles []cluster.SubnetRole) {
 	if !public {
 		roles = append(roles, cluster.SubnetNode, cluster.SubnetInternalLB)
 	}
@@ -223,10 +218,9 @@ func (c *Cloud) resolvePublicZone(ctx context.Context, d *cluster.Description) e
 	case 1:
 		dns.PublicZoneID = zones[0].id
 		return nil
-	default:
-		return model.Refuse("this account has several public hosted zones for %s (%s), and the assets do not say which is in use; remove the others",
-			d.BaseDomain, strings.Join(convert(zones, func(z zone) string { return z.id }), ", "))
 	}
+	return model.Refuse("this account has several public hosted zones for %s (%s), and the assets do not say which is in use; remove the others",
+		d.BaseDomain, strings.Join(convert(zones, func(z zone) string { return z.id }), ", "))
 }
 
 // CheckAccount refuses an account that lacks what the cluster was built on. A

@@ -10,6 +10,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/route53/types"
 	"github.com/samber/lo"
 
+	"provisioner/internal/cluster"
 	"provisioner/internal/sweep"
 )
 
@@ -41,9 +42,8 @@ func within(name, domain string) bool {
 }
 
 func listZones(ctx context.Context, client *route53.Client) ([]zone, error) {
-	return Collect(ctx, route53.NewListHostedZonesPaginator(client, &route53.ListHostedZonesInput{}), func(p *route53.ListHostedZonesOutput) []zone {
-		return convert(p.HostedZones, func(z types.HostedZone) zone { return newZone(client, z) })
-	})
+	all, err := Collect[types.HostedZone](ctx, route53.NewListHostedZonesPaginator(client, &route53.ListHostedZonesInput{}))
+	return convert(all, func(z types.HostedZone) zone { return newZone(client, z) }), err
 }
 
 // zonesNamed reads a list that is sorted by name, from the one that is asked for.
@@ -80,7 +80,7 @@ func zoneTags(ctx context.Context, client *route53.Client, ids ...string) (map[s
 		input := &route53.ListTagsForResourcesInput{ResourceType: types.TagResourceTypeHostedzone, ResourceIds: batch}
 		out, err := client.ListTagsForResources(ctx, input)
 		for _, set := range lo.FromPtr(out).ResourceTagSets {
-			into[text(set.ResourceId)] = tagMap(set.Tags, func(t types.Tag) (k, v *string) { return t.Key, t.Value })
+			into[text(set.ResourceId)] = TagMap(set.Tags)
 		}
 		return err
 	})
@@ -88,8 +88,28 @@ func zoneTags(ctx context.Context, client *route53.Client, ids ...string) (map[s
 
 func (z zone) changeTags(add tags, remove []string) step {
 	return call(z.client.ChangeTagsForResource, &route53.ChangeTagsForResourceInput{
-		ResourceType: types.TagResourceTypeHostedzone, ResourceId: &z.id, AddTags: Route53Tags(add), RemoveTagKeys: remove,
+		ResourceType: types.TagResourceTypeHostedzone, ResourceId: &z.id, AddTags: TagList[types.Tag](add), RemoveTagKeys: remove,
 	})
+}
+
+// CommentedZone returns the ID of the cluster's zone that a backend has made, or "".
+func (c *Cloud) CommentedZone(ctx context.Context) (string, error) {
+	zones, err := zonesNamed(ctx, c.PrivateRoute53, hostName(c.id.Domain))
+	z, _ := lo.Find(zones, func(z zone) bool { return z.comment == OwnedTag(c.id.InfraID) })
+	return z.id, err
+}
+
+// TagZone adds the tags that the cluster's own zone lacks. The call that makes a zone cannot set any.
+func (c *Cloud) TagZone(ctx context.Context, d *cluster.Description, id string) error {
+	const tagsPerChange = 10
+	current, err := zoneTags(ctx, c.PrivateRoute53, id)
+	if err != nil {
+		return err
+	}
+	missing := lo.OmitByKeys(OwnedTags(d, d.AWS.DNS.PrivateZoneTag), lo.Keys(current[id]))
+	return inOrder(convert(lo.Chunk(sortedSet(lo.Keys(missing)), tagsPerChange), func(batch []string) step {
+		return zone{client: c.PrivateRoute53, id: id}.changeTags(lo.PickByKeys(missing, batch), nil)
+	})...)(ctx)
 }
 
 // listDNS comes after the load balancers, which are the records' evidence.
@@ -195,32 +215,25 @@ func (s *search) judgeZones(ctx context.Context, client *route53.Client) ([]zone
 		return nil, nil, err
 	}
 	indexed := s.indexedNames("route53", "hostedzone/")
-	var candidates []string
-	for _, z := range zones {
+	candidates := lo.Filter(zones, func(z zone, _ int) bool {
 		named := within(hostName(s.id.Domain), z.name) || s.id.Domain == "" && (s.couldName(z.name) || s.noGlobalIndex.Load() != nil)
-		if z.comment == ZoneComment(s.infraID) || z.private && named || slices.Contains(indexed, z.id) {
-			candidates = append(candidates, z.id)
-		}
-	}
-	tagsOf, err := zoneTags(ctx, client, candidates...)
-	owners := map[string]ownership{}
-	for _, z := range zones {
-		t, judged := tagsOf[z.id]
-		if !judged {
-			continue
-		}
+		return z.comment == OwnedTag(s.infraID) || z.private && named || slices.Contains(indexed, z.id)
+	})
+	tagsOf, err := zoneTags(ctx, client, convert(candidates, func(z zone) string { return z.id })...)
+	return zones, lo.Associate(candidates, func(z zone) (string, ownership) {
+		t, exists := tagsOf[z.id]
 		c := s.judge(t)
 		// The tags take several calls, so some may be there without the one that counts.
-		if _, tagged := t[ClusterTag(s.infraID)]; z.private && z.comment == ZoneComment(s.infraID) && c.whose < shared && !tagged {
+		if _, tagged := t[ClusterTag(s.infraID)]; exists && z.private && z.comment == OwnedTag(s.infraID) && c.whose < shared && !tagged {
 			c.whose, c.evidence = ours, "comment "+z.comment
 		}
-		owners[z.id] = c
-	}
-	return zones, owners, err
+		return z.id, c
+	}), err
 }
 
 func (s *search) listZone(ctx context.Context, z zone, c ownership) error {
-	f := found{Item: resource(kindZone, z.id, z.name), ownership: c, facts: Zone{Records: z.size}}
+	f := found{Item: resource(kindZone, z.id, z.name), ownership: c, facts: Zone{}}
+	f.used = z.size > 2 // its own SOA and NS
 	f.untag = z.changeTags(nil, c.sharedKeys)
 	f.Remove = call(z.client.DeleteHostedZone, &route53.DeleteHostedZoneInput{Id: &z.id})
 	s.hints.zones = append(s.hints.zones, z)

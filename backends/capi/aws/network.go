@@ -7,17 +7,21 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 	"github.com/samber/lo"
 
 	"provisioner/backends/capi"
 	account "provisioner/internal/aws"
 	"provisioner/internal/kube"
 	"provisioner/internal/progress"
+	"provisioner/internal/workdir"
 )
 
 // ensureS3Endpoint keeps a new VPC's traffic to S3 off its NAT gateways. The
@@ -32,8 +36,7 @@ func (p *Platform) ensureS3Endpoint(ctx context.Context, infraCluster *capi.Obje
 	tables = lo.Compact(lo.Uniq(tables))
 	return settle(ctx, "make the S3 endpoint", func() error {
 		input := &ec2.DescribeVpcEndpointsInput{Filters: []types.Filter{account.Filter("vpc-id", vpc), account.Filter("service-name", service)}}
-		found, err := account.Collect(ctx, ec2.NewDescribeVpcEndpointsPaginator(p.cloud().EC2, input),
-			func(page *ec2.DescribeVpcEndpointsOutput) []types.VpcEndpoint { return page.VpcEndpoints })
+		found, err := account.Collect[types.VpcEndpoint](ctx, ec2.NewDescribeVpcEndpointsPaginator(p.cloud.EC2, input))
 		// The service's states are in lower case, and the SDK's constants are not.
 		live := func(e types.VpcEndpoint) bool {
 			return slices.Contains([]string{"pending", "available"}, strings.ToLower(string(e.State)))
@@ -42,7 +45,7 @@ func (p *Platform) ensureS3Endpoint(ctx context.Context, infraCluster *capi.Obje
 			return err
 		}
 		name := p.infraID() + "-s3"
-		_, err = p.cloud().EC2.CreateVpcEndpoint(ctx, &ec2.CreateVpcEndpointInput{
+		_, err = p.cloud.EC2.CreateVpcEndpoint(ctx, &ec2.CreateVpcEndpointInput{
 			VpcId: &vpc, ServiceName: &service, VpcEndpointType: types.VpcEndpointTypeGateway, RouteTableIds: tables, ClientToken: &token,
 			TagSpecifications: account.TagSpecs(account.OwnedTags(p.job.Description, name), types.ResourceTypeVpcEndpoint),
 		})
@@ -122,10 +125,10 @@ func (p *Platform) restoreSubnet(ctx context.Context, subnet string, changes []s
 		}
 	}
 	if len(overwritten) > 0 {
-		_, err = p.cloud().EC2.CreateTags(ctx, &ec2.CreateTagsInput{Resources: []string{subnet}, Tags: account.EC2Tags(overwritten)})
+		_, err = p.cloud.EC2.CreateTags(ctx, &ec2.CreateTagsInput{Resources: []string{subnet}, Tags: account.TagList[types.Tag](overwritten)})
 	}
 	if len(added) > 0 && err == nil { // with no tags named, this call would delete them all
-		_, err = p.cloud().EC2.DeleteTags(ctx, &ec2.DeleteTagsInput{Resources: []string{subnet}, Tags: account.EC2Tags(added)})
+		_, err = p.cloud.EC2.DeleteTags(ctx, &ec2.DeleteTagsInput{Resources: []string{subnet}, Tags: account.TagList[types.Tag](added)})
 	}
 	return err
 }
@@ -133,7 +136,90 @@ func (p *Platform) restoreSubnet(ctx context.Context, subnet string, changes []s
 // subnetTags returns none for a subnet that is gone.
 func (p *Platform) subnetTags(ctx context.Context, subnet string) (map[string]string, error) {
 	input := &ec2.DescribeSubnetsInput{Filters: []types.Filter{account.Filter("subnet-id", subnet)}}
-	found, err := account.Collect(ctx, ec2.NewDescribeSubnetsPaginator(p.cloud().EC2, input),
-		func(page *ec2.DescribeSubnetsOutput) []types.Subnet { return page.Subnets })
-	return ec2Tags(lo.FirstOrEmpty(found).Tags), err
+	found, err := account.Collect[types.Subnet](ctx, ec2.NewDescribeSubnetsPaginator(p.cloud.EC2, input))
+	return account.TagMap(lo.FirstOrEmpty(found).Tags), err
+}
+
+const (
+	leftoverRecordVersion = 1
+	// leftoverRecords names the records' folder, and the list in each.
+	leftoverRecords = "strays"
+)
+
+// leftover is something that the provider made and lost sight of, because it was
+// cut off between two calls or a reply was lost. Nothing uses it: AWS would
+// refuse to delete it otherwise.
+type leftover struct {
+	Kind string `json:"kind"`
+	ID   string `json:"id"`
+	// Found is the cloud's description of it.
+	Found    any `json:"found"`
+	remove   func(context.Context) error
+	obstacle string
+}
+
+// leftoverFinder picks leftovers. vpc is the cluster's, or "" if that is not known.
+type leftoverFinder func(built account.Built, vpc string) []leftover
+
+func (p *Platform) removeLeftovers(ctx context.Context, vpc string, find leftoverFinder) error {
+	built, err := p.cloud.BuiltNetwork(ctx)
+	if err != nil {
+		return fmt.Errorf("look for what an interrupted run left: %w", err)
+	}
+	leftovers := slices.DeleteFunc(find(built, vpc), func(l leftover) bool {
+		if l.remove == nil {
+			p.job.Log.Warn(fmt.Sprintf("the unused %s %s stays: %s", l.Kind, l.ID, l.obstacle))
+		}
+		return l.remove == nil
+	})
+	if len(leftovers) == 0 {
+		return nil
+	}
+	record := filepath.Join(p.job.DataDir, leftoverRecords, time.Now().UTC().Format("20060102T150405.000000")+".json")
+	if err := workdir.WriteJSON(record, map[string]any{"version": leftoverRecordVersion, leftoverRecords: leftovers}); err != nil {
+		return err
+	}
+	p.job.Log.Info("removing what the provider made and lost sight of, as recorded in " + record)
+	for _, l := range leftovers {
+		switch err := l.remove(ctx); {
+		case account.IsInUse(err):
+			p.job.Log.Warn(fmt.Sprintf("%s %s is in use after all, and stays until destroy", l.Kind, l.ID))
+		case err != nil:
+			return fmt.Errorf("remove the unused %s %s: %w", l.Kind, l.ID, err)
+		default:
+			progress.Resource(p.job.Log, l.Kind, l.ID, progress.Deleted)
+		}
+	}
+	return nil
+}
+
+// madeByProvider returns those of one kind that pass the test.
+func madeByProvider[T any](built account.Built, test func(account.Own[T]) bool) []leftover {
+	return lo.FilterMap(account.Select[T](built), func(own account.Own[T], _ int) (leftover, bool) {
+		return leftover{own.Kind, own.ID, own.Facts, own.Remove, own.Obstacle}, own.ByProvider && test(own)
+	})
+}
+
+func unused[T any](own account.Own[T]) bool { return !own.Used }
+
+// blockingLeftovers keep the provider from resuming: of two VPCs it adopts neither.
+func blockingLeftovers(built account.Built, vpc string) []leftover {
+	vpcs := madeByProvider(built, func(account.Own[types.Vpc]) bool { return true })
+	if len(vpcs) < 2 {
+		vpcs = nil
+	} else if subnets := account.Select[types.Subnet](built); vpc == "" && len(subnets) > 0 {
+		vpc = subnets[0].VPC
+	} else if vpc == "" {
+		vpc = vpcs[0].ID
+	}
+	vpcs = slices.DeleteFunc(vpcs, func(l leftover) bool { return l.ID == vpc })
+	return append(vpcs, madeByProvider(built, unused[types.InternetGateway])...)
+}
+
+// allLeftovers is for a cluster whose network is finished.
+func allLeftovers(built account.Built, vpc string) []leftover {
+	return slices.Concat(blockingLeftovers(built, vpc),
+		madeByProvider(built, unused[types.RouteTable]),
+		madeByProvider(built, unused[types.Address]),
+		madeByProvider(built, func(g account.Own[elbtypes.TargetGroup]) bool { return g.VPC == vpc && !g.Used }))
 }

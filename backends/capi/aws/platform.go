@@ -4,18 +4,15 @@ package aws
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
-	"github.com/cenkalti/backoff/v5"
 	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -38,24 +35,26 @@ var apiVersion = schema.GroupVersion{Group: "infrastructure.cluster.x-k8s.io", V
 // Platform implements capi.Platform.
 type Platform struct {
 	job      cloud.Job
+	cloud    *account.Cloud
 	identity Identity
 	// dnsChanges are the private records' changes that may still be spreading.
 	dnsChanges []string
 	// groupIDs holds the groups that are made through the SDK, by name.
-	groupIDs sync.Map
+	groupIDs map[string]string
 }
 
 var _ capi.Workarounds = (*Platform)(nil)
 
 // New returns the platform. The zero Identity is the controller's own.
-func New(job cloud.Job, identity Identity) *Platform { return &Platform{job: job, identity: identity} }
+func New(job cloud.Job, identity Identity) *Platform {
+	opened, _ := job.Cloud.(*account.Cloud) // the job is in AWS, and has no cloud if it only renders
+	return &Platform{job: job, cloud: opened, identity: identity, groupIDs: map[string]string{}}
+}
 
-// Provider returns upstream's provider.
 func (*Platform) Provider(ctx context.Context, store *tools.Store) (management.Provider, error) {
 	return management.AWS().Provider(ctx, store)
 }
 
-// Kinds returns the provider's kinds.
 func (*Platform) Kinds() capi.Kinds {
 	return capi.Kinds{Provider: "aws", Cluster: apiVersion.WithKind("AWSCluster"), Machine: apiVersion.WithKind("AWSMachine")}
 }
@@ -76,7 +75,7 @@ func (p *Platform) BeforeCluster(ctx context.Context, recorded *capi.Object) err
 func (p *Platform) BeforeMachines(ctx context.Context, infraCluster *capi.Object) error {
 	vpc := vpcOf(infraCluster)
 	err := settle(ctx, "see the network "+vpc+" with our own credentials", func() error {
-		_, err := p.cloud().EC2.DescribeVpcs(ctx, &ec2.DescribeVpcsInput{VpcIds: []string{vpc}})
+		_, err := p.cloud.EC2.DescribeVpcs(ctx, &ec2.DescribeVpcsInput{VpcIds: []string{vpc}})
 		return err
 	})
 	if err != nil {
@@ -122,11 +121,6 @@ func (p *Platform) CheckOwner(ctx context.Context, infraCluster *capi.Object) er
 	return err
 }
 
-func (p *Platform) cloud() *account.Cloud {
-	opened, _ := p.job.Cloud.(*account.Cloud) // New is only given jobs in AWS
-	return opened
-}
-
 func (p *Platform) spec() *cluster.AWS { return p.job.Description.AWS }
 
 func (p *Platform) infraID() string { return p.job.Identity.InfraID }
@@ -135,71 +129,46 @@ func vpcOf(infraCluster *capi.Object) string {
 	return kube.String(lo.FromPtr(infraCluster).Object, "spec", "network", "vpc", "id")
 }
 
-// errNotYet asks settle for another try.
-var errNotYet = errors.New("it is not there yet")
-
 // settle repeats a find-or-create step for as long as its errors can mean that
 // a read lagged behind a write, or that a reply was lost and the call repeated.
 func settle(ctx context.Context, doing string, findOrCreate func() error) error {
-	raced := []string{
+	err := account.Repeat(ctx, settleTimeout, func(context.Context) error { return findOrCreate() },
 		"EntityAlreadyExists", "InvalidGroup.Duplicate", "InvalidPermission.Duplicate", "HostedZoneAlreadyExists",
-		"ConflictingDomainExists", "RouteAlreadyExists", "PriorRequestNotComplete", "InvalidVPCId",
-	}
-	pace := backoff.NewExponentialBackOff()
-	pace.InitialInterval, pace.MaxInterval = 200*time.Millisecond, 5*time.Second
-	_, err := backoff.Retry(ctx, func() (struct{}, error) {
-		err := findOrCreate()
-		if err != nil && !errors.Is(err, errNotYet) && !account.IsNotFound(err) && !slices.Contains(raced, account.ErrorCode(err)) {
-			err = backoff.Permanent(err)
-		}
-		return struct{}{}, err
-	}, backoff.WithBackOff(pace), backoff.WithMaxElapsedTime(settleTimeout))
+		"ConflictingDomainExists", "RouteAlreadyExists", "PriorRequestNotComplete", "InvalidVPCId")
 	if err != nil {
 		return fmt.Errorf("%s: %w", doing, err)
 	}
 	return nil
 }
 
-// Inventory reads what the provider has recorded.
+// Inventory reads what the provider has recorded as made.
 func (p *Platform) Inventory(infraCluster *capi.Object, machines []*capi.Object) *model.State {
-	state := &model.State{}
-	add := func(resource model.Resource) {
-		if resource.ID != "" {
-			state.Resources = append(state.Resources, resource)
-		}
-	}
-	if infraCluster != nil {
-		p.addNetwork(infraCluster, add)
-	}
-	for _, o := range machines {
-		if kube.String(o.Object, "status", "instanceState") != "terminated" {
-			add(model.Resource{Kind: "instance", ID: kube.String(o.Object, "spec", "instanceID"), Name: o.GetName()})
-		}
-	}
-	return state
-}
-
-func (p *Platform) addNetwork(infraCluster *capi.Object, add func(model.Resource)) {
-	network, status := kube.Map(infraCluster.Object, "spec", "network"), kube.Map(infraCluster.Object, "status", "networkStatus")
-	owned := kube.String(network, "vpc", "tags", account.ProviderTag(p.infraID())) == account.Owned
-	if owned {
-		add(model.Resource{Kind: "vpc", ID: vpcOf(infraCluster), Name: kube.String(network, "vpc", "tags", "Name")})
-		add(model.Resource{Kind: "internet-gateway", ID: kube.String(network, "vpc", "internetGatewayId")})
-	}
-	for _, subnet := range kube.Items(network, "subnets") {
-		add(model.Resource{Kind: "subnet", ID: kube.String(subnet, "resourceID"), Name: kube.String(subnet, "tags", "Name"), Shared: !owned})
-		if owned {
-			add(model.Resource{Kind: "nat-gateway", ID: kube.String(subnet, "natGatewayId")})
-			add(model.Resource{Kind: "route-table", ID: kube.String(subnet, "routeTableId")})
+	var all []model.Resource
+	add := func(kind, id, name string) { all = append(all, model.Resource{Kind: kind, ID: id, Name: name}) }
+	object := lo.FromPtr(infraCluster).Object
+	network, status := kube.Map(object, "spec", "network"), kube.Map(object, "status", "networkStatus")
+	if kube.String(network, "vpc", "tags", account.ProviderTag(p.infraID())) == account.Owned {
+		add("vpc", vpcOf(infraCluster), kube.String(network, "vpc", "tags", "Name"))
+		add("internet-gateway", kube.String(network, "vpc", "internetGatewayId"), "")
+		for _, subnet := range kube.Items(network, "subnets") {
+			add("subnet", kube.String(subnet, "resourceID"), kube.String(subnet, "tags", "Name"))
+			add("nat-gateway", kube.String(subnet, "natGatewayId"), "")
+			add("route-table", kube.String(subnet, "routeTableId"), "")
 		}
 	}
 	groups := kube.Map(status, "securityGroups")
 	for _, role := range slices.Sorted(maps.Keys(groups)) {
-		add(model.Resource{Kind: "security-group", ID: kube.String(groups, role, "id"), Name: kube.String(groups, role, "name")})
+		add("security-group", kube.String(groups, role, "id"), kube.String(groups, role, "name"))
 	}
 	for _, field := range []string{"apiServerElb", "secondaryAPIServerELB"} {
-		add(model.Resource{Kind: "load-balancer", ID: kube.String(status, field, "arn"), Name: kube.String(status, field, "name")})
+		add("load-balancer", kube.String(status, field, "arn"), kube.String(status, field, "name"))
 	}
+	for _, o := range machines {
+		if kube.String(o.Object, "status", "instanceState") != "terminated" {
+			add("instance", kube.String(o.Object, "spec", "instanceID"), o.GetName())
+		}
+	}
+	return &model.State{Resources: slices.DeleteFunc(all, func(r model.Resource) bool { return r.ID == "" })}
 }
 
 var (

@@ -194,9 +194,9 @@ func (p *Platform) renderMachine(instance cluster.Instance) capi.MachineManifest
 		case group.ClusterTagged:
 			// It takes the place of the provider's own tagged group: a machine
 			// with two breaks service load balancers.
-			spec["securityGroupOverrides"] = map[string]string{roleServices: cmp.Or(p.groupID(group.Name), "${MASTER_SECURITY_GROUP_ID}")}
-		case p.groupID(group.Name) != "":
-			additional = append(additional, kube.Fields{"id": p.groupID(group.Name)})
+			spec["securityGroupOverrides"] = map[string]string{roleServices: cmp.Or(p.groupIDs[group.Name], "${MASTER_SECURITY_GROUP_ID}")}
+		case p.groupIDs[group.Name] != "":
+			additional = append(additional, kube.Fields{"id": p.groupIDs[group.Name]})
 		default:
 			additional = append(additional, p.byName(group.Name))
 		}

@@ -1,17 +1,19 @@
 package awsmodule
 
 import (
+	"cmp"
 	"context"
-	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 	"github.com/aws/aws-sdk-go-v2/service/iam"
 	iamtypes "github.com/aws/aws-sdk-go-v2/service/iam/types"
-	"github.com/aws/aws-sdk-go-v2/service/route53"
 	dnstypes "github.com/aws/aws-sdk-go-v2/service/route53/types"
 	"github.com/samber/lo"
 
@@ -32,12 +34,8 @@ type matcher struct {
 	built aws.Built
 }
 
-// Match implements module.Module.
 func (Module) Match(ctx context.Context, c cloud.Cloud, d *cluster.Description, found *module.Matches) error {
-	clients, ok := c.(*aws.Cloud)
-	if !ok {
-		return fmt.Errorf("%T is not AWS", c)
-	}
+	clients := c.(*aws.Cloud) // the client's table gives this module no other
 	built, err := clients.Built(ctx)
 	if err != nil {
 		return err
@@ -55,26 +53,26 @@ func (Module) Match(ctx context.Context, c cloud.Cloud, d *cluster.Description, 
 	return parallel.Run(ctx, m.iam, m.loadBalancers, func(ctx context.Context) error { return m.securityGroups(ctx, vpcID) })
 }
 
-// add matches an address with the resources of a name. inspect gets each with its ID, says what
-// else there is to know of it, and reports whether it fits. add returns the ID that counts.
-func add[T any](m matcher, address state.Address, name string, inspect func(aws.Own[T], *module.Object) bool) string {
-	var objects []module.Object
-	for _, own := range named[T](m, name) {
-		if object := (module.Object{ID: own.ID}); inspect(own, &object) {
-			objects = append(objects, object)
-		}
-	}
-	return m.Add(address, objects...)
+// add matches an address with its candidates, and returns the ID that counts. describe says what there is to know of each.
+func add[T any](m matcher, address state.Address, candidates []aws.Own[T], describe func(aws.Own[T]) module.Object) string {
+	return m.Add(address, lo.Map(candidates, func(own aws.Own[T], _ int) module.Object { return describe(own) })...)
+}
+
+// lasting describes what is never deleted, even as a duplicate.
+func lasting[T any](own aws.Own[T]) module.Object { return module.Object{ID: own.ID} }
+
+// removable describes what EC2 refuses to delete while it is in use.
+func removable[T any](own aws.Own[T]) module.Object {
+	return module.Object{ID: own.ID, Used: own.Used, Remove: own.Remove}
+}
+
+func inVPC[T any](m matcher, vpcID, name string) []aws.Own[T] {
+	return slices.DeleteFunc(named[T](m, name), func(own aws.Own[T]) bool { return own.VPC != vpcID })
 }
 
 // named returns the cluster's resources of one kind and name.
 func named[T any](m matcher, name string) []aws.Own[T] {
 	return slices.DeleteFunc(aws.Select[T](m.built), func(own aws.Own[T]) bool { return !strings.EqualFold(own.Name, name) })
-}
-
-// has reports whether any of the cluster's resources of one kind passes the test.
-func has[T any](m matcher, test func(T) bool) bool {
-	return slices.ContainsFunc(aws.Select[T](m.built), func(own aws.Own[T]) bool { return test(own.Facts) })
 }
 
 func keyed(block state.Address, key string) state.Address { return block.Key(key) }
@@ -132,8 +130,7 @@ func (m matcher) loadBalancer(ctx context.Context, wanted cluster.LoadBalancer, 
 	}
 	m.Add(keyed("aws_lb.api", wanted.Name), object)
 
-	listeners, err := aws.Collect(ctx, elb.NewDescribeListenersPaginator(m.cloud.ELB, &elb.DescribeListenersInput{LoadBalancerArn: lb.LoadBalancerArn}),
-		func(p *elb.DescribeListenersOutput) []elbtypes.Listener { return p.Listeners })
+	listeners, err := aws.Collect[elbtypes.Listener](ctx, elb.NewDescribeListenersPaginator(m.cloud.ELB, &elb.DescribeListenersInput{LoadBalancerArn: lb.LoadBalancerArn}))
 	for _, listener := range listeners {
 		for _, described := range wanted.Listeners {
 			if described.Port == int(sdk.ToInt32(listener.Port)) {
@@ -147,11 +144,9 @@ func (m matcher) loadBalancer(ctx context.Context, wanted cluster.LoadBalancer, 
 func (m matcher) dns() {
 	privateID := m.AWS.DNS.PrivateZoneID
 	if privateID == "" {
-		privateID = add(m, "aws_route53_zone.private[0]", m.Domain, func(z aws.Own[aws.Zone], o *module.Object) bool {
-			const ownRecords = 2 // SOA and NS; a zone with more cannot be deleted
-			o.Used, o.Remove = z.Facts.Records > ownRecords, z.Remove
-			o.Complete = func(ctx context.Context) error { return m.tagZone(ctx, z.ID) }
-			return true
+		privateID = add(m, "aws_route53_zone.private[0]", named[aws.Zone](m, m.Domain), func(z aws.Own[aws.Zone]) module.Object {
+			tag := func(ctx context.Context) error { return m.cloud.TagZone(ctx, m.Description, z.ID) }
+			return module.Object{ID: z.ID, Used: z.Used, Remove: z.Remove, Complete: tag}
 		})
 	}
 	for _, record := range m.AWS.DNS.Records {
@@ -163,26 +158,6 @@ func (m matcher) dns() {
 	}
 }
 
-// tagZone adds the tags that a zone lacks if its maker was stopped in between.
-func (m matcher) tagZone(ctx context.Context, id string) error {
-	const kind, tagsPerCall = dnstypes.TagResourceTypeHostedzone, 10
-	reply, err := m.cloud.Route53.ListTagsForResource(ctx, &route53.ListTagsForResourceInput{ResourceType: kind, ResourceId: &id})
-	if err != nil {
-		return err
-	}
-	missing := aws.OwnedTags(m.Description, m.AWS.DNS.PrivateZoneTag)
-	for _, tag := range reply.ResourceTagSet.Tags {
-		delete(missing, sdk.ToString(tag.Key))
-	}
-	for tags := range slices.Chunk(aws.Route53Tags(missing), tagsPerCall) {
-		input := &route53.ChangeTagsForResourceInput{ResourceType: kind, ResourceId: &id, AddTags: tags}
-		if _, err := m.cloud.Route53.ChangeTagsForResource(ctx, input); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // record adopts a record only if it points at its load balancer.
 func (m matcher) record(block state.Address, zoneID string, wanted cluster.Record) {
 	kind := string(lo.Ternary(m.AWS.DNS.CNAME, dnstypes.RRTypeCname, dnstypes.RRTypeA))
@@ -192,4 +167,121 @@ func (m matcher) record(block state.Address, zoneID string, wanted cluster.Recor
 			m.AddUnique(block.Key(wanted.Name), zoneID+"_"+wanted.Name+"_"+kind)
 		}
 	}
+}
+
+// network returns the ID of the VPC, if there is one.
+func (m matcher) network() string {
+	vpcID := add(m, "aws_vpc.cluster[0]", named[types.Vpc](m, m.AWS.VPC.Name), removable)
+	add(m, "aws_internet_gateway.cluster[0]", named[types.InternetGateway](m, m.InfraID+gatewaySuffix), removable)
+	tables := m.routeTables(vpcID)
+	// The API sends states in lower case, unlike the SDK's constants.
+	deleting := func(e aws.Own[types.VpcEndpoint]) bool { return strings.EqualFold(string(e.Facts.State), "deleting") }
+	endpoints := slices.DeleteFunc(inVPC[types.VpcEndpoint](m, vpcID, m.InfraID+endpointSuffix), deleting)
+	add(m, "aws_vpc_endpoint.s3[0]", endpoints, func(e aws.Own[types.VpcEndpoint]) module.Object {
+		return module.Object{ID: e.ID, Complete: func(ctx context.Context) error { return m.addTables(ctx, e.Facts, tables) }}
+	})
+
+	for _, subnet := range m.AWS.Subnets {
+		id := add(m, keyed("aws_subnet.cluster", subnet.Name), inVPC[types.Subnet](m, vpcID, subnet.Name), lasting)
+		table := tables[m.RouteTable(subnet)]
+		if id != "" && slices.ContainsFunc(table.Associations, func(a types.RouteTableAssociation) bool { return sdk.ToString(a.SubnetId) == id }) {
+			m.AddUnique(keyed("aws_route_table_association.subnet", subnet.Name), id+"/"+sdk.ToString(table.RouteTableId))
+		}
+	}
+	for name, gateway := range natGateways(m.Description) {
+		parent := keyed(lo.Ternary[state.Address](gateway.ServesBootstrap, "module.bootstrap_nat", "module.nat"), name)
+		add(m, parent+".aws_eip.this", named[types.Address](m, gateway.Address), removable)
+		add(m, parent+".aws_nat_gateway.this", named[types.NatGateway](m, name), func(n aws.Own[types.NatGateway]) module.Object {
+			return module.Object{ID: n.ID, Pending: pending[string(n.Facts.State)]}
+		})
+		m.defaultRoute(parent+".aws_route.this", tables[gateway.RouteTable])
+	}
+	return vpcID
+}
+
+// pending has the states of a NAT gateway or an instance that pass by themselves.
+var pending = map[string]string{"pending": "pending", "deleting": module.Deleting, "shutting-down": module.Deleting}
+
+// addTables gives the endpoint those of our route tables that were made after it.
+func (m matcher) addTables(ctx context.Context, endpoint types.VpcEndpoint, tables map[string]types.RouteTable) (err error) {
+	var missing []string
+	for _, table := range tables {
+		if id := sdk.ToString(table.RouteTableId); !slices.Contains(endpoint.RouteTableIds, id) {
+			missing = append(missing, id)
+		}
+	}
+	if len(missing) > 0 {
+		_, err = m.cloud.EC2.ModifyVpcEndpoint(ctx, &ec2.ModifyVpcEndpointInput{VpcEndpointId: endpoint.VpcEndpointId, AddRouteTableIds: missing})
+	}
+	return err
+}
+
+func (m matcher) routeTables(vpcID string) map[string]types.RouteTable {
+	tables := map[string]types.RouteTable{}
+	for name, subnet := range lo.KeyBy(m.AWS.Subnets, m.RouteTable) {
+		id := add(m, keyed("aws_route_table.cluster", name), inVPC[types.RouteTable](m, vpcID, name),
+			func(t aws.Own[types.RouteTable]) module.Object {
+				return module.Object{ID: t.ID, Used: t.Used || len(t.Facts.Routes) > 1, Remove: t.Remove}
+			})
+		table, found := lo.Find(named[types.RouteTable](m, name), func(t aws.Own[types.RouteTable]) bool { return t.ID == id })
+		if found {
+			tables[name] = table.Facts
+		}
+		if subnet.Public {
+			m.defaultRoute(keyed("aws_route.internet", name), tables[name])
+		}
+	}
+	return tables
+}
+
+func (m matcher) defaultRoute(address state.Address, table types.RouteTable) {
+	if slices.ContainsFunc(table.Routes, func(r types.Route) bool { return sdk.ToString(r.DestinationCidrBlock) == anywhere }) {
+		m.AddUnique(address, sdk.ToString(table.RouteTableId)+"_"+anywhere)
+	}
+}
+
+const anywhere = "0.0.0.0/0"
+
+func (m matcher) instance(parent state.Address, name string) {
+	add(m, parent+".aws_instance.this", named[types.Instance](m, name), func(i aws.Own[types.Instance]) module.Object {
+		current := cmp.Or(lo.FromPtr(i.Facts.State).Name, types.InstanceStateNamePending)
+		return module.Object{ID: i.ID, Pending: pending[string(current)], Remove: lo.Ternary(parent.Bootstrap(), i.Remove, nil)}
+	})
+}
+
+func (m matcher) securityGroups(ctx context.Context, vpcID string) error {
+	names, parents, wanted := map[string]string{}, map[string]state.Address{}, map[string]map[string]cluster.Permission{}
+	for _, group := range m.AWS.SecurityGroups {
+		name := group.Name
+		parents[name], wanted[name] = module.GroupModule(group, m.AWS.Bootstrap.Name), rules(group)
+		address := keyed(parents[name]+".aws_security_group.this", name)
+		id := add(m, address, inVPC[types.SecurityGroup](m, vpcID, name), lasting)
+		if m.Has(address) {
+			names[id] = name
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	query := &ec2.DescribeSecurityGroupRulesInput{Filters: []types.Filter{aws.Filter("group-id", slices.Sorted(maps.Keys(names))...)}}
+	found, err := aws.Collect[types.SecurityGroupRule](ctx, ec2.NewDescribeSecurityGroupRulesPaginator(m.cloud.EC2, query))
+	for _, r := range found {
+		name, id := names[sdk.ToString(r.GroupId)], sdk.ToString(r.SecurityGroupRuleId)
+		rule := cluster.Permission{
+			Protocol: sdk.ToString(r.IpProtocol), CIDR: sdk.ToString(r.CidrIpv4),
+			FromPort: int(sdk.ToInt32(r.FromPort)), ToPort: int(sdk.ToInt32(r.ToPort)),
+		}
+		if r.ReferencedGroupInfo != nil {
+			rule.SourceGroup = names[sdk.ToString(r.ReferencedGroupInfo.GroupId)]
+		}
+		ours, described := wanted[name][rule.Key()]
+		switch egress := sdk.ToBool(r.IsEgress); {
+		case egress && name != "" && rule.Protocol == "-1" && rule.CIDR == anywhere:
+			m.AddUnique(keyed(parents[name]+".aws_vpc_security_group_egress_rule.this", name), id)
+		// The key of an ICMP rule leaves out its type.
+		case !egress && described && (rule.Protocol != "icmp" || rule.FromPort == ours.FromPort):
+			m.AddUnique(keyed(parents[name]+".aws_vpc_security_group_ingress_rule.this", name+" "+rule.Key()), id)
+		}
+	}
+	return err
 }

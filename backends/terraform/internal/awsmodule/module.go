@@ -13,20 +13,16 @@ import (
 // Module implements module.Module.
 type Module struct{}
 
-// Provider implements module.Module.
 func (Module) Provider() module.Provider {
 	return module.Provider{Namespace: "hashicorp", Type: "aws", Version: "6.46.0", EnvPrefix: "AWS_"}
 }
 
-// Needs implements module.Module.
 func (Module) Needs(id cluster.Identity, file string) bool {
 	return file != "hosted_zone_role_override.tf" || id.HostedZoneRole != ""
 }
 
-// Check implements module.Module.
 func (Module) Check(*cluster.Description) error { return nil }
 
-// ProviderVariables implements module.Module.
 func (Module) ProviderVariables(id cluster.Identity) any {
 	return struct {
 		Region         string            `json:"region"`
@@ -60,14 +56,12 @@ var kinds = map[string]module.Kind{
 	"aws_vpc_security_group_ingress_rule": {Name: "security-group-rule", Minor: true},
 }
 
-// Kind implements module.Module.
 func (Module) Kind(resourceType string) module.Kind { return kinds[resourceType] }
 
-// Owns implements module.Module.
 func (Module) Owns(infraID string, instance state.Instance) bool {
 	tags, _ := instance.Attributes["tags"].(map[string]any)
 	return tags[aws.ClusterTag(infraID)] == aws.Owned || tags[aws.ProviderTag(infraID)] == aws.Owned ||
-		instance.Text("comment") == aws.ZoneComment(infraID)
+		instance.Text("comment") == aws.OwnedTag(infraID)
 }
 
 type values = module.Values
@@ -78,7 +72,6 @@ const (
 	endpointSuffix = "-vpce-s3"
 )
 
-// Variables implements module.Module.
 func (Module) Variables(d *cluster.Description) any {
 	a := d.AWS
 	machines := values{a.Bootstrap.Name: machine(a.Bootstrap, true)}
@@ -178,7 +171,7 @@ func dns(d *cluster.Description) values {
 	}
 	v := module.Tagged(d.AWS.DNS, values{"private_records": records[false], "public_records": records[true]})
 	if d.AWS.DNS.PrivateZoneID == "" {
-		v["private_zone"] = values{"domain": d.Domain, "name": d.AWS.DNS.PrivateZoneTag, "comment": aws.ZoneComment(d.InfraID)}
+		v["private_zone"] = values{"domain": d.Domain, "name": d.AWS.DNS.PrivateZoneTag, "comment": aws.OwnedTag(d.InfraID)}
 	}
 	return v
 }

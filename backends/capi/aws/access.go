@@ -3,6 +3,8 @@ package aws
 import (
 	"cmp"
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -11,12 +13,13 @@ import (
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"github.com/aws/aws-sdk-go-v2/service/iam"
+	iamtypes "github.com/aws/aws-sdk-go-v2/service/iam/types"
 	"github.com/samber/lo"
 
 	account "provisioner/internal/aws"
 	"provisioner/internal/cluster"
 	"provisioner/internal/kube"
-	"provisioner/internal/parallel"
 	"provisioner/internal/progress"
 )
 
@@ -109,16 +112,14 @@ func (p *Platform) builtIn(role string, one cluster.Permission) bool {
 // ensureGroups makes the bootstrap machine's group and those of old assets. All
 // must exist before any gets rules, since they name each other.
 func (p *Platform) ensureGroups(ctx context.Context, vpc string) error {
-	groups := p.ownGroups()
-	each := func(ensure func(context.Context, string, cluster.SecurityGroup) error) error {
-		return parallel.Each(ctx, len(groups), groups, func(ctx context.Context, group cluster.SecurityGroup) error {
-			return settle(ctx, "make the security group "+group.Name, func() error { return ensure(ctx, vpc, group) })
-		})
+	for _, ensure := range []func(context.Context, string, cluster.SecurityGroup) error{p.ensureGroup, p.ensureRules} {
+		for _, group := range p.ownGroups() {
+			if err := settle(ctx, "make the security group "+group.Name, func() error { return ensure(ctx, vpc, group) }); err != nil {
+				return err
+			}
+		}
 	}
-	if err := each(p.ensureGroup); err != nil {
-		return err
-	}
-	return each(p.ensureRules)
+	return nil
 }
 
 func (p *Platform) ensureGroup(ctx context.Context, vpc string, group cluster.SecurityGroup) error {
@@ -128,20 +129,20 @@ func (p *Platform) ensureGroup(ctx context.Context, vpc string, group cluster.Se
 	}
 	if found != nil {
 		ownerTag := lo.Ternary(group.ClusterTagged, account.ClusterTag(p.infraID()), account.ProviderTag(p.infraID()))
-		if ec2Tags(found.Tags)[ownerTag] != account.Owned {
+		if account.TagMap(found.Tags)[ownerTag] != account.Owned {
 			return fmt.Errorf("%s has that name and is not this cluster's; if nothing uses it, delete it and run again", sdk.ToString(found.GroupId))
 		}
-		p.groupIDs.Store(group.Name, sdk.ToString(found.GroupId))
+		p.groupIDs[group.Name] = sdk.ToString(found.GroupId)
 		return nil
 	}
-	made, err := p.cloud().EC2.CreateSecurityGroup(ctx, &ec2.CreateSecurityGroupInput{
+	made, err := p.cloud.EC2.CreateSecurityGroup(ctx, &ec2.CreateSecurityGroupInput{
 		VpcId: &vpc, GroupName: &group.Name, Description: new("OpenShift cluster " + p.infraID()),
 		TagSpecifications: account.TagSpecs(account.GroupTags(p.job.Description, group, group.Name), types.ResourceTypeSecurityGroup),
 	})
 	if err != nil {
 		return err
 	}
-	p.groupIDs.Store(group.Name, sdk.ToString(made.GroupId))
+	p.groupIDs[group.Name] = sdk.ToString(made.GroupId)
 	progress.Resource(p.job.Log, "security-group", group.Name, progress.Created)
 	return nil
 }
@@ -150,7 +151,7 @@ func (p *Platform) ensureGroup(ctx context.Context, vpc string, group cluster.Se
 func (p *Platform) ensureRules(ctx context.Context, vpc string, group cluster.SecurityGroup) error {
 	found, err := p.findGroup(ctx, vpc, group.Name)
 	if err != nil || found == nil {
-		return cmp.Or(err, errNotYet)
+		return cmp.Or(err, account.ErrNotYet)
 	}
 	var missing []types.IpPermission
 	for _, wanted := range permissions(group) {
@@ -162,17 +163,16 @@ func (p *Platform) ensureRules(ctx context.Context, vpc string, group cluster.Se
 			rule.FromPort, rule.ToPort = new(int32(wanted.FromPort)), new(int32(wanted.ToPort))
 		}
 		if wanted.SourceGroup != "" {
-			source := p.groupID(wanted.SourceGroup)
-			rule.UserIdGroupPairs = []types.UserIdGroupPair{{GroupId: &source, Description: &wanted.Description}}
+			rule.UserIdGroupPairs = []types.UserIdGroupPair{{GroupId: new(p.groupIDs[wanted.SourceGroup]), Description: &wanted.Description}}
 		} else {
 			rule.IpRanges = []types.IpRange{{CidrIp: &wanted.CIDR, Description: &wanted.Description}}
 		}
 		missing = append(missing, rule)
 	}
-	if missing == nil {
-		return nil
+	if missing != nil {
+		input := &ec2.AuthorizeSecurityGroupIngressInput{GroupId: found.GroupId, IpPermissions: missing}
+		_, err = p.cloud.EC2.AuthorizeSecurityGroupIngress(ctx, input)
 	}
-	_, err = p.cloud().EC2.AuthorizeSecurityGroupIngress(ctx, &ec2.AuthorizeSecurityGroupIngressInput{GroupId: found.GroupId, IpPermissions: missing})
 	return err
 }
 
@@ -183,7 +183,7 @@ func (p *Platform) grants(has types.IpPermission, wanted cluster.Permission) boo
 	}
 	if wanted.SourceGroup != "" {
 		return slices.ContainsFunc(has.UserIdGroupPairs, func(pair types.UserIdGroupPair) bool {
-			return sdk.ToString(pair.GroupId) == p.groupID(wanted.SourceGroup)
+			return sdk.ToString(pair.GroupId) == p.groupIDs[wanted.SourceGroup]
 		})
 	}
 	return slices.ContainsFunc(has.IpRanges, func(r types.IpRange) bool { return sdk.ToString(r.CidrIp) == wanted.CIDR })
@@ -193,17 +193,77 @@ func hasPorts(protocol string) bool { return slices.Contains([]string{"tcp", "ud
 
 func (p *Platform) findGroup(ctx context.Context, vpc, name string) (*types.SecurityGroup, error) {
 	input := &ec2.DescribeSecurityGroupsInput{Filters: []types.Filter{account.Filter("vpc-id", vpc), account.Filter("group-name", name)}}
-	groups, err := account.Collect(ctx, ec2.NewDescribeSecurityGroupsPaginator(p.cloud().EC2, input),
-		func(page *ec2.DescribeSecurityGroupsOutput) []types.SecurityGroup { return page.SecurityGroups })
+	groups, err := account.Collect[types.SecurityGroup](ctx, ec2.NewDescribeSecurityGroupsPaginator(p.cloud.EC2, input))
 	return lo.FirstOrEmpty(lo.ToSlicePtr(groups)), err
 }
 
-func (p *Platform) groupID(name string) string {
-	stored, _ := p.groupIDs.Load(name)
-	id, _ := stored.(string)
-	return id
+var errNotOurs = errors.New("one of that name exists and is not this cluster's; if nothing uses it, delete it and run again")
+
+func (p *Platform) ensureProfile(ctx context.Context, profile cluster.Profile) error {
+	if profile.Existing {
+		return nil
+	}
+	if !profile.ExistingRole {
+		if err := settle(ctx, "make the IAM role "+profile.Role, func() error { return p.ensureRole(ctx, profile) }); err != nil {
+			return err
+		}
+	}
+	return settle(ctx, "make the instance profile "+profile.Name, func() error { return p.ensureInstanceProfile(ctx, profile) })
 }
 
-func ec2Tags(tags []types.Tag) map[string]string {
-	return lo.SliceToMap(tags, func(tag types.Tag) (string, string) { return sdk.ToString(tag.Key), sdk.ToString(tag.Value) })
+func (p *Platform) ensureRole(ctx context.Context, profile cluster.Profile) error {
+	client := p.cloud.IAM
+	found, err := client.GetRole(ctx, &iam.GetRoleInput{RoleName: &profile.Role})
+	switch {
+	case account.IsNotFound(err):
+		trust := policy(map[string]any{"Action": "sts:AssumeRole", "Principal": map[string]string{"Service": profile.TrustedService}})
+		tags := account.TagList[iamtypes.Tag](account.OwnedTags(p.job.Description, profile.Role))
+		if _, err := client.CreateRole(ctx, &iam.CreateRoleInput{RoleName: &profile.Role, AssumeRolePolicyDocument: trust, Tags: tags}); err != nil {
+			return err
+		}
+		progress.Resource(p.job.Log, "iam-role", profile.Role, progress.Created)
+	case err != nil:
+		return err
+	case !p.owns(account.TagMap(found.Role.Tags)):
+		return errNotOurs
+	}
+	_, err = client.PutRolePolicy(ctx, &iam.PutRolePolicyInput{
+		RoleName: &profile.Role, PolicyName: &profile.Policy, PolicyDocument: policy(map[string]any{"Action": profile.Actions, "Resource": "*"}),
+	})
+	return err
+}
+
+func (p *Platform) ensureInstanceProfile(ctx context.Context, profile cluster.Profile) error {
+	client := p.cloud.IAM
+	found, err := client.GetInstanceProfile(ctx, &iam.GetInstanceProfileInput{InstanceProfileName: &profile.Name})
+	switch {
+	case account.IsNotFound(err):
+		tags := account.TagList[iamtypes.Tag](account.OwnedTags(p.job.Description, profile.Name))
+		if _, err := client.CreateInstanceProfile(ctx, &iam.CreateInstanceProfileInput{InstanceProfileName: &profile.Name, Tags: tags}); err != nil {
+			return err
+		}
+		progress.Resource(p.job.Log, "instance-profile", profile.Name, progress.Created)
+	case err != nil:
+		return err
+	case !p.owns(account.TagMap(found.InstanceProfile.Tags)):
+		return errNotOurs
+	case len(found.InstanceProfile.Roles) > 0:
+		return nil
+	}
+	_, err = client.AddRoleToInstanceProfile(ctx, &iam.AddRoleToInstanceProfileInput{InstanceProfileName: &profile.Name, RoleName: &profile.Role})
+	if account.ErrorCode(err) == "LimitExceeded" { // a profile holds one role, so this call was a repeat
+		return fmt.Errorf("%w: %w", account.ErrNotYet, err)
+	}
+	return err
+}
+
+func (p *Platform) owns(tags map[string]string) bool {
+	return tags[account.ClusterTag(p.infraID())] == account.Owned
+}
+
+// policy returns a document that allows one statement.
+func policy(statement map[string]any) *string {
+	statement["Effect"] = "Allow"
+	text, _ := json.Marshal(map[string]any{"Version": "2012-10-17", "Statement": []any{statement}}) // only strings
+	return new(string(text))
 }

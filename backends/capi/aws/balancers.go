@@ -1,6 +1,7 @@
 package aws
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -9,18 +10,20 @@ import (
 	"time"
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
+	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 	"github.com/aws/aws-sdk-go-v2/service/route53"
 	"github.com/aws/aws-sdk-go-v2/service/route53/types"
 	"github.com/samber/lo"
 
+	"provisioner/backends/capi"
 	account "provisioner/internal/aws"
 	"provisioner/internal/cluster"
+	"provisioner/internal/kube"
 	"provisioner/internal/progress"
 )
 
 const (
-	tagsPerCall   = 10
 	cnameTTL      = 10
 	spreadTimeout = 10 * time.Minute
 )
@@ -43,9 +46,9 @@ func (p *Platform) ensureDNS(ctx context.Context, vpc string) error {
 	}
 	public, private := lo.FilterReject(dns.Records, func(record cluster.Record, _ int) bool { return record.Public })
 	for _, record := range append(private, public...) {
-		client, zone := p.cloud().PrivateRoute53, privateZone
+		client, zone := p.cloud.PrivateRoute53, privateZone
 		if record.Public {
-			client, zone = p.cloud().Route53, dns.PublicZoneID
+			client, zone = p.cloud.Route53, dns.PublicZoneID
 		}
 		if err := settle(ctx, "make the record "+record.Name, func() error { return p.ensureRecord(ctx, client, zone, record) }); err != nil {
 			return err
@@ -55,50 +58,23 @@ func (p *Platform) ensureDNS(ctx context.Context, vpc string) error {
 }
 
 func (p *Platform) ensureZone(ctx context.Context, vpc, reference string) (string, error) {
-	client := p.cloud().PrivateRoute53
-	id, err := p.findZone(ctx)
+	id, err := p.cloud.CommentedZone(ctx)
 	if err != nil {
 		return "", err
 	}
 	if id == "" {
-		made, err := client.CreateHostedZone(ctx, &route53.CreateHostedZoneInput{
+		made, err := p.cloud.PrivateRoute53.CreateHostedZone(ctx, &route53.CreateHostedZoneInput{
 			Name: &p.job.Identity.Domain, CallerReference: &reference,
 			VPC:              &types.VPC{VPCId: &vpc, VPCRegion: types.VPCRegion(p.job.Identity.Region)},
-			HostedZoneConfig: &types.HostedZoneConfig{PrivateZone: true, Comment: new(account.ZoneComment(p.infraID()))},
+			HostedZoneConfig: &types.HostedZoneConfig{PrivateZone: true, Comment: new(account.OwnedTag(p.infraID()))},
 		})
 		if err != nil {
 			return "", err
 		}
-		id = sdk.ToString(made.HostedZone.Id)
+		id = strings.TrimPrefix(sdk.ToString(made.HostedZone.Id), "/hostedzone/")
 		progress.Resource(p.job.Log, "hosted-zone", p.job.Identity.Domain, progress.Created)
 	}
-	id = strings.TrimPrefix(id, "/hostedzone/")
-	for tags := range slices.Chunk(account.Route53Tags(account.OwnedTags(p.job.Description, p.spec().DNS.PrivateZoneTag)), tagsPerCall) {
-		input := &route53.ChangeTagsForResourceInput{ResourceType: types.TagResourceTypeHostedzone, ResourceId: &id, AddTags: tags}
-		if _, err := client.ChangeTagsForResource(ctx, input); err != nil {
-			return "", err
-		}
-	}
-	return id, nil
-}
-
-func (p *Platform) findZone(ctx context.Context) (string, error) {
-	input := &route53.ListHostedZonesByNameInput{DNSName: &p.job.Identity.Domain}
-	for {
-		page, err := p.cloud().PrivateRoute53.ListHostedZonesByName(ctx, input)
-		if err != nil {
-			return "", err
-		}
-		for _, zone := range page.HostedZones {
-			if sameName(zone.Name, p.job.Identity.Domain) && zone.Config != nil && sdk.ToString(zone.Config.Comment) == account.ZoneComment(p.infraID()) {
-				return sdk.ToString(zone.Id), nil
-			}
-		}
-		if !page.IsTruncated || !sameName(page.NextDNSName, p.job.Identity.Domain) {
-			return "", nil
-		}
-		input.DNSName, input.HostedZoneId = page.NextDNSName, page.NextHostedZoneId
-	}
+	return id, p.cloud.TagZone(ctx, p.job.Description, id)
 }
 
 // ensureRecord never overwrites: a name that points elsewhere is another cluster's.
@@ -127,7 +103,7 @@ func (p *Platform) ensureRecord(ctx context.Context, client *route53.Client, zon
 		HostedZoneId: &zone, ChangeBatch: &types.ChangeBatch{Changes: []types.Change{{Action: types.ChangeActionCreate, ResourceRecordSet: wanted}}},
 	})
 	if account.ErrorCode(err) == "InvalidChangeBatch" && strings.Contains(err.Error(), "already exists") {
-		return fmt.Errorf("%w: %w", errNotYet, err)
+		return fmt.Errorf("%w: %w", account.ErrNotYet, err)
 	} else if err != nil {
 		return err
 	}
@@ -157,7 +133,7 @@ func (p *Platform) BeforeControlPlane(ctx context.Context) error {
 	}
 	wait := progress.StartWait(p.job.Log, "the API's names to spread")
 	defer wait.End()
-	waiter := route53.NewResourceRecordSetsChangedWaiter(p.cloud().PrivateRoute53, func(o *route53.ResourceRecordSetsChangedWaiterOptions) {
+	waiter := route53.NewResourceRecordSetsChangedWaiter(p.cloud.PrivateRoute53, func(o *route53.ResourceRecordSetsChangedWaiterOptions) {
 		o.MinDelay, o.MaxDelay = time.Second, 3*time.Second
 	})
 	for _, change := range p.dnsChanges {
@@ -178,4 +154,67 @@ func targetOf(record types.ResourceRecordSet) string {
 
 func sameName(a *string, b string) bool {
 	return strings.EqualFold(strings.TrimSuffix(sdk.ToString(a), "."), strings.TrimSuffix(b, "."))
+}
+
+// ensureTargets registers each machine with every listener. The provider takes
+// a machine that is in one of a load balancer's groups to be in all of them.
+func (p *Platform) ensureTargets(ctx context.Context, name string, machines []*capi.Object) error {
+	return settle(ctx, "register the machines with "+name, func() error {
+		balancer, err := p.findBalancer(ctx, name)
+		if err != nil {
+			return err
+		}
+		groups, err := p.cloud.TargetGroups(ctx, balancer.LoadBalancerArn)
+		if err != nil {
+			return err
+		}
+		for _, group := range groups {
+			if err := p.register(ctx, group, machines); err != nil {
+				return err
+			}
+		}
+		return p.ensureCrossZone(ctx, balancer.LoadBalancerArn)
+	})
+}
+
+// ensureCrossZone does what the provider does only in a later pass than the one
+// that makes the load balancer, and is about to be paused out of.
+func (p *Platform) ensureCrossZone(ctx context.Context, balancer *string) error {
+	wanted := elbtypes.LoadBalancerAttribute{Key: new("load_balancing.cross_zone.enabled"), Value: new("true")}
+	found, err := p.cloud.ELB.DescribeLoadBalancerAttributes(ctx, &elb.DescribeLoadBalancerAttributesInput{LoadBalancerArn: balancer})
+	if err != nil || slices.ContainsFunc(found.Attributes, func(a elbtypes.LoadBalancerAttribute) bool {
+		return sdk.ToString(a.Key) == *wanted.Key && sdk.ToString(a.Value) == *wanted.Value
+	}) {
+		return err
+	}
+	_, err = p.cloud.ELB.ModifyLoadBalancerAttributes(ctx, &elb.ModifyLoadBalancerAttributesInput{
+		LoadBalancerArn: balancer, Attributes: []elbtypes.LoadBalancerAttribute{wanted},
+	})
+	return err
+}
+
+func (p *Platform) register(ctx context.Context, group elbtypes.TargetGroup, machines []*capi.Object) error {
+	health, err := p.cloud.ELB.DescribeTargetHealth(ctx, &elb.DescribeTargetHealthInput{TargetGroupArn: group.TargetGroupArn})
+	if err != nil {
+		return err
+	}
+	var missing []elbtypes.TargetDescription
+	for _, machine := range machines {
+		id := kube.String(machine.Object, "spec", "instanceID")
+		if !slices.ContainsFunc(health.TargetHealthDescriptions, func(d elbtypes.TargetHealthDescription) bool { return sdk.ToString(d.Target.Id) == id }) {
+			missing = append(missing, elbtypes.TargetDescription{Id: &id, Port: group.Port})
+		}
+	}
+	if missing != nil {
+		_, err = p.cloud.ELB.RegisterTargets(ctx, &elb.RegisterTargetsInput{TargetGroupArn: group.TargetGroupArn, Targets: missing})
+	}
+	return err
+}
+
+func (p *Platform) findBalancer(ctx context.Context, name string) (elbtypes.LoadBalancer, error) {
+	found, err := p.cloud.Balancers(ctx, name)
+	if len(found) == 0 {
+		return elbtypes.LoadBalancer{}, cmp.Or(err, fmt.Errorf("the load balancer %s: %w", name, account.ErrNotYet))
+	}
+	return found[0], nil
 }
