@@ -3,13 +3,20 @@
 package assets
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/base64"
+	"encoding/json"
 	"errors"
+	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 
 	"github.com/samber/lo"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"provisioner/internal/document"
@@ -18,7 +25,6 @@ import (
 	"provisioner/internal/redact"
 )
 
-// Assets is the content of an asset directory.
 type Assets struct {
 	Dir string
 	// BootstrapIgnition and MasterIgnition are the files' bytes, less a byte
@@ -43,8 +49,6 @@ type Assets struct {
 	// logins holds the keys, tokens and passwords of the kubeconfig's users.
 	logins []string
 }
-
-const clusterConfigFile = "manifests/cluster-config.yaml"
 
 // Load reads an asset directory. Its error is a model.ConfigError that names
 // every file that is missing or malformed. What the install-config says is
@@ -102,21 +106,19 @@ func checkDirectory(dir string) error {
 
 // readConfig prefers bootstrap.ign's copy, which is what the cluster will see.
 func (a *Assets) readConfig() (err error) {
-	manifest, found := a.Files[clusterConfigFile]
-	if !found {
-		if len(a.State.InstallConfig.Config) == 0 {
-			return fileError(a.Dir, BootstrapFile, "it lacks %s%s, and %s does not hold the install-config either",
-				filesRoot, clusterConfigFile, StateFile)
+	const clusterConfigFile = "manifests/cluster-config.yaml"
+	source, text := StateFile, []byte(a.State.InstallConfig.Config)
+	if manifest, found := a.Files[clusterConfigFile]; found {
+		configMap, err := document.Parse(a.Place(clusterConfigFile), manifest)
+		if err != nil {
+			return err
 		}
-		a.Config, err = installconfig.ParseGenerated("install-config in "+filepath.Join(a.Dir, StateFile), a.State.InstallConfig.Config)
-		return err
+		source, text = BootstrapFile, []byte(configMap.Text("data", "install-config"))
+	} else if len(text) == 0 {
+		return fileError(a.Dir, BootstrapFile, "it lacks %s%s, and %s does not hold the install-config either",
+			filesRoot, clusterConfigFile, StateFile)
 	}
-	configMap, err := document.Parse(a.Place(clusterConfigFile), manifest)
-	if err != nil {
-		return err
-	}
-	a.Config, err = installconfig.ParseGenerated("install-config in "+filepath.Join(a.Dir, BootstrapFile),
-		[]byte(configMap.Text("data", "install-config")))
+	a.Config, err = installconfig.ParseGenerated("install-config in "+filepath.Join(a.Dir, source), text)
 	return err
 }
 
@@ -154,4 +156,164 @@ func (a *Assets) readKubeconfig() error {
 	}
 	a.Kubeconfig, a.KubeconfigCAs = data, current.CAData
 	return nil
+}
+
+// Metadata is metadata.json. Exactly one of its platforms is set.
+type Metadata struct {
+	ClusterName string `json:"clusterName"`
+	ClusterID   string `json:"clusterID"`
+	InfraID     string `json:"infraID"`
+
+	AWS *struct {
+		Region string `json:"region"`
+		// Identifier lists the tag sets of which any marks a resource as the cluster's.
+		Identifier       []map[string]string             `json:"identifier"`
+		ClusterDomain    string                          `json:"clusterDomain"`
+		HostedZoneRole   string                          `json:"hostedZoneRole"`
+		ServiceEndpoints []installconfig.ServiceEndpoint `json:"serviceEndpoints"`
+	} `json:"aws"`
+	OpenStack *struct {
+		Cloud      string            `json:"cloud"`
+		Identifier map[string]string `json:"identifier"`
+	} `json:"openstack"`
+}
+
+func ReadMetadata(dir string) (*Metadata, error) {
+	var m Metadata
+	switch _, err := readJSON(dir, MetadataFile, &m); {
+	case err != nil:
+		return nil, err
+	case m.InfraID == "":
+		return nil, fileError(dir, MetadataFile, "infraID is missing")
+	case m.AWS == nil && m.OpenStack == nil:
+		return nil, fileError(dir, MetadataFile, "it names neither aws nor openstack, the only platforms that are supported")
+	case m.AWS != nil && m.OpenStack != nil:
+		return nil, fileError(dir, MetadataFile, "it names both aws and openstack")
+	case m.AWS != nil && m.AWS.Region == "":
+		return nil, fileError(dir, MetadataFile, "aws.region is missing")
+	}
+	return &m, nil
+}
+
+// State is what is used of openshift-install's state file.
+type State struct {
+	InstallConfig struct{ Config json.RawMessage } `json:"*installconfig.InstallConfig"`
+	Cluster       struct{ UUID, InfraID string }   `json:"*installconfig.ClusterID"`
+	Image         ReleaseImage                     `json:"*rhcos.Image"`
+	BootstrapKey  struct{ Priv []byte }            `json:"*tls.BootstrapSSHKeyPair"`
+}
+
+// ReleaseImage is the release's own operating system image: on AWS an AMI, with
+// ",REGION" if it must be copied from there, and on OpenStack a URL or a name.
+type ReleaseImage struct{ ControlPlane, Compute string }
+
+// UnmarshalJSON also takes the plain string of older releases.
+func (r *ReleaseImage) UnmarshalJSON(data []byte) error {
+	if json.Unmarshal(data, &r.ControlPlane) == nil {
+		r.Compute = r.ControlPlane
+		return nil
+	}
+	type fields ReleaseImage
+	return json.Unmarshal(data, (*fields)(r))
+}
+
+// readState returns the zero State if there is no such file, or an error.
+func readState(dir string) (State, error) {
+	var state State
+	if _, err := readJSON(dir, StateFile, &state); err != nil {
+		return State{}, unlessMissing(err)
+	}
+	return state, nil
+}
+
+// ReadBootstrapSSHKey returns the PEM private key that can log in to the
+// bootstrap machine, from the state file alone. Without that file it returns nil.
+func ReadBootstrapSSHKey(dir string) ([]byte, error) {
+	state, err := readState(dir)
+	return state.BootstrapKey.Priv, err
+}
+
+// The files of an asset directory.
+const (
+	MetadataFile      = "metadata.json"
+	BootstrapFile     = "bootstrap.ign"
+	MasterFile        = "master.ign"
+	WorkerFile        = "worker.ign"
+	KubeconfigFile    = "auth/kubeconfig"
+	PasswordFile      = "auth/kubeadmin-password"
+	StateFile         = ".openshift_install_state.json"
+	InstallConfigFile = "install-config.yaml"
+)
+
+// The limits on sizes. A real bootstrap.ign has about 0.5 MiB and a real state
+// file a few; all other files have a few KiB.
+const (
+	maxBootstrapSize = 32 << 20
+	maxStateSize     = 128 << 20
+	maxOtherSize     = 4 << 20
+)
+
+var sizeLimits = map[string]int64{BootstrapFile: maxBootstrapSize, StateFile: maxStateSize}
+
+func fileError(dir, name, format string, args ...any) error {
+	return model.Refuse("%s: %w", filepath.Join(dir, name), fmt.Errorf(format, args...))
+}
+
+// ReadFile returns a text file as UTF-8 with no byte order mark. It refuses
+// one that is past its size limit. The error for a missing file wraps
+// fs.ErrNotExist.
+func ReadFile(dir, name string) ([]byte, error) {
+	data, err := readLimited(filepath.Join(dir, name), cmp.Or(sizeLimits[name], maxOtherSize))
+	if pathError, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathError.Err
+	}
+	if err == nil {
+		data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	}
+	if err != nil {
+		return nil, fileError(dir, name, "%w", err)
+	}
+	return data, nil
+}
+
+func readLimited(path string, limit int64) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	tooLarge := fmt.Errorf("it is larger than the limit of %d MiB", limit>>20)
+	if info, err := file.Stat(); err == nil && info.Size() > limit {
+		return nil, tooLarge
+	}
+	// A pipe has no size to ask for.
+	data, err := io.ReadAll(io.LimitReader(file, limit+1))
+	if int64(len(data)) > limit {
+		return nil, tooLarge
+	}
+	return data, err
+}
+
+// readJSON also returns the file's text. It words its errors for people, and quotes no value.
+func readJSON(dir, name string, value any) ([]byte, error) {
+	data, err := ReadFile(dir, name)
+	if err != nil {
+		return nil, err
+	}
+	if len(bytes.TrimSpace(data)) == 0 {
+		return nil, fileError(dir, name, "it is empty")
+	}
+	err = json.Unmarshal(data, value)
+	syntax, malformed := errors.AsType[*json.SyntaxError](err)
+	switch mismatch, mistyped := errors.AsType[*json.UnmarshalTypeError](err); {
+	case malformed:
+		return nil, fileError(dir, name, "it is not valid JSON: line %d: %w", 1+bytes.Count(data[:syntax.Offset], []byte("\n")), err)
+	case mistyped && mismatch.Field == "":
+		return nil, fileError(dir, name, "it is not a JSON object")
+	case mistyped:
+		return nil, fileError(dir, name, "%s cannot be a JSON %s", mismatch.Field, mismatch.Value)
+	case err != nil:
+		return nil, fileError(dir, name, "%w", err)
+	}
+	return data, nil
 }

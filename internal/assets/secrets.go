@@ -60,24 +60,17 @@ func ConfigSecrets(config *installconfig.Config) []string {
 	if config == nil {
 		return nil
 	}
-	secrets := registrySecrets(config.PullSecret)
-	if proxy := config.Proxy; proxy != nil {
-		secrets = slices.Concat(secrets, urlSecrets(proxy.HTTP), urlSecrets(proxy.HTTPS))
-	}
-	if openStack := config.Platform.OpenStack; openStack != nil {
-		secrets = append(secrets, urlSecrets(openStack.ClusterOSImage)...)
-	}
-	return secrets
+	proxy, image := lo.FromPtr(config.Proxy), lo.FromPtr(config.Platform.OpenStack).ClusterOSImage
+	return slices.Concat(registrySecrets(config.PullSecret), urlSecrets(proxy.HTTP), urlSecrets(proxy.HTTPS), urlSecrets(image))
 }
 
-func registrySecrets(pullSecret string) []string {
+func registrySecrets(pullSecret string) (secrets []string) {
 	var parsed struct {
 		Auths map[string]struct{ Auth, Password string }
 	}
 	if json.Unmarshal([]byte(pullSecret), &parsed) != nil {
 		return []string{pullSecret}
 	}
-	var secrets []string
 	for _, entry := range parsed.Auths {
 		decoded, _ := base64.StdEncoding.DecodeString(entry.Auth) // if it is not base64, Auth itself is all there is
 		_, password, _ := strings.Cut(string(decoded), ":")

@@ -14,12 +14,8 @@ import (
 // is an error.
 func Parse(bundle []byte) ([]*x509.Certificate, error) {
 	var parsed []*x509.Certificate
-	rest := bytes.TrimPrefix(bundle, []byte("\ufeff"))
-	for {
-		var block *pem.Block
-		if block, rest = pem.Decode(rest); block == nil {
-			break
-		}
+	text := bytes.TrimPrefix(bundle, []byte("\ufeff"))
+	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type != "CERTIFICATE" {
 			continue
 		}

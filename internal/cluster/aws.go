@@ -46,7 +46,6 @@ type VPC struct {
 // SubnetRole is a use of a subnet, spelled as in install-config.
 type SubnetRole string
 
-// The roles of subnets.
 const (
 	SubnetNode       SubnetRole = "ClusterNode"
 	SubnetBootstrap  SubnetRole = "BootstrapNode"
@@ -69,12 +68,10 @@ type Subnet struct {
 // Key is how machines refer to the subnet.
 func (s Subnet) Key() string { return cmp.Or(s.ID, s.Name) }
 
-// SubnetsFor returns the subnets that have a role.
 func (a *AWS) SubnetsFor(role SubnetRole) []Subnet {
 	return slices.DeleteFunc(slices.Clone(a.Subnets), func(s Subnet) bool { return !slices.Contains(s.Roles, role) })
 }
 
-// SubnetKeys returns the keys of those subnets.
 func (a *AWS) SubnetKeys(role SubnetRole) []string {
 	return lo.Map(a.SubnetsFor(role), func(s Subnet, _ int) string { return s.Key() })
 }

@@ -77,13 +77,8 @@ type awsSpec struct {
 	PublicIP                refused `json:"publicIp" asks:"a public address on a control-plane machine"`
 	SpotMarketOptions       refused `json:"spotMarketOptions" empty:"counts" asks:"a spot instance"`
 
-	APIVersion        passed `json:"apiVersion"`
-	Kind              passed `json:"kind"`
-	Metadata          passed `json:"metadata"`
-	CredentialsSecret passed `json:"credentialsSecret"`
-	UserDataSecret    passed `json:"userDataSecret"`
-	// The Machine API adds these to the instance itself.
-	Tags passed `json:"tags"`
+	// The Machine API adds the tags to the instance itself.
+	Passed passed `keys:"apiVersion kind metadata credentialsSecret userDataSecret tags"`
 }
 
 type awsBlockDevice struct {
@@ -113,8 +108,7 @@ type awsReference struct {
 }
 
 // names returns the Name tags of which any satisfies the reference.
-func (r awsReference) names() []string {
-	var names []string
+func (r awsReference) names() (names []string) {
 	for _, filter := range r.Filters {
 		if filter.Name == "tag:Name" {
 			names = append(names, filter.Values...)
@@ -212,15 +206,11 @@ func (b *builder) instanceOf(m awsMachine) Instance {
 	instance.SecurityGroups, instance.ExtraGroupIDs = b.lookUpGroups(m)
 	m.require("instanceType", instance.Type)
 	m.require("iamInstanceProfile.id", instance.Profile)
-	if region := spec.Placement.Region; region != "" && region != b.Region {
-		m.errorf("placement.region", "it is %q, but the cluster is in %s", region, b.Region)
-	}
-	if instance.Zone != "" && !strings.HasPrefix(instance.Zone, b.Region) {
-		m.errorf("placement.availabilityZone", "%.60q is not a zone of %s", instance.Zone, b.Region)
-	}
-	if mode := spec.MetadataServiceOptions.Authentication; !slices.Contains([]string{"", "Optional", "Required"}, mode) {
-		m.errorf("metadataServiceOptions.authentication", "it must be Optional or Required, not %.60q", mode)
-	}
+	region, zone, mode := spec.Placement.Region, instance.Zone, spec.MetadataServiceOptions.Authentication
+	m.errorIf(region != "" && region != b.Region, "placement.region", "it is %q, but the cluster is in %s", region, b.Region)
+	m.errorIf(zone != "" && !strings.HasPrefix(zone, b.Region), "placement.availabilityZone", "%.60q is not a zone of %s", zone, b.Region)
+	m.errorIf(!slices.Contains([]string{"", "Optional", "Required"}, mode), "metadataServiceOptions.authentication",
+		"it must be Optional or Required, not %.60q", mode)
 	// The Machine API registers a machine with further load balancers itself.
 	for i, balancer := range spec.LoadBalancers {
 		if !slices.ContainsFunc(b.AWS.LoadBalancers, func(built LoadBalancer) bool { return built.Name == balancer.Name }) {
@@ -235,9 +225,8 @@ func (b *builder) lookUpAMI(m awsMachine) string {
 	case reference.ID != "":
 		return reference.ID
 	case reference.matches(b.name("ami", b.Region)):
-		if id := b.useReleaseAMI(m.role); id != "" {
-			m.errorf("ami", "it looks up a copy of the release's AMI, but %s names %s as one that needs no copy", assets.StateFile, id)
-		}
+		id := b.useReleaseAMI(m.role)
+		m.errorIf(id != "", "ami", "it looks up a copy of the release's AMI, but %s names %s as one that needs no copy", assets.StateFile, id)
 	case len(reference.Filters) > 0 || reference.ARN != "":
 		m.refuse("ami", "an image found by filter or ARN")
 	default:
@@ -260,17 +249,13 @@ func rootVolumeOf(m awsMachine) installconfig.EBSVolume {
 			SizeGiB: ebs.VolumeSize, Type: ebs.VolumeType, IOPS: ebs.IOPS,
 			Throughput: cmp.Or(ebs.ThroughputMiB, ebs.Throughput), KMSKeyARN: cmp.Or(ebs.KMSKey.ARN, ebs.KMSKey.ID),
 		}
-		if ebs.Encrypted != nil && !*ebs.Encrypted {
-			m.refuse(rootPath+"encrypted", "an unencrypted disk")
-		}
-		if len(ebs.KMSKey.Filters) > 0 {
-			m.refuse(rootPath+"kmsKey", "a key found by filter")
-		}
+		m.refuseIf(ebs.Encrypted != nil && !*ebs.Encrypted, rootPath+"encrypted", "an unencrypted disk")
+		m.refuseIf(len(ebs.KMSKey.Filters) > 0, rootPath+"kmsKey", "a key found by filter")
 	}
 	volume = volume.WithDefaults()
-	if m.role == master {
-		renamed := map[string]string{"size": "volumeSize", "type": "volumeType"}
-		volume.Check(func(field, fault string) { m.errorf(rootPath+cmp.Or(renamed[field], field), "%s", fault) })
-	}
+	renamed := map[string]string{"size": "volumeSize", "type": "volumeType"}
+	volume.Check(func(broken bool, field, fault string) {
+		m.errorIf(broken && m.role == master, rootPath+cmp.Or(renamed[field], field), "%s", fault)
+	})
 	return volume
 }

@@ -45,18 +45,14 @@ func (b *builder) describeVPC() {
 
 // describeSubnets makes subnets in every zone that the cluster will look in.
 func (b *builder) describeSubnets() {
+	masterZones, workerZones := b.pool(master).Platform.AWS.Zones, b.pool(worker).Platform.AWS.Zones
 	// openshift-install gives a pool without zones all of the region's.
-	unplaced := len(b.pool(master).Platform.AWS.Zones) == 0 || len(b.pool(worker).Platform.AWS.Zones) == 0
-	if b.AWS.VPC.Existing || b.preview && unplaced {
+	if b.AWS.VPC.Existing || b.preview && (len(masterZones) == 0 || len(workerZones) == 0) {
 		return
 	}
 	zones := lo.Map(b.AWS.instances(), func(i *Instance, _ int) string { return i.Zone })
-	if len(b.masters) == 0 {
-		zones = append(zones, b.pool(master).Platform.AWS.Zones...)
-	}
-	if len(b.workers) == 0 {
-		zones = append(zones, b.pool(worker).Platform.AWS.Zones...)
-	}
+	// A pool without manifests counts with all of its zones.
+	zones = slices.Concat(zones, lo.Ternary(len(b.masters) == 0, masterZones, nil), lo.Ternary(len(b.workers) == 0, workerZones, nil))
 	if zones = lo.Compact(append(zones, b.failureDomainZones()...)); len(zones) == 0 {
 		return
 	}
@@ -72,8 +68,7 @@ func (b *builder) describeSubnets() {
 
 // failureDomainZones returns the zones in which the cluster may later replace a
 // control-plane machine. There can be more of them than machines.
-func (b *builder) failureDomainZones() []string {
-	var zones []string
+func (b *builder) failureDomainZones() (zones []string) {
 	for _, set := range b.objects("ControlPlaneMachineSet") {
 		var domains struct {
 			AWS []struct {

@@ -174,8 +174,8 @@ func (b *builder) mastersSchedulable() bool {
 
 func (d *Description) openStackGroups(mastersSchedulable bool) []SecurityGroup {
 	common := slices.Concat(
-		icmp().from(anywhere()),
-		ssh().and(kubelet(), betweenNodes(), nodePorts(), protocol("VRRP", "112")).from(d.MachineNetworks),
+		icmp.from(anywhere()),
+		ssh.and(kubelet, betweenNodes, nodePorts, protocol("VRRP", "112")).from(d.MachineNetworks),
 	)
 	router := slices.Concat(
 		tcp("Ingress HTTP", 80, 80).and(tcp("Ingress HTTPS", 443, 443)).from(anywhere()),
@@ -183,8 +183,8 @@ func (d *Description) openStackGroups(mastersSchedulable bool) []SecurityGroup {
 	)
 	masters := slices.Concat(
 		common,
-		api().and(udp("Kubernetes API", apiPort, apiPort)).from(anywhere()),
-		machineConfig().and(etcd(), controlPlaneServices(), tcp("DNS", 53, 53), udp("DNS", 53, 53)).from(d.MachineNetworks),
+		api.and(udp("Kubernetes API", apiPort, apiPort)).from(anywhere()),
+		machineConfig.and(etcd, controlPlaneServices, tcp("DNS", 53, 53), udp("DNS", 53, 53)).from(d.MachineNetworks),
 	)
 	if mastersSchedulable {
 		masters = append(masters, router...)

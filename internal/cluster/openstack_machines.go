@@ -70,8 +70,7 @@ type openStackSpec struct {
 		DiskSize         int    `json:"diskSize"`
 		VolumeType       string `json:"volumeType"`
 		AvailabilityZone string `json:"availabilityZone"`
-		SourceType       passed `json:"sourceType"`
-		DeviceType       passed `json:"deviceType"`
+		Passed           passed `keys:"sourceType deviceType"`
 	} `json:"rootVolume"`
 
 	AdditionalBlockDevices refused `json:"additionalBlockDevices" asks:"further disks"`
@@ -80,14 +79,7 @@ type openStackSpec struct {
 	Ports                  refused `json:"ports" asks:"further ports"`
 	ServerGroupID          refused `json:"serverGroupID" asks:"an existing server group"`
 
-	APIVersion     passed `json:"apiVersion"`
-	Kind           passed `json:"kind"`
-	Metadata       passed `json:"metadata"`
-	CloudName      passed `json:"cloudName"`
-	CloudsSecret   passed `json:"cloudsSecret"`
-	UserDataSecret passed `json:"userDataSecret"`
-	PrimarySubnet  passed `json:"primarySubnet"`
-	SSHUserName    passed `json:"sshUserName"`
+	Passed passed `keys:"apiVersion kind metadata cloudName cloudsSecret userDataSecret primarySubnet sshUserName"`
 	// Older releases set this wherever the cloud has trunks. Only Kuryr uses them.
 	Trunk passed `json:"trunk"`
 }
@@ -154,10 +146,8 @@ func (b *builder) describeServers(machines []openStackMachine) {
 func (b *builder) describeServerGroups() {
 	o := b.OpenStack
 	add := func(name, role string) {
-		if !slices.ContainsFunc(o.ServerGroups, func(g ServerGroup) bool { return g.Name == name }) {
-			policy := cmp.Or(b.pool(role).Platform.OpenStack.ServerGroupPolicy, "soft-anti-affinity")
-			o.ServerGroups = append(o.ServerGroups, ServerGroup{Name: name, Policy: policy})
-		}
+		policy := cmp.Or(b.pool(role).Platform.OpenStack.ServerGroupPolicy, "soft-anti-affinity")
+		o.ServerGroups = append(o.ServerGroups, ServerGroup{Name: name, Policy: policy})
 	}
 	for _, server := range o.ControlPlane {
 		add(server.ServerGroup, master)
@@ -171,6 +161,7 @@ func (b *builder) describeServerGroups() {
 	if len(o.Workers) == 0 {
 		add(b.name(worker), worker)
 	}
+	o.ServerGroups = lo.UniqBy(o.ServerGroups, func(g ServerGroup) string { return g.Name })
 }
 
 func (b *builder) imageSource() string {
@@ -179,10 +170,8 @@ func (b *builder) imageSource() string {
 
 // imageFromPool returns the name of the image that a machine without a manifest boots.
 func (b *builder) imageFromPool() string {
-	if image := b.imageSource(); image != "" && !installconfig.IsImageURL(image) {
-		return image
-	}
-	return b.name("rhcos")
+	image := b.imageSource()
+	return lo.Ternary(image == "" || installconfig.IsImageURL(image), b.name("rhcos"), image)
 }
 
 func (b *builder) describeBaseImage() {
@@ -234,13 +223,10 @@ func (b *builder) serverOf(m openStackMachine) Server {
 	}
 	m.require("flavor", server.Flavor)
 	m.require("image", server.Image)
-	if !strings.HasPrefix(server.ServerGroup, b.InfraID+"-") {
-		m.refuse("serverGroupName", "a server group whose name does not begin with "+b.InfraID)
-	}
+	m.refuseIf(!strings.HasPrefix(server.ServerGroup, b.InfraID+"-"),
+		"serverGroupName", "a server group whose name does not begin with "+b.InfraID)
 	for i, tag := range spec.Tags {
-		if tag != b.OpenStack.Tag {
-			m.refuse(document.Index("tags", i), "a further tag on a server")
-		}
+		m.refuseIf(tag != b.OpenStack.Tag, document.Index("tags", i), "a further tag on a server")
 	}
 	return server
 }
@@ -258,23 +244,18 @@ func (b *builder) lookUpNeutronGroups(m openStackMachine) (own, extra []string) 
 			own = append(own, name)
 		}
 	}
-	if m.role == master && !slices.Contains(own, b.name(master)) {
-		m.errorf("securityGroups", "it lacks %s, without which the machine cannot take part in the cluster", b.name(master))
-	}
+	m.errorIf(m.role == master && !slices.Contains(own, b.name(master)), "securityGroups",
+		"it lacks %s, without which the machine cannot take part in the cluster", b.name(master))
 	return own, extra
 }
 
 // lookUpNetworks checks that a machine's first network is the cluster's, and
 // returns the IDs of the others.
 func (b *builder) lookUpNetworks(m openStackMachine) (extra []string) {
-	if len(m.spec.Networks) == 0 {
-		m.require("networks", "")
-	}
+	m.errorIf(len(m.spec.Networks) == 0 && m.role == master, "networks", "it is required")
 	for i, network := range m.spec.Networks {
 		at, id := document.Index("networks", i), cmp.Or(network.UUID, network.Filter.ID)
-		if network.PortSecurity != nil && !*network.PortSecurity {
-			m.refuse(at+".portSecurity", "a port without port security")
-		}
+		m.refuseIf(network.PortSecurity != nil && !*network.PortSecurity, at+".portSecurity", "a port without port security")
 		switch {
 		case i == 0:
 			b.checkMachineSubnet(m, at, network)
@@ -289,12 +270,9 @@ func (b *builder) lookUpNetworks(m openStackMachine) (extra []string) {
 
 func (b *builder) checkMachineSubnet(m openStackMachine, at string, network openStackNetwork) {
 	built := b.OpenStack.Network
-	if len(network.Subnets) > 1 {
-		m.refuse(at+".subnets[1]", "a second subnet, for dual-stack networking")
-	}
-	if network.NoAllowedAddressPairs && len(b.OpenStack.VIPPorts) > 0 {
-		m.refuse(at+".noAllowedAddressPairs", "a control-plane machine that cannot hold the VIPs")
-	}
+	m.refuseIf(len(network.Subnets) > 1, at+".subnets[1]", "a second subnet, for dual-stack networking")
+	m.refuseIf(network.NoAllowedAddressPairs && len(b.OpenStack.VIPPorts) > 0,
+		at+".noAllowedAddressPairs", "a control-plane machine that cannot hold the VIPs")
 	var wanted openStackFilter
 	if len(network.Subnets) > 0 {
 		wanted = network.Subnets[0].Filter

@@ -140,6 +140,8 @@ var causes = []cause{
 	},
 }
 
+var conclusiveCauses = lo.Filter(causes, func(c cause, _ int) bool { return c.conclusive })
+
 func compile(patterns ...string) []*regexp.Regexp {
 	return lo.Map(patterns, func(pattern string, _ int) *regexp.Regexp { return regexp.MustCompile(pattern) })
 }

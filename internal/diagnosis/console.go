@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/samber/lo"
 )
 
 const (
@@ -78,11 +80,8 @@ func (i ignition) failure(where place) *failure {
 	if i.fatal {
 		f.Failure = "Ignition failed on " + i.machine
 	}
-	f.explain(i.source, i.errors, anyCause)
-	f.Evidence = i.errors
-	if i.request != "" {
-		f.Evidence = append([]string{i.request}, i.errors...)
-	}
+	f.explain(i.source, i.errors, causes)
+	f.Evidence = lo.Compact(append([]string{i.request}, i.errors...))
 	return f
 }
 
@@ -134,7 +133,7 @@ func (l *Logs) mastersFailure() (f *failure, overdue bool) {
 		}
 	}
 	_, masters := l.ignitions()
-	waiting := slices.DeleteFunc(slices.Clone(masters), func(i ignition) bool { return len(i.errors) == 0 })
+	waiting := lo.Filter(masters, func(i ignition, _ int) bool { return len(i.errors) > 0 })
 	if len(waiting) == 0 {
 		if slices.ContainsFunc(masters, func(i ignition) bool { return i.fetched }) {
 			return nil, false
@@ -165,6 +164,6 @@ func (l *Logs) mastersNeverAsked(due time.Time) *failure {
 		Failure: "no control-plane machine has asked for its config, by " + l.configServerLog,
 		Since:   due, Source: l.gatherLog.source, Evidence: []string{log[at]},
 	}}
-	f.explain(f.Source, f.Evidence, anyCause)
+	f.explain(f.Source, f.Evidence, causes)
 	return f
 }

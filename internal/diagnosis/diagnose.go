@@ -2,14 +2,122 @@ package diagnosis
 
 import (
 	"cmp"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/samber/lo"
 
 	"provisioner/internal/redact"
 )
+
+// Unknown is the Cause of a failure that the table of causes does not explain.
+const Unknown = "unknown"
+
+// Report is the diagnosis of one bootstrap.
+type Report struct {
+	Version int `json:"version"`
+	// Finding is the earliest failure with a known cause, else the first
+	// failure. It is nil if nothing has failed.
+	Finding      *Finding      `json:"finding"`
+	Consequences []Consequence `json:"consequences,omitempty"`
+	// OtherFailures are not known to follow from the finding.
+	OtherFailures []Finding `json:"otherFailures,omitempty"`
+	// Progress says how far the bootstrap machine came, if that is known.
+	Progress string `json:"progress,omitempty"`
+	// Gaps say what evidence is lacking.
+	Gaps []string `json:"gaps,omitempty"`
+}
+
+// Finding is a failure and its cause.
+type Finding struct {
+	Cause string `json:"cause"`
+	// Subject is the host, image or file that the cause concerns.
+	Subject string `json:"subject,omitempty"`
+	// Summary says why, and Failure says what failed.
+	Summary  string    `json:"summary"`
+	Failure  string    `json:"failure"`
+	Unit     string    `json:"unit,omitempty"`
+	Stage    string    `json:"stage,omitempty"`
+	Machines []string  `json:"machines,omitempty"`
+	Since    time.Time `json:"since,omitzero"`
+	Attempts int       `json:"attempts,omitempty"`
+	// Source is the file of the bundle that Evidence is quoted from.
+	Source   string   `json:"source"`
+	Evidence []string `json:"evidence,omitempty"`
+	Remedy   string   `json:"remedy,omitempty"`
+}
+
+// Consequence is an error that goes away with the finding.
+type Consequence struct {
+	Summary  string  `json:"summary"`
+	Evidence []Quote `json:"evidence"`
+}
+
+// Quote is a line of a file of the bundle.
+type Quote struct {
+	Source string `json:"source"`
+	Line   string `json:"line"`
+}
+
+// Headline is the finding in one line.
+func (f *Finding) Headline() string { return f.Failure + ": " + f.Summary }
+
+// String is the report for a person to read.
+func (r *Report) String() string {
+	text := "No failure found.\n"
+	if r.Finding != nil {
+		text = r.Finding.text()
+	} else if r.Progress != "" {
+		text += "Bootstrap machine: " + r.Progress + ".\n"
+	}
+	section := func(title string, items []string) {
+		if len(items) > 0 {
+			text += "\n" + title + ":" + eachAfter("\n  - ", items) + "\n"
+		}
+	}
+	section("Only consequences of this", lo.Map(r.Consequences, func(c Consequence, _ int) string {
+		return c.Summary + eachAfter("\n      ", lo.Map(c.Evidence, func(q Quote, _ int) string { return q.Source + ": " + q.Line }))
+	}))
+	section("Other failures", lo.Map(r.OtherFailures, func(f Finding, _ int) string {
+		return f.Headline() + eachAfter("\n      "+f.Source+": ", f.Evidence)
+	}))
+	section("Not available", r.Gaps)
+	return text
+}
+
+func (f *Finding) text() string {
+	text := fmt.Sprintf("Cause: %s\n%s: %s", f.Summary, lo.Ternary(f.Cause == Unknown, "First failure", "Failure"), f.Failure)
+	if f.Attempts > 1 {
+		text += fmt.Sprintf(" (%d attempts)", f.Attempts)
+	}
+	text += "\nEvidence, from " + f.Source + ":" + eachAfter("\n    ", f.Evidence) + "\n"
+	return text + lo.Ternary(f.Remedy == "", "", "What to try: "+f.Remedy+"\n")
+}
+
+func eachAfter(prefix string, items []string) string {
+	return strings.Join(append([]string{""}, items...), prefix)
+}
+
+// sanitize makes all that came from the logs safe to print.
+func (r *Report) sanitize(secrets *redact.Set) {
+	texts := append(lo.ToSlicePtr(r.Gaps), &r.Progress)
+	for _, f := range lo.Compact(append(lo.ToSlicePtr(r.OtherFailures), r.Finding)) {
+		texts = append(texts, &f.Subject, &f.Summary, &f.Failure, &f.Unit, &f.Stage, &f.Source)
+		texts = slices.Concat(texts, lo.ToSlicePtr(f.Machines), lo.ToSlicePtr(f.Evidence))
+	}
+	for _, c := range lo.ToSlicePtr(r.Consequences) {
+		texts = append(texts, &c.Summary)
+		for _, q := range lo.ToSlicePtr(c.Evidence) {
+			texts = append(texts, &q.Source, &q.Line)
+		}
+	}
+	for _, text := range texts {
+		*text = Printable(*text, secrets)
+	}
+}
 
 // failure is something that went wrong and has not mended. Its Cause is empty
 // until explain finds one.
@@ -23,7 +131,7 @@ type failure struct {
 
 // Diagnose reports the earliest cause in the logs. Quoted text is redacted.
 func (l *Logs) Diagnose(secrets *redact.Set) *Report {
-	report := &Report{Version: reportVersion, Progress: l.progress(), Gaps: l.gaps()}
+	report := &Report{Version: 1, Progress: l.progress(), Gaps: l.gaps()}
 	failures := l.unitFailures()
 	if f := l.bootstrapIgnitionFailure(); f != nil {
 		failures = slices.Insert(failures, 0, f)
@@ -33,7 +141,7 @@ func (l *Logs) Diagnose(secrets *redact.Set) *Report {
 	// Units start side by side, so one may miss a program before another has
 	// failed to bring it, or while that is still at work.
 	suspects := slices.DeleteFunc(slices.Clone(failures), (*failure).lacksProgram)
-	if len(suspects) == 0 && !slices.ContainsFunc(l.Unfinished(), func(name string) bool { return slices.Contains(imageUnits, name) }) {
+	if len(suspects) == 0 && lo.None(l.Unfinished(), imageUnits) {
 		suspects = slices.Clone(failures)
 	}
 	if masters, overdue := l.mastersFailure(); masters != nil {
@@ -65,14 +173,10 @@ func (l *Logs) gaps() []string {
 	return gaps
 }
 
-func anyCause(cause) bool { return true }
-
-func conclusiveCause(c cause) bool { return c.conclusive }
-
 // explain looks among lines for a cause of the failure, and quotes its line.
-func (f *failure) explain(source string, lines []string, eligible func(cause) bool) bool {
-	for _, c := range causes {
-		if c.in&f.place == 0 || !eligible(c) {
+func (f *failure) explain(source string, lines []string, eligible []cause) bool {
+	for _, c := range eligible {
+		if c.in&f.place == 0 {
 			continue
 		}
 		for _, line := range slices.Backward(lines) {
@@ -98,9 +202,7 @@ func (f *failure) lacksProgram() bool {
 
 func (f *failure) finding() Finding {
 	finding := f.Finding
-	if finding.Cause == "" {
-		finding.Cause, finding.Summary = Unknown, "no known cause matches"
-	}
+	finding.Cause, finding.Summary = cmp.Or(f.Cause, Unknown), cmp.Or(f.Summary, "no known cause matches")
 	return finding
 }
 
@@ -109,15 +211,19 @@ var (
 	sshUnreachable = regexp.MustCompile(`ssh: connect to host \S+ port 22: `)
 )
 
-// symptom is an error that follows from another and misleads on its own.
-type symptom struct {
+// symptoms are errors that follow from another and mislead on their own.
+var symptoms = []struct {
 	pattern *regexp.Regexp
 	follows func(root *failure) bool
 	summary string
-}
-
-var symptoms = []symptom{
-	{missingProgram, (*failure).inImageUnit, "commands are missing, because they come with the image that was never installed"},
+}{
+	{
+		missingProgram,
+		func(root *failure) bool {
+			return slices.Contains(imageUnits, strings.TrimSuffix(root.Unit, ".service"))
+		},
+		"commands are missing, because they come with the image that was never installed",
+	},
 	{sshUnreachable, (*failure).starvesMasters, "the control plane refuses SSH, because sshd starts only once a machine has its config"},
 	{
 		regexp.MustCompile(`(?:connection to the server \S+:6443 was refused|:6443: connect: connection refused)`),
@@ -132,10 +238,6 @@ var symptoms = []symptom{
 }
 
 const mastersWaitSummary = "the control plane is still waiting for its config, which the bootstrap machine has yet to serve"
-
-func (f *failure) inImageUnit() bool {
-	return slices.Contains(imageUnits, strings.TrimSuffix(f.Unit, ".service"))
-}
 
 // starvesMasters reports whether the failure keeps the control plane from its
 // config. From the stage cb-bootstrap on, the config server runs regardless.

@@ -149,7 +149,7 @@ func TestQuotedTextIsSafeToPrint(t *testing.T) {
 
 func TestASubjectLeavesOutAURLsCredentials(t *testing.T) {
 	f := failure{place: inBootstrapIgnition}
-	f.explain("log", []string{`GET https://me:canary@mirror.test:5000/v2/: x509: certificate signed by unknown authority`}, anyCause)
+	f.explain("log", []string{`GET https://me:canary@mirror.test:5000/v2/: x509: certificate signed by unknown authority`}, causes)
 	if f.Subject != "mirror.test:5000" {
 		t.Errorf("the subject is %q", f.Subject)
 	}

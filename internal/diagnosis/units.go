@@ -21,6 +21,14 @@ const (
 	maxEvidence   = 10
 	// journald may stamp a line a little after the record that quotes it.
 	journalLag = 2 * time.Second
+	// A unit that is meant to run for ever never records a success. Once a
+	// restart has lasted this long, its failure is over.
+	settlingTime = time.Minute
+
+	maxRecordsSize = 64 << 20
+	maxRecordSize  = 1 << 20
+	maxMessageSize = 32 << 10
+	maxStepName    = 100
 )
 
 // imageUnits bring the images and programs that all other units need.
@@ -52,22 +60,18 @@ func (l *Logs) unitFailure(u *unit) *failure {
 	journal, s := l.journals[u.name], u.failure()
 	f := &failure{place: inUnit, Finding: Finding{Unit: u.name + ".service", Source: u.source}}
 	if s != nil {
-		f.Failure, f.Since, f.Attempts, f.Evidence = f.Unit+" failed", s.first, s.count, lastLines(lines(s.message), maxEvidence)
-		if s.step != "" {
-			f.Stage, f.Failure = s.step, fmt.Sprintf("%s failed in %s %s", f.Unit, s.kind, s.step)
-		}
-		if f.explain(u.source, f.Evidence, anyCause) || f.explain(journal.source, journal.between(s.began, s.ended), anyCause) {
+		f.Failure, f.Stage, f.Since, f.Attempts = s.describe(f.Unit), s.step, s.first, s.count
+		f.Evidence = lastLines(lines(s.message), maxEvidence)
+		if f.explain(u.source, f.Evidence, causes) || f.explain(journal.source, journal.between(s.began, s.ended), causes) {
 			return f
 		}
 	}
 	// Some faults leave no record: the unit retries inside a stage, or the disk
 	// has no room for one.
-	if u.running() && f.explain(journal.source, journal.between(u.started, u.seen), conclusiveCause) {
+	if u.running() && f.explain(journal.source, journal.between(u.started, u.seen), conclusiveCauses) {
 		if s == nil {
-			f.Failure, f.Stage, f.Since = f.Unit+" is stuck", u.last.Stage, u.started
-			if f.Stage != "" {
-				f.Failure += " in stage " + f.Stage
-			}
+			f.Stage, f.Since = u.last.Stage, u.started
+			f.Failure = f.Unit + " is stuck" + lo.Ternary(f.Stage == "", "", " in stage "+f.Stage)
 		}
 		return f
 	}
@@ -80,22 +84,14 @@ func (l *Logs) unitFailure(u *unit) *failure {
 // imageArrivedAfter reports whether programs that were missing at a time have
 // come since, so that the next restart will find them.
 func (l *Logs) imageArrivedAfter(at time.Time) bool {
-	arrived := false
-	for _, name := range imageUnits {
-		if u := l.units[name]; u != nil {
-			if u.failure() != nil {
-				return false
-			}
-			arrived = arrived || u.last.Result == "success" && !u.last.Timestamp.Before(at)
-		}
-	}
-	return arrived
+	units := lo.Values(lo.PickByKeys(l.units, imageUnits))
+	return lo.NoneBy(units, func(u *unit) bool { return u.failure() != nil }) &&
+		lo.SomeBy(units, func(u *unit) bool { return u.last.Result == "success" && !u.last.Timestamp.Before(at) })
 }
 
 // journalFailures serves releases that keep no service records, and a machine
 // that could write none. It looks at the units that bootstrap needs, in order.
-func (l *Logs) journalFailures() []*failure {
-	var failures []*failure
+func (l *Logs) journalFailures() (failures []*failure) {
 	for _, name := range append(slices.Clone(imageUnits), "crio-configure", "bootkube") {
 		journal := l.journals[name]
 		all := lines(journal.text)
@@ -106,7 +102,7 @@ func (l *Logs) journalFailures() []*failure {
 		f := &failure{place: inUnit, Finding: Finding{
 			Unit: name + ".service", Failure: name + ".service failed", Source: journal.source, Evidence: lastLines(all[:at+1], 4),
 		}}
-		f.explain(journal.source, lastLines(all[:at+1], journalWindow), anyCause)
+		f.explain(journal.source, lastLines(all[:at+1], journalWindow), causes)
 		failures = append(failures, f)
 	}
 	return failures
@@ -147,17 +143,6 @@ func (e excerpt) between(from, to time.Time) []string {
 	return lastLines(found, journalWindow)
 }
 
-const (
-	maxRecordsSize = 64 << 20
-	maxRecordSize  = 1 << 20
-	maxMessageSize = 32 << 10
-	maxStepName    = 100
-
-	// A unit that is meant to run for ever never records a success. Once a
-	// restart has lasted this long, its failure is over.
-	settlingTime = time.Minute
-)
-
 // record is an entry of a unit's service records.
 type record struct {
 	Timestamp                      time.Time
@@ -180,15 +165,16 @@ type streak struct {
 
 // extend returns next as the continuation of s, if it is the same step.
 func (s *streak) extend(next *streak) *streak {
-	if next == nil {
-		return s
-	}
-	if !s.is(next.kind, next.step) {
-		return next
+	if next == nil || !s.is(next.kind, next.step) {
+		return cmp.Or(next, s)
 	}
 	joined := *next
 	joined.first, joined.count = s.first, s.count+next.count
 	return &joined
+}
+
+func (s *streak) describe(unit string) string {
+	return unit + " failed" + lo.Ternary(s.step == "", "", " in "+s.kind+" "+s.step)
 }
 
 func (s *streak) is(kind, step string) bool { return s != nil && s.kind == kind && s.step == step }
@@ -207,12 +193,11 @@ type unit struct {
 	configServerSince time.Time
 }
 
-func readRecords(name string, m Member) (*unit, error) {
-	u := &unit{name: name, source: sourceName(m.Name), seen: m.Modified}
+func readRecords(name string, m Member) (u *unit, err error) {
+	u = &unit{name: name, source: sourceName(m.Name), seen: m.Modified}
 	file := &io.LimitedReader{R: m.Content, N: maxRecordsSize}
 	entry := &io.LimitedReader{R: file, N: maxRecordSize}
-	err := u.replay(entry)
-	if err != nil && (file.N == 0 || entry.N == 0) {
+	if err = u.replay(entry); err != nil && (file.N == 0 || entry.N == 0) {
 		return nil, fmt.Errorf("it is past the limit of %d MiB, or %d MiB an entry", maxRecordsSize>>20, maxRecordSize>>20)
 	}
 	return u, err
@@ -251,7 +236,10 @@ func (u *unit) apply(r record) {
 		u.begin(kind, step)
 		u.started = r.Timestamp
 	case r.Result == "success":
-		u.succeed(kind, step)
+		u.stageFailure = nil
+		if kind == "service" || u.fatal.is(kind, step) {
+			u.fatal = nil
+		}
 		if step == "mco-bootstrap" && u.configServerSince.IsZero() {
 			u.configServerSince = r.Timestamp
 		}
@@ -259,30 +247,19 @@ func (u *unit) apply(r record) {
 		u.fail(&streak{kind: kind, step: step, count: 1, first: r.Timestamp, began: u.started, ended: r.Timestamp, message: r.ErrorMessage})
 	}
 	u.last = r
-	if r.Timestamp.After(u.seen) {
-		u.seen = r.Timestamp
-	}
+	u.seen = lo.Latest(u.seen, r.Timestamp)
 }
 
 func (u *unit) begin(kind, step string) {
-	switch kind {
-	case "stage":
+	switch {
+	case kind == "stage" && !u.stageFailure.is(kind, step):
 		// A script that moves on to another stage has put up with the failure.
-		if !u.stageFailure.is(kind, step) {
-			u.stageFailure = nil
-		}
-	case "service":
+		u.stageFailure = nil
+	case kind == "service":
 		u.fatal, u.stageFailure = u.fatal.extend(u.stageFailure), nil
 		if u.fatal != nil && u.fatal.kind == "pre-command" {
 			u.fatal = nil
 		}
-	}
-}
-
-func (u *unit) succeed(kind, step string) {
-	u.stageFailure = nil
-	if kind == "service" || u.fatal.is(kind, step) {
-		u.fatal = nil
 	}
 }
 
@@ -314,10 +291,8 @@ func (u *unit) running() bool {
 // position says in a few words where the unit stands.
 func (u *unit) position() string {
 	switch s := u.failure(); {
-	case s != nil && s.step != "":
-		return fmt.Sprintf("%s failed in %s %s", u.name, s.kind, s.step)
 	case s != nil:
-		return u.name + " failed"
+		return s.describe(u.name)
 	case u.last.Phase == "stage start":
 		return u.name + " is in stage " + u.last.Stage
 	case u.running():

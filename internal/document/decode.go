@@ -8,10 +8,12 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
 	"go.yaml.in/yaml/v3"
 )
 
-// Passed is the type of a field that may hold anything and is not read.
+// Passed is the type of a field that may hold anything and is not read. One can
+// stand for several, which its tag "keys" names.
 type Passed struct{}
 
 // Refused is the type of a field that asks for something that is not built. It
@@ -21,7 +23,7 @@ type Passed struct{}
 type Refused bool
 
 // Decode fills a value from what is below a chain of keys; a struct's fields
-// are named by Key. It reports each value of the wrong form, leaves its target
+// are named by Fields. It reports each value of the wrong form, leaves its target
 // as it was, and goes on.
 func (d *Document) Decode(target any, keys ...string) {
 	if node := d.find(keys...); node != nil {
@@ -39,41 +41,40 @@ func (d *Document) reject(path, format string, args ...any) {
 	d.unreadable[path] = true
 }
 
-func (d *Document) expect(node *yaml.Node, kind yaml.Kind, path string) bool {
-	if node.Kind != kind {
-		d.reject(path, "expected %s, found %s", kindName(kind), kindName(node.Kind))
-	}
-	return node.Kind == kind
-}
-
 func (d *Document) decode(node *yaml.Node, target reflect.Value, path string) {
-	switch {
+	switch kind := kindOf(target.Type()); {
 	case isNull(node) || target.Type() == reflect.TypeFor[Passed]():
 	case target.Kind() == reflect.Pointer:
 		target.Set(reflect.New(target.Type().Elem()))
 		d.decode(node, target.Elem(), path)
-	case target.Kind() == reflect.Slice:
+	case node.Kind != kind:
+		d.reject(path, "expected %s, found %s", kindName(kind), kindName(node.Kind))
+	case kind != yaml.ScalarNode && len(node.Content) == 0:
+	case kind == yaml.SequenceNode:
 		d.decodeList(node, target, path)
 	case target.Kind() == reflect.Map:
 		d.decodeMap(node, target, path)
-	case isSection(target.Type()):
+	case kind == yaml.MappingNode:
 		d.decodeStruct(node, target, path)
-	case d.expect(node, yaml.ScalarNode, path):
+	default:
 		if want := setScalar(node, target); want != "" {
 			d.reject(path, "%.60q is not %s", node.Value, want)
 		}
 	}
 }
 
-func isSection(t reflect.Type) bool {
-	return t.Kind() == reflect.Struct && t != reflect.TypeFor[Passed]() &&
-		t != reflect.TypeFor[netip.Prefix]() && t != reflect.TypeFor[netip.Addr]()
+// kindOf returns the kind of node that a type is written as.
+func kindOf(t reflect.Type) yaml.Kind {
+	switch {
+	case t.Kind() == reflect.Slice:
+		return yaml.SequenceNode
+	case t.Kind() == reflect.Map, t.Kind() == reflect.Struct && t.PkgPath() != "net/netip":
+		return yaml.MappingNode
+	}
+	return yaml.ScalarNode
 }
 
 func (d *Document) decodeList(node *yaml.Node, target reflect.Value, path string) {
-	if !d.expect(node, yaml.SequenceNode, path) || len(node.Content) == 0 {
-		return
-	}
 	if len(node.Content) > maxListLength {
 		d.reject(path, "it has more than the limit of %d entries", maxListLength)
 		return
@@ -86,9 +87,6 @@ func (d *Document) decodeList(node *yaml.Node, target reflect.Value, path string
 }
 
 func (d *Document) decodeMap(node *yaml.Node, target reflect.Value, path string) {
-	if !d.expect(node, yaml.MappingNode, path) || len(node.Content) == 0 {
-		return
-	}
 	target.Set(reflect.MakeMap(target.Type()))
 	for _, e := range entries(node) {
 		if inner := join(path, e.key.Value); d.record(e, inner) {
@@ -100,16 +98,10 @@ func (d *Document) decodeMap(node *yaml.Node, target reflect.Value, path string)
 }
 
 func (d *Document) decodeStruct(node *yaml.Node, target reflect.Value, path string) {
-	if !d.expect(node, yaml.MappingNode, path) {
-		return
-	}
+	fields := Fields(target.Type())
 	for _, e := range entries(node) {
-		field, known := Keyd(target.Type(), e.key.Value)
-		inner := join(path, e.key.Value)
-		if known {
-			inner = join(path, Key(field))
-		}
-		switch {
+		field, known := lo.Find(fields, func(f reflect.StructField) bool { return strings.EqualFold(f.Name, e.key.Value) })
+		switch inner := join(path, cmp.Or(field.Name, e.key.Value)); {
 		case !d.record(e, inner):
 		case !known:
 			d.Unknown = append(d.Unknown, Field{Path: inner, Key: e.key.Value, Empty: isEmpty(e.value)})
@@ -127,11 +119,10 @@ func (d *Document) decodeStruct(node *yaml.Node, target reflect.Value, path stri
 // record notes an entry's line, and reports whether it is the first for its path.
 func (d *Document) record(e entry, path string) bool {
 	first, taken := d.lines[path]
-	switch {
-	case !taken:
-		d.lines[path] = e.key.Line
-	case !e.merged:
-		d.lines[path] = e.key.Line
+	if taken && e.merged {
+		return false
+	}
+	if d.lines[path] = e.key.Line; taken {
 		d.Errorf(path, "it is given twice, first on line %d", first)
 	}
 	return !taken
@@ -176,12 +167,7 @@ func setScalar(node *yaml.Node, target reflect.Value) (want string) {
 	return ""
 }
 
-func join(path, key string) string {
-	if path == "" {
-		return key
-	}
-	return path + "." + key
-}
+func join(path, key string) string { return lo.Ternary(path == "", key, path+"."+key) }
 
 // SchemaField is a field that a struct decodes. In its path, [] stands for any
 // entry of a list.
@@ -196,36 +182,29 @@ func Schema[T any]() []SchemaField { return schema(reflect.TypeFor[T](), "") }
 
 func schema(t reflect.Type, path string) []SchemaField {
 	var fields []SchemaField
-	for field := range t.Fields() {
-		name := Key(field)
-		if name == "" {
-			continue
-		}
-		inner, innerPath := field.Type, join(path, name)
+	for _, field := range Fields(t) {
+		inner, innerPath := field.Type, join(path, field.Name)
 		for ; inner.Kind() == reflect.Pointer || inner.Kind() == reflect.Slice; inner = inner.Elem() {
 			if inner.Kind() == reflect.Slice {
 				innerPath += "[]"
 			}
 		}
-		fields = append(fields, SchemaField{join(path, name), name, inner})
-		if isSection(inner) {
+		fields = append(fields, SchemaField{join(path, field.Name), field.Name, inner})
+		if inner.Kind() == reflect.Struct {
 			fields = append(fields, schema(inner, innerPath)...)
 		}
 	}
 	return fields
 }
 
-// Key returns a field's name in a document: its yaml tag, or else its json tag.
-func Key(field reflect.StructField) string {
-	name, _, _ := strings.Cut(cmp.Or(field.Tag.Get("yaml"), field.Tag.Get("json")), ",")
-	return name
-}
-
-func Keyd(t reflect.Type, key string) (reflect.StructField, bool) {
+// Fields returns a struct's fields under their names in a document, which are in
+// the tag keys, or else yaml, or else json.
+func Fields(t reflect.Type) (fields []reflect.StructField) {
 	for field := range t.Fields() {
-		if name := Key(field); name != "" && strings.EqualFold(name, key) {
-			return field, true
+		names, _, _ := strings.Cut(cmp.Or(field.Tag.Get("keys"), field.Tag.Get("yaml"), field.Tag.Get("json")), ",")
+		for field.Name = range strings.FieldsSeq(names) {
+			fields = append(fields, field)
 		}
 	}
-	return reflect.StructField{}, false
+	return fields
 }

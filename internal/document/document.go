@@ -9,11 +9,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/samber/lo"
 	"go.yaml.in/yaml/v3"
+
+	"provisioner/internal/model"
 )
 
 // The limits on one file. A real install-config has a few KiB and a few hundred
@@ -40,12 +43,10 @@ type Document struct {
 	root       *yaml.Node
 	lines      map[string]int
 	problems   Problems
-	reported   map[Problem]bool
 	failed     map[string]bool
 	unreadable map[string]bool
 }
 
-// Field is a key that a document holds.
 type Field struct {
 	Path, Key string
 	// Empty is set for null, zero, false and collections of nothing else.
@@ -55,10 +56,7 @@ type Field struct {
 }
 
 func newDocument(file string, root *yaml.Node) *Document {
-	return &Document{
-		File: file, root: root, lines: map[string]int{},
-		reported: map[Problem]bool{}, failed: map[string]bool{}, unreadable: map[string]bool{},
-	}
+	return &Document{File: file, root: root, lines: map[string]int{}, failed: map[string]bool{}, unreadable: map[string]bool{}}
 }
 
 // Parse reads a file that holds one mapping.
@@ -167,11 +165,7 @@ func (d *Document) Text(keys ...string) string {
 func (d *Document) find(keys ...string) *yaml.Node {
 	node := d.root
 	for _, key := range keys {
-		e, found := lo.Find(entries(node), func(e entry) bool { return strings.EqualFold(e.key.Value, key) })
-		if !found {
-			return nil
-		}
-		node = e.value
+		node = lo.FindOrElse(entries(node), entry{}, func(e entry) bool { return strings.EqualFold(e.key.Value, key) }).value
 	}
 	return node
 }
@@ -184,7 +178,7 @@ type entry struct {
 
 // entries lists a mapping's own entries and then those that it merges in.
 func entries(node *yaml.Node) []entry {
-	if node.Kind != yaml.MappingNode {
+	if node == nil || node.Kind != yaml.MappingNode {
 		return nil
 	}
 	var own, merged []entry
@@ -196,20 +190,15 @@ func entries(node *yaml.Node) []entry {
 		}
 		for _, source := range lo.Ternary(value.Kind == yaml.SequenceNode, value.Content, []*yaml.Node{value}) {
 			for _, e := range entries(resolve(source)) {
-				e.merged = true
-				merged = append(merged, e)
+				merged = append(merged, entry{key: e.key, value: e.value, merged: true})
 			}
 		}
 	}
 	return append(own, merged...)
 }
 
-func resolve(node *yaml.Node) *yaml.Node {
-	for node.Alias != nil {
-		node = node.Alias
-	}
-	return node
-}
+// resolve takes one step, since an alias cannot have an anchor.
+func resolve(node *yaml.Node) *yaml.Node { return cmp.Or(node.Alias, node) }
 
 func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null" }
 
@@ -218,14 +207,112 @@ func isEmpty(node *yaml.Node) bool {
 	if node.Kind == yaml.ScalarNode {
 		return isNull(node) || node.Value == "" || node.Value == "0" || strings.EqualFold(node.Value, "false")
 	}
-	for i, child := range node.Content {
-		if isKey := node.Kind == yaml.MappingNode && i%2 == 0; !isKey && !isEmpty(child) {
-			return false
-		}
-	}
-	return true
+	values := lo.Filter(node.Content, func(_ *yaml.Node, i int) bool { return node.Kind != yaml.MappingNode || i%2 == 1 })
+	return lo.EveryBy(values, isEmpty)
 }
 
 func kindName(kind yaml.Kind) string {
 	return cmp.Or(map[yaml.Kind]string{yaml.MappingNode: "fields", yaml.SequenceNode: "a list"}[kind], "a single value")
 }
+
+// Severity says what a problem does to a run.
+type Severity string
+
+const (
+	// Error stops a run.
+	Error Severity = "error"
+	// Unknown is a field that may shape the infrastructure in a way that we
+	// cannot know. It stops a run unless the user accepts it.
+	Unknown Severity = "unknown"
+	// Warning stops nothing.
+	Warning Severity = "warning"
+)
+
+// Problem is something wrong at one place in a file.
+type Problem struct {
+	File string `json:"file"`
+	// Line is zero where it would not help to find the place.
+	Line     int      `json:"line,omitempty"`
+	Path     string   `json:"path,omitempty"`
+	Severity Severity `json:"severity"`
+	Message  string   `json:"message"`
+}
+
+func (p Problem) String() string {
+	place := p.File + lo.Ternary(p.Line > 0, ":"+strconv.Itoa(p.Line), "")
+	return place + lo.Ternary(p.Path == "", "", ": "+p.Path) + ": " + p.Message
+}
+
+type Problems []Problem
+
+func (ps Problems) Of(severity Severity) Problems {
+	return slices.DeleteFunc(slices.Clone(ps), func(p Problem) bool { return p.Severity != severity })
+}
+
+// Err returns nil if no problem is an Error, and else a model.ConfigError
+// from which ProblemsOf recovers the whole list.
+func (ps Problems) Err() error {
+	if len(ps.Of(Error)) == 0 {
+		return nil
+	}
+	return &model.ConfigError{Err: &problemsError{ps}}
+}
+
+// ProblemsOf returns the problems behind an error, warnings included.
+func ProblemsOf(err error) Problems {
+	found, _ := errors.AsType[*problemsError](err)
+	return lo.FromPtr(found).problems
+}
+
+// errorAt returns the error for a file that cannot be read any further.
+func errorAt(file string, line int, message string) error {
+	return Problems{{File: file, Line: line, Severity: Error, Message: message}}.Err()
+}
+
+type problemsError struct{ problems Problems }
+
+func (e *problemsError) Error() string {
+	failures := lo.Map(e.problems.Of(Error), func(p Problem, _ int) string { return p.String() })
+	if len(failures) == 1 {
+		return failures[0]
+	}
+	return fmt.Sprintf("%d problems:\n  %s", len(failures), strings.Join(failures, "\n  "))
+}
+
+// Problems returns what has been reported about the document, by line.
+func (d *Document) Problems() Problems {
+	return slices.SortedStableFunc(slices.Values(lo.Uniq(d.problems)), func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
+}
+
+// Errorf reports an error at a path, unless that would only repeat an error at
+// the same place or follow from one around it.
+func (d *Document) Errorf(path, format string, args ...any) {
+	for outer := path; outer != ""; outer = parent(outer) {
+		if d.unreadable[outer] {
+			return
+		}
+	}
+	if !d.failed[path] {
+		d.failed[path] = true
+		d.Report(Error, path, fmt.Sprintf(format, args...))
+	}
+}
+
+func (d *Document) Warnf(path, format string, args ...any) {
+	d.Report(Warning, path, fmt.Sprintf(format, args...))
+}
+
+// Report records a problem. A path that is absent gets the line of the nearest
+// field around it.
+func (d *Document) Report(severity Severity, path, message string) {
+	problem := Problem{File: d.File, Path: path, Severity: severity, Message: message}
+	for outer := path; outer != "" && problem.Line == 0 && !d.Generated; outer = parent(outer) {
+		problem.Line = d.lines[outer]
+	}
+	d.problems = append(d.problems, problem)
+}
+
+func parent(path string) string { return path[:max(strings.LastIndexAny(path, ".["), 0)] }
+
+// Index returns the path of a list's entry.
+func Index(path string, i int) string { return fmt.Sprintf("%s[%d]", path, i) }

@@ -3,27 +3,35 @@
 package gather
 
 import (
+	"archive/tar"
+	"bytes"
 	"cmp"
+	"compress/gzip"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"log/slog"
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/google/renameio/v2"
+	"github.com/samber/lo"
 
 	"provisioner/internal/cloud"
 	"provisioner/internal/diagnosis"
 	"provisioner/internal/model"
 	"provisioner/internal/panics"
+	"provisioner/internal/parallel"
 	"provisioner/internal/redact"
 	"provisioner/internal/remote"
 	"provisioner/internal/workdir"
@@ -34,6 +42,13 @@ const (
 	// machines each let its three connections time out.
 	DefaultTimeout = 8 * time.Minute
 	cloudTimeout   = 30 * time.Second
+
+	gatherScript  = "/usr/local/bin/installer-gather.sh"
+	recordsFolder = "/var/log/openshift"
+	// A bootstrap machine has about ten units that keep records.
+	maxUnits        = 40
+	journalLines    = 100_000
+	maxScriptOutput = 1 << 20
 )
 
 // Cloud is the part of cloud.Cloud that tells about machines.
@@ -74,12 +89,6 @@ type Result struct {
 	Missing []Gap  `json:"missing"`
 }
 
-type gathering struct {
-	Sources
-	stamp  string
-	bundle *bundle
-}
-
 // Gather writes a bundle into the asset directory with whatever the sources
 // give within the timeout, or before the context ends. It fails only if that is
 // nothing at all, or if the bundle cannot be written.
@@ -93,20 +102,21 @@ func (s Sources) Gather(ctx context.Context, timeout time.Duration) (*Result, er
 		return nil, fmt.Errorf("write %s: %w", path, err)
 	}
 	defer file.Cleanup() //nolint:errcheck // After a failure, that failure is the news.
-	g := &gathering{Sources: s, stamp: stamp, bundle: newBundle(file, "log-bundle-"+stamp, workdir.Path(s.Dir), s.Secrets)}
-	g.collect(ctx, timeout)
+	b := &bundle{Sources: s, stamp: stamp, root: "log-bundle-" + stamp, zipped: gzip.NewWriter(file), names: map[string]bool{}}
+	b.archive = tar.NewWriter(b.zipped)
+	b.collect(ctx, timeout)
 
-	files := len(g.bundle.names)
-	if err := g.bundle.close(); err != nil {
+	files := len(b.names)
+	if err := b.close(); err != nil {
 		return nil, fmt.Errorf("write %s: %w", path, err)
 	}
 	if files == 0 {
-		return nil, fmt.Errorf("nothing could be gathered\n  %s", strings.Join(g.bundle.missing(), "\n  "))
+		return nil, fmt.Errorf("nothing could be gathered\n  %s", strings.Join(b.missing(), "\n  "))
 	}
 	if err := file.CloseAtomicallyReplace(); err != nil {
 		return nil, fmt.Errorf("write %s: %w", path, err)
 	}
-	return &Result{Path: path, Files: files, Missing: append([]Gap{}, g.bundle.gaps...)}, nil
+	return &Result{Path: path, Files: files, Missing: append([]Gap{}, b.gaps...)}, nil
 }
 
 // newBundleName never gives the name of a bundle that is there.
@@ -120,63 +130,58 @@ func newBundleName(dir string) (stamp, path string) {
 	}
 }
 
-func (g *gathering) collect(ctx context.Context, timeout time.Duration) {
+func (b *bundle) collect(ctx context.Context, timeout time.Duration) {
 	ctx, cancel := withTimeout(ctx, timeout)
 	defer cancel()
 	var sources sync.WaitGroup
 	defer sources.Wait()
 	start := func(what string, source func() error) {
-		sources.Go(func() { g.bundle.note(what, panics.Catch(source)) })
+		sources.Go(func() { b.note(what, panics.Catch(source)) })
 	}
-	start("the directory's files", func() error { g.fromDirectory(); return nil })
-	start("target health", func() error { return g.fromLoadBalancers(ctx) })
+	start("the directory's files", func() error { b.fromDirectory(); return nil })
+	start("target health", func() error {
+		targets, err := ask(ctx, b.Cloud.TargetHealth)
+		if err != nil {
+			return err
+		}
+		return addList(b, "cloud/target-health.json", targets)
+	})
 
 	// Half of the time at most, so that SSH has its turn when the cloud hangs.
 	listing, stop := withTimeout(ctx, timeout/2)
 	defer stop()
-	machines, err := ask(listing, g.Cloud.Machines)
+	machines, err := ask(listing, b.Cloud.Machines)
 	if err != nil {
-		g.bundle.note("the cloud's list of machines", err)
-		machines = g.Recorded
-	} else if len(machines) > 0 {
-		g.bundle.note("the cloud's list of machines", g.addJSON("cloud/machines.json", machines))
+		machines = b.Recorded
+	} else {
+		err = addList(b, "cloud/machines.json", machines)
 	}
+	b.note("the cloud's list of machines", err)
 	for _, m := range machines {
 		if m.Role != model.RoleWorker {
-			start("the console of "+m.Name, func() error { return g.fromConsole(ctx, m) })
+			start("the console of "+m.Name, func() error { return b.fromConsole(ctx, m) })
 		}
 	}
-	others := slices.DeleteFunc(slices.Clone(machines), func(m model.Machine) bool {
-		return slices.ContainsFunc(g.Given, func(given model.Machine) bool { return given.Role == m.Role })
+	others := lo.Reject(machines, func(m model.Machine, _ int) bool {
+		return slices.ContainsFunc(b.Given, func(given model.Machine) bool { return given.Role == m.Role })
 	})
-	start("the bootstrap machine's logs", func() error { return g.fromBootstrap(ctx, slices.Concat(g.Given, others)) })
+	start("the bootstrap machine's logs", func() error { return b.fromBootstrap(ctx, slices.Concat(b.Given, others)) })
 }
 
-func (g *gathering) fromConsole(ctx context.Context, m model.Machine) error {
-	text, err := g.console(ctx, m)
-	if err != nil {
-		return err
+func (b *bundle) fromConsole(ctx context.Context, m model.Machine) error {
+	text, err := b.console(ctx, m)
+	if err != nil || text == "" {
+		return cmp.Or(err, errors.New("the cloud has no output for it yet"))
 	}
-	if text == "" {
-		return errors.New("the cloud has no output for it yet")
-	}
-	return g.bundle.addText(consoleName(m), text)
+	return b.addText(consoleName(m), text)
 }
 
-func (g *gathering) fromLoadBalancers(ctx context.Context) error {
-	targets, err := ask(ctx, g.Cloud.TargetHealth)
-	if err != nil || len(targets) == 0 {
-		return err
-	}
-	return g.addJSON("cloud/target-health.json", targets)
-}
-
-func (g *gathering) addJSON(name string, items any) error {
+func addList[T any](b *bundle, name string, items []T) error {
 	content, err := json.MarshalIndent(map[string]any{"version": 1, "items": items}, "", "  ")
-	if err != nil {
+	if err != nil || len(items) == 0 {
 		return err
 	}
-	return g.bundle.addText(name, string(content)+"\n")
+	return b.addText(name, string(content)+"\n")
 }
 
 func (s Sources) console(ctx context.Context, m model.Machine) (string, error) {
@@ -189,15 +194,10 @@ func consoleName(m model.Machine) string {
 }
 
 // ask bounds a call to the cloud. A panic in it costs only the answer.
-func ask[T any](ctx context.Context, call func(context.Context) (T, error)) (T, error) {
+func ask[T any](ctx context.Context, call func(context.Context) (T, error)) (answer T, err error) {
 	ctx, cancel := withTimeout(ctx, cloudTimeout)
 	defer cancel()
-	var answer T
-	err := panics.Catch(func() (err error) {
-		answer, err = call(ctx)
-		return err
-	})
-	if err != nil {
+	if err = panics.Catch(func() error { return parallel.Into(&answer, call)(ctx) }); err != nil {
 		err = cmp.Or(context.Cause(ctx), err)
 	}
 	return answer, err
@@ -207,37 +207,35 @@ func withTimeout(ctx context.Context, timeout time.Duration) (context.Context, c
 	return context.WithTimeoutCause(ctx, timeout, fmt.Errorf("not finished within %s", timeout))
 }
 
-const clusterAPIOutput = ".clusterapi_output"
-
 // fromDirectory adds collected state and logs. It takes files by kind, never
 // whole folders: beside them lie Terraform's state, etcd's data and keys.
-func (g *gathering) fromDirectory() {
-	g.addFolder(filepath.Join(g.Dir, clusterAPIOutput), "clusterapi", 1, ".yaml", ".log")
-	g.addFolder(workdir.Path(g.Dir, workdir.Backend), "provisioner/backend", 3, ".log")
+func (b *bundle) fromDirectory() {
+	b.addFolder(filepath.Join(b.Dir, ".clusterapi_output"), "clusterapi", 1, ".yaml", ".log")
+	b.addFolder(workdir.Path(b.Dir, workdir.Backend), "provisioner/backend", 3, ".log")
 	for _, name := range []string{workdir.Journal, workdir.Inventory, workdir.Log} {
-		g.bundle.note("provisioner/"+name, g.addFile(workdir.Path(g.Dir, name), "provisioner/"+name))
+		b.note("provisioner/"+name, b.addFile(workdir.Path(b.Dir, name), "provisioner/"+name))
 	}
 }
 
-func (g *gathering) addFolder(folder, as string, depth int, extensions ...string) {
+func (b *bundle) addFolder(folder, as string, depth int, extensions ...string) {
 	entries, err := os.ReadDir(folder)
 	if !errors.Is(err, fs.ErrNotExist) {
-		g.bundle.note(as, err)
+		b.note(as, err)
 	}
 	for _, entry := range entries {
 		from, name := filepath.Join(folder, entry.Name()), path.Join(as, entry.Name())
 		switch {
 		case entry.IsDir() && depth > 1:
-			g.addFolder(from, name, depth-1, extensions...)
+			b.addFolder(from, name, depth-1, extensions...)
 		case entry.Type().IsRegular() && slices.Contains(extensions, path.Ext(name)):
-			g.bundle.note(name, g.addFile(from, name))
+			b.note(name, b.addFile(from, name))
 		}
 	}
 }
 
 // addFile passes over a file that is not there: another program, or the other
 // backend, may have provisioned the directory.
-func (g *gathering) addFile(from, name string) error {
+func (b *bundle) addFile(from, name string) error {
 	file, err := os.Open(from)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -249,5 +247,125 @@ func (g *gathering) addFile(from, name string) error {
 	if err != nil {
 		return err
 	}
-	return g.bundle.add(diagnosis.Member{Name: name, Modified: info.ModTime(), Content: file})
+	return b.add(diagnosis.Member{Name: name, Modified: info.ModTime(), Content: file})
+}
+
+var (
+	errNoBootstrap = errors.New("there is no bootstrap machine")
+
+	recordsName = regexp.MustCompile(`^\w[\w.@-]*\.json$`)
+	// coreUnits have journals worth reading even when they have no records.
+	coreUnits = []string{"bootkube", "crio", "crio-configure", "kubelet", "node-image-pull", "release-image", "release-image-pivot"}
+)
+
+// fromBootstrap reads records and journals itself before it runs the gather
+// script, which takes minutes and fails on a machine that is badly broken.
+func (b *bundle) fromBootstrap(ctx context.Context, machines []model.Machine) error {
+	m, found := (&model.State{Machines: machines}).BootstrapMachine()
+	if !found {
+		return errNoBootstrap
+	}
+	conn, err := b.Dialer.Dial(ctx, m)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	units, err := readRecords(ctx, conn, b.add)
+	b.note("the service records", err)
+	units = slices.Sorted(slices.Values(lo.Union(units, coreUnits)))
+	b.note("the journals", readJournals(ctx, conn, units, journalLines, b.add))
+
+	b.Log.Info("running the gather script on " + m.Name + ", which can take some minutes")
+	b.note("the gather script's bundle", b.runScript(ctx, conn, machines))
+	return nil
+}
+
+func (b *bundle) runScript(ctx context.Context, conn *remote.Conn, machines []model.Machine) error {
+	command := []string{gatherScript, "--id", b.stamp}
+	for _, m := range machines {
+		if m.Role == model.RoleControlPlane && m.PrivateAddress != "" {
+			command = append(command, m.PrivateAddress)
+		}
+	}
+	if err := conn.ForwardAgent(); err != nil {
+		return err
+	}
+	// Its bundle has its output too, as gather.log, but there may be no bundle.
+	var output string
+	scriptErr := stream(func(w io.Writer) error { return conn.Run(ctx, w, command...) }, func(r io.Reader) error {
+		// Only the first whole lines are kept.
+		start, _ := io.ReadAll(io.LimitReader(r, maxScriptOutput))
+		output = string(start[:bytes.LastIndexByte(start, '\n')+1])
+		_, _ = io.Copy(io.Discard, r)
+		return nil
+	})
+	// It exits with the status of its last command, whatever it has gathered.
+	err := stream(func(w io.Writer) error { return conn.Fetch(ctx, w, "/home/core/"+b.root+".tar.gz") }, func(r io.Reader) error {
+		return diagnosis.Walk(ctx, r, func(m diagnosis.Member) error {
+			m.Name = strings.TrimPrefix(m.Name, b.root+"/")
+			if m.Name != diagnosis.MissingFile && m.Name != withheldFile {
+				if err := b.add(m); err != nil && ctx.Err() == nil {
+					b.note(m.Name, err)
+				}
+			}
+			return nil
+		})
+	})
+	if err == nil {
+		return nil
+	}
+	b.note("gather.log", b.addText("gather.log", output))
+	return cmp.Or(scriptErr, err)
+}
+
+// readRecords adds every unit's service records, and returns the units' names.
+func readRecords(ctx context.Context, conn *remote.Conn, add func(diagnosis.Member) error) (units []string, err error) {
+	names, err := conn.List(ctx, recordsFolder)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf("list %s: %w", recordsFolder, err)
+	}
+	names = slices.DeleteFunc(names, func(name string) bool { return !recordsName.MatchString(name) })
+	if len(names) > maxUnits {
+		return nil, fmt.Errorf("%s has more than the limit of %d units", recordsFolder, maxUnits)
+	}
+	for _, name := range names {
+		units = append(units, strings.TrimSuffix(name, ".json"))
+		fetch := func(w io.Writer) error { return conn.Fetch(ctx, w, recordsFolder+"/"+name) }
+		err = cmp.Or(err, addStream(add, "bootstrap/services/"+name, fetch))
+	}
+	return units, err
+}
+
+func readJournals(ctx context.Context, conn *remote.Conn, units []string, lines int, add func(diagnosis.Member) error) (err error) {
+	for _, unit := range units {
+		err = cmp.Or(err, addStream(add, "bootstrap/journals/"+unit+".log", func(w io.Writer) error {
+			return conn.Run(ctx, w, "journalctl", "--boot", "--no-pager", "--output=short", "--lines="+strconv.Itoa(lines), "--unit="+unit)
+		}))
+	}
+	return err
+}
+
+func addStream(add func(diagnosis.Member) error, name string, produce func(io.Writer) error) error {
+	return stream(produce, func(r io.Reader) error { return add(diagnosis.Member{Name: name, Modified: time.Now(), Content: r}) })
+}
+
+// stream connects a producer to a consumer, which may stop early, and waits for
+// both. So what still holds secrets never touches the disk.
+func stream(produce func(io.Writer) error, consume func(io.Reader) error) error {
+	r, w := io.Pipe()
+	produced := make(chan error, 1)
+	go func() {
+		err := panics.Catch(func() error { return produce(w) })
+		_ = w.CloseWithError(err)
+		produced <- err
+	}()
+	err := consume(r)
+	_ = r.Close()
+	if cause := <-produced; cause != nil && !errors.Is(cause, io.ErrClosedPipe) {
+		return cause
+	}
+	return err
 }

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
 	"provisioner/internal/diagnosis"
 	"provisioner/internal/model"
 	"provisioner/internal/parallel"
@@ -90,10 +92,7 @@ func (w *watcher) look(ctx context.Context) *diagnosis.Report {
 func (w *watcher) readCloud(ctx context.Context) {
 	ctx, cancel := withTimeout(ctx, lookTimeout)
 	defer cancel()
-	previous := map[string]string{}
-	for i, m := range w.machines {
-		previous[m.ID] = w.consoles[i]
-	}
+	previous := lo.AssociateI(w.machines, func(m model.Machine, i int) (string, string) { return m.ID, w.consoles[i] })
 	if machines, err := ask(ctx, w.Cloud.Machines); err == nil {
 		w.machines = machines
 	} else if w.machines == nil {

@@ -1,6 +1,8 @@
 package installconfig
 
 import (
+	"cmp"
+	"fmt"
 	"maps"
 	"net/url"
 	"regexp"
@@ -8,12 +10,12 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"dario.cat/mergo"
 	"github.com/samber/lo"
 
 	"provisioner/internal/document"
 )
 
-// AWS is platform.aws.
 type AWS struct {
 	Region string `json:"region"`
 	VPC    struct {
@@ -29,11 +31,7 @@ type AWS struct {
 	UserProvisionedDNS refused `json:"userProvisionedDNS" allow:"Disabled" asks:"a cluster without Route 53 records"`
 	IPFamily           refused `json:"ipFamily" allow:"IPv4" asks:"dual-stack networking"`
 
-	LBType                        passed `json:"lbType"`
-	PropagateUserTags             passed `json:"propagateUserTags"`
-	ExperimentalPropagateUserTags passed `json:"experimentalPropagateUserTags"`
-	BestEffortDeleteIgnition      passed `json:"bestEffortDeleteIgnition"`
-	PreserveBootstrapIgnition     passed `json:"preserveBootstrapIgnition"`
+	Passed passed `keys:"lbType propagateUserTags experimentalPropagateUserTags bestEffortDeleteIgnition preserveBootstrapIgnition"`
 
 	OldSubnets []string `json:"subnets"`
 	OldAMIID   string   `json:"amiID"`
@@ -52,14 +50,28 @@ func (e ServiceEndpoint) Address() string {
 
 const (
 	awsPath     = "platform.aws"
-	maxUserTags = 25
+	subnetsPath = awsPath + ".vpc.subnets"
+
+	externalLBRole = "ControlPlaneExternalLB"
+	internalLBRole = "ControlPlaneInternalLB"
+	ingressLBRole  = "IngressControllerLB"
+
+	maxUserTags       = 25
+	maxIngressSubnets = 10
+	maxExtraGroups    = 10
 )
 
 var (
-	regionPattern  = regexp.MustCompile(`^[a-z]{2,4}(-[a-z]+)+-[0-9]+$`)
-	tagPattern     = regexp.MustCompile(`^[\pL\pN\pZ_.:/=+@-]*$`)
-	roleARNPattern = regexp.MustCompile(`^arn:aws[a-z-]*:iam::[0-9]{12}:role/[\w+=,.@/-]+$`)
-	zoneIDPattern  = regexp.MustCompile(`^[A-Za-z0-9]{1,32}$`)
+	regionPattern       = regexp.MustCompile(`^[a-z]{2,4}(-[a-z]+)+-[0-9]+$`)
+	tagPattern          = regexp.MustCompile(`^[\pL\pN\pZ_.:/=+@-]*$`)
+	roleARNPattern      = regexp.MustCompile(`^arn:aws[a-z-]*:iam::[0-9]{12}:role/[\w+=,.@/-]+$`)
+	zoneIDPattern       = regexp.MustCompile(`^[A-Za-z0-9]{1,32}$`)
+	subnetIDPattern     = regexp.MustCompile(`^subnet-[0-9A-Za-z]+$`)
+	amiPattern          = regexp.MustCompile(`^ami-[0-9A-Za-z]+$`)
+	groupIDPattern      = regexp.MustCompile(`^sg-[0-9A-Za-z]+$`)
+	iamNamePattern      = regexp.MustCompile(`^[\w+=,.@-]{1,128}$`)
+	instanceTypePattern = regexp.MustCompile(`^[a-z0-9-]+\.[a-z0-9-]+$`)
+	kmsARNPattern       = regexp.MustCompile(`^arn:aws[a-z-]*:kms:[a-z0-9-]+:[0-9]{12}:(key|alias)/[\w/-]+$`)
 )
 
 func (c *Config) settleAWS() {
@@ -80,13 +92,10 @@ func (c *Config) settleHostedZone() {
 		c.matches(awsPath+".hostedZone", aws.HostedZone, zoneIDPattern, "a hosted zone's ID")
 		c.errorIf(len(aws.VPC.Subnets) == 0, awsPath+".hostedZone", "an existing zone needs existing subnets, in vpc.subnets")
 	}
-	switch path := awsPath + ".hostedZoneRole"; {
-	case aws.HostedZoneRole == "":
-	case aws.HostedZone == "":
-		c.Source.Errorf(path, "it needs hostedZone")
-	case c.CredentialsMode != CredentialsManual && c.CredentialsMode != "Passthrough":
-		c.Source.Errorf(path, "it needs credentialsMode Manual or Passthrough")
-	default:
+	if path := awsPath + ".hostedZoneRole"; aws.HostedZoneRole != "" {
+		c.errorIf(aws.HostedZone == "", path, "it needs hostedZone")
+		c.errorIf(c.CredentialsMode != CredentialsManual && c.CredentialsMode != "Passthrough", path,
+			"it needs credentialsMode Manual or Passthrough")
 		c.matches(path, aws.HostedZoneRole, roleARNPattern, "a role's ARN")
 	}
 }
@@ -96,16 +105,10 @@ func (c *Config) checkUserTags() {
 	c.errorIf(len(tags) > maxUserTags, awsPath+".userTags", "it has %d tags, and at most %d are allowed", len(tags), maxUserTags)
 	for _, key := range slices.Sorted(maps.Keys(tags)) {
 		path, value := awsPath+".userTags."+key, tags[key]
-		switch {
-		case key == "" || utf8.RuneCountInString(key) > 128:
-			c.Source.Errorf(path, "a key has 1 to 128 characters")
-		case utf8.RuneCountInString(value) > 256:
-			c.Source.Errorf(path, "a value has at most 256 characters")
-		case !tagPattern.MatchString(key + value):
-			c.Source.Errorf(path, "a tag holds only letters, digits, spaces and _ . : / = + - @")
-		case reservedTag(key):
-			c.Source.Errorf(path, "this key is reserved: it is how AWS, the cluster or destroy tells resources apart")
-		}
+		c.errorIf(key == "" || utf8.RuneCountInString(key) > 128, path, "a key has 1 to 128 characters")
+		c.errorIf(utf8.RuneCountInString(value) > 256, path, "a value has at most 256 characters")
+		c.errorIf(!tagPattern.MatchString(key+value), path, "a tag holds only letters, digits, spaces and _ . : / = + - @")
+		c.errorIf(reservedTag(key), path, "this key is reserved: it is how AWS, the cluster or destroy tells resources apart")
 	}
 }
 
@@ -127,9 +130,8 @@ func (c *Config) checkEndpoints() {
 		seen[endpoint.Name] = true
 		endpoint.URL = endpoint.Address()
 		parsed, err := url.Parse(endpoint.URL)
-		if err != nil || parsed.Scheme != "https" || parsed.Hostname() == "" || parsed.User != nil || parsed.RequestURI() != "/" {
-			c.Source.Errorf(path+".url", "it must be an https URL with no user, path or query")
-		}
+		c.errorIf(err != nil || parsed.Scheme != "https" || parsed.Hostname() == "" || parsed.User != nil || parsed.RequestURI() != "/",
+			path+".url", "it must be an https URL with no user, path or query")
 	}
 }
 
@@ -142,16 +144,6 @@ type AWSSubnet struct {
 type subnetRole struct {
 	Type string `json:"type"`
 }
-
-const (
-	subnetsPath       = awsPath + ".vpc.subnets"
-	externalLBRole    = "ControlPlaneExternalLB"
-	internalLBRole    = "ControlPlaneInternalLB"
-	ingressLBRole     = "IngressControllerLB"
-	maxIngressSubnets = 10
-)
-
-var subnetIDPattern = regexp.MustCompile(`^subnet-[0-9A-Za-z]+$`)
 
 func (c *Config) settleSubnets() {
 	aws := c.Platform.AWS
@@ -192,14 +184,10 @@ func (c *Config) checkSubnetRoles() {
 		for j, role := range roles {
 			rolePath := document.Index(path, j) + ".type"
 			c.required(rolePath, role)
-			switch {
-			case role == "EdgeNode":
-				c.refuse(rolePath, "an edge pool in Local or Wavelength Zones")
-			case role == externalLBRole && c.Publish == PublishInternal:
-				c.Source.Errorf(rolePath, "a cluster with publish: Internal has no external load balancer")
-			case slices.Index(roles, role) < j:
-				c.Source.Errorf(rolePath, "%.60q is listed twice", role)
-			}
+			c.refuseIf(role == "EdgeNode", rolePath, "an edge pool in Local or Wavelength Zones")
+			c.errorIf(role == externalLBRole && c.Publish == PublishInternal, rolePath,
+				"a cluster with publish: Internal has no external load balancer")
+			c.errorIf(slices.Index(roles, role) < j, rolePath, "%.60q is listed twice", role)
 			c.oneOf(rolePath, role, required...)
 			count[role]++
 		}
@@ -207,9 +195,107 @@ func (c *Config) checkSubnetRoles() {
 	missing := slices.DeleteFunc(required, func(role string) bool {
 		return count[role] > 0 || role == externalLBRole && c.Publish == PublishInternal
 	})
-	if len(missing) > 0 {
-		c.Source.Errorf(subnetsPath, "no subnet has the role %s", alternatives(missing))
-	}
+	c.errorIf(len(missing) > 0, subnetsPath, "no subnet has the role %s", alternatives(missing))
 	c.errorIf(count[ingressLBRole] > maxIngressSubnets, subnetsPath,
 		"at most %d subnets can have the role %s", maxIngressSubnets, ingressLBRole)
+}
+
+// AWSPool is a pool's platform.aws, or defaultMachinePlatform.
+type AWSPool struct {
+	Type            string    `json:"type"`
+	Zones           []string  `json:"zones"`
+	AMIID           string    `json:"amiID"`
+	RootVolume      EBSVolume `json:"rootVolume"`
+	MetadataService struct {
+		Authentication string `json:"authentication"`
+	} `json:"metadataService"`
+	IAMRole                    string   `json:"iamRole"`
+	IAMProfile                 string   `json:"iamProfile"`
+	AdditionalSecurityGroupIDs []string `json:"additionalSecurityGroupIDs"`
+
+	CPUOptions struct {
+		ConfidentialCompute refused `json:"confidentialCompute" allow:"Disabled" asks:"confidential computing"`
+	} `json:"cpuOptions"`
+	HostPlacement struct {
+		Affinity      refused `json:"affinity" allow:"AnyAvailable" asks:"dedicated hosts"`
+		DedicatedHost refused `json:"dedicatedHost" asks:"dedicated hosts"`
+	} `json:"hostPlacement"`
+}
+
+// EBSVolume is a machine's root volume, here and in the description. It is always encrypted.
+type EBSVolume struct {
+	SizeGiB    int    `yaml:"size" json:"sizeGiB" tf:"size"`
+	Type       string `json:"type" tf:"type"`
+	IOPS       int    `json:"iops,omitempty" tf:"iops,omitempty"`
+	Throughput int    `json:"throughput,omitempty" tf:"throughput,omitempty"`
+	KMSKeyARN  string `json:"kmsKeyARN,omitempty" tf:"kms_key_arn,omitempty"`
+}
+
+func (c *Config) settleAWSPools() {
+	const defaultsPath = awsPath + ".defaultMachinePlatform"
+	aws := c.Platform.AWS
+	c.matches(awsPath+".amiID", aws.OldAMIID, amiPattern, "an AMI's ID")
+	c.checkAWSPool(defaultsPath, aws.DefaultMachinePlatform)
+	defaults := aws.DefaultMachinePlatform
+	defaults.AMIID = cmp.Or(defaults.AMIID, aws.OldAMIID)
+	defaults.MetadataService.Authentication = cmp.Or(defaults.MetadataService.Authentication, "Optional")
+	aws.OldAMIID, aws.DefaultMachinePlatform = "", AWSPool{}
+
+	c.eachPool(func(path string, pool *Pool) {
+		c.oneOf(path+".architecture", pool.Architecture, "amd64", "arm64")
+		c.otherPlatform(path + ".platform.openstack")
+		path += ".platform.aws"
+		own := &pool.Platform.AWS
+		c.checkAWSPool(path, *own)
+		lo.Must0(mergo.Merge(own, defaults)) // it fails only for unlike types
+		own.RootVolume = own.RootVolume.WithDefaults()
+		own.RootVolume.Check(func(broken bool, field, fault string) {
+			stated := c.Source.Has(path+".rootVolume."+field) || c.Source.Has(path+".rootVolume.type")
+			c.errorIf(broken, lo.Ternary(stated, path, defaultsPath)+".rootVolume."+field, "%s", fault)
+		})
+		restricted := strings.HasPrefix(aws.Region, "cn-") || strings.Contains(aws.Region, "-iso")
+		c.errorIf(restricted && own.AMIID == "" && *pool.Replicas > 0 && !c.Source.Generated, defaultsPath+".amiID",
+			"it is required in %s, where the release has no AMI and none can be copied", aws.Region)
+	})
+}
+
+func (c *Config) checkAWSPool(path string, pool AWSPool) {
+	aws := c.Platform.AWS
+	c.matches(path+".type", pool.Type, instanceTypePattern, "an instance type such as m6i.xlarge")
+	c.matches(path+".amiID", pool.AMIID, amiPattern, "an AMI's ID")
+	c.matches(path+".rootVolume.kmsKeyARN", pool.RootVolume.KMSKeyARN, kmsARNPattern, "a KMS key's ARN")
+	c.matches(path+".iamRole", pool.IAMRole, iamNamePattern, "a role's name")
+	c.matches(path+".iamProfile", pool.IAMProfile, iamNamePattern, "an instance profile's name")
+	c.oneOf(path+".metadataService.authentication", pool.MetadataService.Authentication, "Optional", "Required")
+	c.errorIf(pool.IAMRole != "" && pool.IAMProfile != "", path+".iamRole",
+		"it cannot be given with iamProfile, which has its own role")
+	c.distinct(path+".zones", pool.Zones)
+	for i, zone := range pool.Zones {
+		c.errorIf(regionPattern.MatchString(aws.Region) && (!strings.HasPrefix(zone, aws.Region) || zone == aws.Region),
+			document.Index(path+".zones", i), "%.60q is not a zone of %s", zone, aws.Region)
+	}
+	groups, groupsPath := pool.AdditionalSecurityGroupIDs, path+".additionalSecurityGroupIDs"
+	c.ids(groupsPath, groups, groupIDPattern, "a security group's ID")
+	c.errorIf(len(groups) > maxExtraGroups, groupsPath, "at most %d are allowed", maxExtraGroups)
+	c.errorIf(len(groups) > 0 && len(aws.VPC.Subnets) == 0, groupsPath,
+		"existing groups need existing subnets, in platform.aws.vpc.subnets")
+}
+
+// WithDefaults fills in openshift-install's size and type.
+func (v EBSVolume) WithDefaults() EBSVolume {
+	v.SizeGiB, v.Type = cmp.Or(v.SizeGiB, 120), cmp.Or(v.Type, "gp3")
+	return v
+}
+
+// Check states each of the rules that EC2 has, and whether the volume breaks it.
+func (v EBSVolume) Check(rule func(broken bool, field, fault string)) {
+	types := []string{"gp3", "gp2", "io1", "io2", "standard"}
+	provisioned := v.Type == "io1" || v.Type == "io2"
+	rule(v.SizeGiB < 0, "size", "it cannot be negative")
+	rule(!slices.Contains(types, v.Type), "type", fmt.Sprintf("it must be %s, not %.60q", alternatives(types), v.Type))
+	rule(v.IOPS < 0, "iops", "it cannot be negative")
+	rule(provisioned && v.IOPS == 0, "iops", "it is required for a volume of type "+v.Type)
+	rule(!provisioned && v.Type != "gp3" && v.IOPS != 0, "iops", "it applies only to gp3, io1 and io2 volumes")
+	rule(v.Type != "gp3" && v.Throughput != 0, "throughput", "it applies only to gp3 volumes")
+	rule(v.Throughput != 0 && (v.Throughput < 125 || v.Throughput > 2000), "throughput", "it must be from 125 to 2000 MiB/s")
 }

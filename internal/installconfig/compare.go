@@ -64,10 +64,8 @@ func flatten(value reflect.Value, path string, values map[string]string) {
 			flatten(entry, path+"."+key.String(), values)
 		}
 	case value.Kind() == reflect.Struct && !printable:
-		for field, inner := range value.Fields() {
-			if name := document.Key(field); name != "" {
-				flatten(inner, strings.TrimPrefix(path+"."+name, "."), values)
-			}
+		for _, field := range document.Fields(value.Type()) {
+			flatten(value.FieldByIndex(field.Index), strings.TrimPrefix(path+"."+field.Name, "."), values)
 		}
 	default:
 		values[path] = fmt.Sprint(value)

@@ -5,6 +5,8 @@ package installconfig
 import (
 	"cmp"
 	"net/netip"
+	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/samber/lo"
@@ -23,13 +25,9 @@ type (
 // spellings moved to the current ones.
 type Config struct {
 	APIVersion string `json:"apiVersion"`
-	Kind       passed `json:"kind"`
 	Metadata   struct {
-		Name              string `json:"name"`
-		Namespace         passed `json:"namespace"`
-		Labels            passed `json:"labels"`
-		Annotations       passed `json:"annotations"`
-		CreationTimestamp passed `json:"creationTimestamp"`
+		Name   string `json:"name"`
+		Passed passed `keys:"namespace labels annotations creationTimestamp"`
 	} `json:"metadata"`
 	BaseDomain      string `json:"baseDomain"`
 	Publish         string `json:"publish"`
@@ -38,7 +36,11 @@ type Config struct {
 	Networking   Networking `json:"networking"`
 	ControlPlane Pool       `json:"controlPlane"`
 	Compute      []Pool     `json:"compute"`
-	Platform     Platform   `json:"platform"`
+	// Platform has exactly one section in a valid config.
+	Platform struct {
+		AWS       *AWS       `json:"aws"`
+		OpenStack *OpenStack `json:"openstack"`
+	} `json:"platform"`
 
 	Proxy                       *Proxy `json:"proxy"`
 	AdditionalTrustBundle       string `json:"additionalTrustBundle"`
@@ -48,16 +50,8 @@ type Config struct {
 	Arbiter          refused `json:"arbiter" asks:"arbiter machines"`
 	BootstrapInPlace refused `json:"bootstrapInPlace" asks:"an installation without a bootstrap machine"`
 
-	SSHKey                     passed `json:"sshKey"`
-	FIPS                       passed `json:"fips"`
-	Capabilities               passed `json:"capabilities"`
-	CPUPartitioningMode        passed `json:"cpuPartitioningMode"`
-	FeatureSet                 passed `json:"featureSet"`
-	FeatureGates               passed `json:"featureGates"`
-	ImageContentSources        passed `json:"imageContentSources"`
-	ImageDigestSources         passed `json:"imageDigestSources"`
-	OperatorPublishingStrategy passed `json:"operatorPublishingStrategy"`
-	OSImageStream              passed `json:"osImageStream"`
+	Passed       passed `keys:"kind sshKey fips capabilities cpuPartitioningMode featureSet featureGates operatorPublishingStrategy"`
+	PassedImages passed `keys:"imageContentSources imageDigestSources osImageStream"`
 
 	// Source holds the problems that were found, and takes further ones.
 	Source *document.Document
@@ -69,15 +63,12 @@ const (
 	CredentialsManual = "Manual"
 )
 
-// Networking is the cluster's address ranges.
 type Networking struct {
 	NetworkType    string           `json:"networkType"`
 	MachineNetwork []MachineNetwork `json:"machineNetwork"`
 	ClusterNetwork []ClusterNetwork `json:"clusterNetwork"`
 	ServiceNetwork []netip.Prefix   `json:"serviceNetwork"`
-
-	ClusterNetworkMTU   passed `json:"clusterNetworkMTU"`
-	OVNKubernetesConfig passed `json:"ovnKubernetesConfig"`
+	Passed         passed           `keys:"clusterNetworkMTU ovnKubernetesConfig"`
 
 	OldType            string           `json:"type"`
 	OldMachineCIDR     netip.Prefix     `json:"machineCIDR"`
@@ -85,16 +76,14 @@ type Networking struct {
 	OldClusterNetworks []ClusterNetwork `json:"clusterNetworks"`
 }
 
-// MachineNetwork is a range for machines.
 type MachineNetwork struct {
 	CIDR netip.Prefix `json:"cidr"`
 }
 
 // ClusterNetwork is a range for pods.
 type ClusterNetwork struct {
-	CIDR             netip.Prefix `json:"cidr"`
-	HostPrefix       passed       `json:"hostPrefix"`
-	HostSubnetLength passed       `json:"hostSubnetLength"`
+	CIDR   netip.Prefix `json:"cidr"`
+	Passed passed       `keys:"hostPrefix hostSubnetLength"`
 }
 
 // Proxy is the cluster's proxy. Its URLs may hold passwords.
@@ -115,19 +104,11 @@ type Pool struct {
 		OpenStack OpenStackPool `json:"openstack"`
 	} `json:"platform"`
 
-	DiskSetup      refused `json:"diskSetup" asks:"further disks"`
-	Fencing        refused `json:"fencing" asks:"a two-node control plane with fencing"`
-	Hyperthreading passed  `json:"hyperthreading"`
-	Management     passed  `json:"management"`
+	DiskSetup refused `json:"diskSetup" asks:"further disks"`
+	Fencing   refused `json:"fencing" asks:"a two-node control plane with fencing"`
+	Passed    passed  `keys:"hyperthreading management"`
 }
 
-// Platform has exactly one section in a valid config.
-type Platform struct {
-	AWS       *AWS       `json:"aws"`
-	OpenStack *OpenStack `json:"openstack"`
-}
-
-// Domain is the cluster's own domain.
 func (c *Config) Domain() string { return c.Metadata.Name + "." + c.BaseDomain }
 
 // MachineNetworks returns the machines' ranges. There is at least one.
@@ -192,18 +173,16 @@ func (c *Config) settleBasics() {
 	c.BaseDomain = strings.TrimSuffix(c.BaseDomain, ".")
 	c.dnsName("metadata.name", c.Metadata.Name)
 	c.dnsName("baseDomain", c.BaseDomain)
-	if longest := "api-int." + c.Domain(); len(longest) > validation.DNS1123SubdomainMaxLength {
-		c.Source.Errorf("baseDomain", "with api-int and the cluster's name it has %d characters, and a DNS name has at most %d",
-			len(longest), validation.DNS1123SubdomainMaxLength)
-	}
+	longest, limit := len("api-int."+c.Domain()), validation.DNS1123SubdomainMaxLength
+	c.errorIf(longest > limit, "baseDomain",
+		"with api-int and the cluster's name it has %d characters, and a DNS name has at most %d", longest, limit)
 
 	c.Publish = cmp.Or(c.Publish, "External")
 	c.oneOf("publish", c.Publish, "External", PublishInternal)
 	c.oneOf("additionalTrustBundlePolicy", c.AdditionalTrustBundlePolicy, "Proxyonly", "Always")
 	if strings.TrimSpace(c.AdditionalTrustBundle) != "" {
-		if _, err := certificates.Parse([]byte(c.AdditionalTrustBundle)); err != nil {
-			c.Source.Errorf("additionalTrustBundle", "%v", err)
-		}
+		_, err := certificates.Parse([]byte(c.AdditionalTrustBundle))
+		c.errorIf(err != nil, "additionalTrustBundle", "%v", err)
 	}
 }
 
@@ -225,14 +204,10 @@ func (c *Config) settlePools() {
 	seen := false
 	for i := range c.Compute {
 		pool, path := &c.Compute[i], document.Index("compute", i)+".name"
-		switch pool.Name = cmp.Or(pool.Name, workerPool); {
-		case pool.Name == "edge":
-			c.refuse(path, "an edge pool in Local or Wavelength Zones")
-		case pool.Name == workerPool && seen:
-			c.Source.Errorf(path, "there is already a pool named worker")
-		default:
-			c.oneOf(path, pool.Name, workerPool)
-		}
+		pool.Name = cmp.Or(pool.Name, workerPool)
+		c.refuseIf(pool.Name == "edge", path, "an edge pool in Local or Wavelength Zones")
+		c.errorIf(pool.Name == workerPool && seen, path, "there is already a pool named worker")
+		c.oneOf(path, pool.Name, workerPool)
 		seen = seen || pool.Name == workerPool
 	}
 }
@@ -248,3 +223,117 @@ func (c *Config) eachPool(visit func(path string, pool *Pool)) {
 func firstList[T any](lists ...[]T) []T {
 	return lo.FindOrElse(lists, nil, func(list []T) bool { return len(list) > 0 })
 }
+
+// errorIf states one rule: when it is broken, the field and what to say of it.
+// Of the rules that one field breaks, only the first is reported.
+func (c *Config) errorIf(broken bool, path, format string, args ...any) {
+	if broken {
+		c.Source.Errorf(path, format, args...)
+	}
+}
+
+func (c *Config) required(path, value string) { c.errorIf(value == "", path, "it is required") }
+
+// oneOf lets an absent value pass.
+func (c *Config) oneOf(path, value string, allowed ...string) {
+	c.errorIf(value != "" && !slices.Contains(allowed, value), path, "it must be %s, not %.60q", alternatives(allowed), value)
+}
+
+// matches lets an absent value pass.
+func (c *Config) matches(path, value string, pattern *regexp.Regexp, what string) {
+	c.errorIf(value != "" && !pattern.MatchString(value), path, "%.80q is not %s", value, what)
+}
+
+func (c *Config) dnsName(path, value string) {
+	c.required(path, value)
+	tooLong := func(label string) bool { return len(label) > validation.DNS1123LabelMaxLength }
+	c.errorIf(len(validation.IsDNS1123Subdomain(value)) > 0 || slices.ContainsFunc(strings.Split(value, "."), tooLong), path,
+		"%.60q is not a DNS name: use lower-case letters, digits and inner hyphens, at most 63 between dots", value)
+}
+
+// distinct reports the entries of a list that are blank or repeated.
+func (c *Config) distinct(path string, values []string) {
+	for i, value := range values {
+		c.required(document.Index(path, i), value)
+		c.errorIf(slices.Index(values, value) < i, document.Index(path, i), "%.60q is listed twice", value)
+	}
+}
+
+// ids checks a list of distinct values of one form.
+func (c *Config) ids(path string, values []string, pattern *regexp.Regexp, what string) {
+	c.distinct(path, values)
+	for i, id := range values {
+		c.matches(document.Index(path, i), id, pattern, what)
+	}
+}
+
+func (c *Config) otherPlatform(path string) {
+	c.errorIf(c.Source.Has(path), path, "it is for another platform than the cluster's")
+}
+
+func alternatives(values []string) string {
+	last := len(values) - 1
+	if last <= 0 {
+		return lo.FirstOrEmpty(values)
+	}
+	return strings.Join(values[:last], ", ") + " or " + values[last]
+}
+
+// Refusal words the error for a field that asks for something that is not built.
+func Refusal(what string) string { return "it asks for " + what + ", which provisioner does not build" }
+
+// UnknownField words the problem of an unknown field where the cloud is described.
+const UnknownField = "provisioner does not know this field, and what it asks of the cloud would not be built"
+
+func (c *Config) refuseIf(asked bool, path, what string) { c.errorIf(asked, path, "%s", Refusal(what)) }
+
+// judgeFields reports the fields that are refused, misplaced or unknown. The
+// cluster makes the compute machines itself, so their pools may ask for anything.
+func (c *Config) judgeFields() {
+	for _, field := range c.Source.Refused {
+		c.refuseIf(!strings.HasPrefix(field.Path, "compute["), field.Path, field.Reason)
+	}
+	// The fields of the platform that is not in use are no place for anything.
+	schema := slices.DeleteFunc(document.Schema[Config](), func(field document.SchemaField) bool {
+		return c.Platform.AWS != nil && strings.Contains(field.Path, "platform.openstack") ||
+			c.Platform.OpenStack != nil && strings.Contains(field.Path, "platform.aws")
+	})
+	for _, field := range c.Source.Unknown {
+		section := strings.TrimSuffix(field.Path, field.Key)
+		places := placesFor(schema, field)
+		switch {
+		case section == "platform." && c.Platform.AWS == nil && c.Platform.OpenStack == nil:
+			// The error about the platform says it all.
+		case len(places) > 0 && !c.Source.Generated:
+			c.Source.Warnf(field.Path, "it has no effect here, and belongs at %s", alternatives(places))
+		case !field.Empty && (strings.HasPrefix(section, "platform.") || strings.HasPrefix(section, "controlPlane.platform.")):
+			c.Source.Report(document.Unknown, field.Path, UnknownField)
+		case !c.Source.Generated:
+			c.Source.Warnf(field.Path, "provisioner does not know this field, and it has no effect on what is built")
+		}
+	}
+}
+
+// placesFor returns the paths at which a key is known, keeping those that have
+// the most in common with the path at which it was found.
+func placesFor(schema []document.SchemaField, found document.Field) []string {
+	byLikeness := map[int][]string{}
+	for _, field := range schema {
+		if strings.EqualFold(field.Key, found.Key) {
+			score := likeness(field.Path, found.Path)
+			byLikeness[score] = append(byLikeness[score], field.Path)
+		}
+	}
+	return byLikeness[lo.Max(lo.Keys(byLikeness))]
+}
+
+// likeness prefers a path in the same top-level section, then a shorter one.
+func likeness(known, found string) int {
+	score := -strings.Count(known, ".")
+	if topLevel(known) == topLevel(found) {
+		score += lo.Ternary(strings.Contains(known, "platform."), 15, 10)
+	}
+	return score
+}
+
+func topLevel(path string) string { return path[:strings.IndexAny(path+".", ".[")] }

@@ -8,12 +8,12 @@ import (
 	"slices"
 	"strings"
 
+	"dario.cat/mergo"
 	"github.com/samber/lo"
 
 	"provisioner/internal/document"
 )
 
-// OpenStack is platform.openstack.
 type OpenStack struct {
 	Cloud             string       `json:"cloud"`
 	ExternalNetwork   string       `json:"externalNetwork"`
@@ -33,10 +33,7 @@ type OpenStack struct {
 	ClusterOSImageProperties map[string]string `json:"clusterOSImageProperties"`
 	DefaultMachinePlatform   OpenStackPool     `json:"defaultMachinePlatform"`
 
-	Region         passed `json:"region"`
-	TrunkSupport   passed `json:"trunkSupport"`
-	OctaviaSupport passed `json:"octaviaSupport"`
-	DNSRecordsType passed `json:"dnsRecordsType"`
+	Passed passed `keys:"region trunkSupport octaviaSupport dnsRecordsType"`
 
 	OldAPIVIP         netip.Addr `json:"apiVIP"`
 	OldIngressVIP     netip.Addr `json:"ingressVIP"`
@@ -57,12 +54,11 @@ type FixedIP struct {
 }
 
 const (
-	openStackPath = "platform.openstack"
-	userManaged   = "UserManaged"
-)
+	openStackPath    = "platform.openstack"
+	userManaged      = "UserManaged"
+	minRootVolumeGiB = 25
 
-// Host numbers in the machine network.
-const (
+	// Host numbers in the machine network.
 	gatewayHost        = 1
 	defaultAPIHost     = 5
 	defaultIngressHost = 7
@@ -114,9 +110,7 @@ func (c *Config) settleExistingSubnet() {
 		at := document.Index(path+".fixedIPs", i) + ".subnet"
 		c.matches(at+".id", fixed.Subnet.ID, uuidPattern, "a UUID")
 		c.errorIf(fixed.Subnet == (Reference{}), at, "it needs an id or a name")
-		if i > 0 {
-			c.refuse(at, "a second subnet, for dual-stack networking")
-		}
+		c.refuseIf(i > 0, at, "a second subnet, for dual-stack networking")
 	}
 	if o.OldMachinesSubnet != "" {
 		c.matches(openStackPath+".machinesSubnet", o.OldMachinesSubnet, uuidPattern, "a UUID")
@@ -149,18 +143,13 @@ func (c *Config) settleVIPs(oldName string, vips []netip.Addr, old netip.Addr, d
 		return []netip.Addr{nthAddress(first, defaultHost)}
 	}
 	for i, vip := range vips {
-		switch {
-		case !vip.IsValid():
-			c.Source.Errorf(pathOf(i), "it is required")
-		case !vip.Is4():
-			c.refuse(pathOf(i), "IPv6 or dual-stack networking")
-		case slices.ContainsFunc(vips[:i], netip.Addr.Is4):
-			c.Source.Errorf(pathOf(i), "there can be only one address for each IP family")
-		case managed && first.Addr().Is4() && (!first.Contains(vip.Prev()) || !first.Contains(vip.Next())):
-			c.Source.Errorf(pathOf(i), "%s is not a host address of the machine network %s", vip, first)
-		case managed && len(c.Platform.OpenStack.ControlPlanePort.FixedIPs) == 0 && vip == nthAddress(first, gatewayHost):
-			c.Source.Errorf(pathOf(i), "%s will be the subnet's gateway", vip)
-		}
+		c.errorIf(!vip.IsValid(), pathOf(i), "it is required")
+		c.refuseIf(!vip.Is4(), pathOf(i), "IPv6 or dual-stack networking")
+		c.errorIf(slices.ContainsFunc(vips[:i], netip.Addr.Is4), pathOf(i), "there can be only one address for each IP family")
+		c.errorIf(managed && first.Addr().Is4() && (!first.Contains(vip.Prev()) || !first.Contains(vip.Next())), pathOf(i),
+			"%s is not a host address of the machine network %s", vip, first)
+		c.errorIf(managed && len(c.Platform.OpenStack.ControlPlanePort.FixedIPs) == 0 && vip == nthAddress(first, gatewayHost), pathOf(i),
+			"%s will be the subnet's gateway", vip)
 	}
 	return vips
 }
@@ -179,13 +168,10 @@ func (c *Config) settleFloatingIPs() {
 	apiName := lo.Ternary(o.APIFloatingIP.IsValid(), "apiFloatingIP", "lbFloatingIP")
 	moveOld(c, openStackPath+".lbFloatingIP", "apiFloatingIP", &o.OldLBFloatingIP, &o.APIFloatingIP)
 	check := func(name string, address netip.Addr) {
-		switch path := openStackPath + "." + name; {
-		case !address.IsValid():
-		case !address.Is4():
-			c.Source.Errorf(path, "a floating IP is an IPv4 address")
-		case o.ExternalNetwork == "":
-			c.Source.Errorf(path, "it needs externalNetwork")
-		case o.UserManagedLoadBalancer():
+		path := openStackPath + "." + name
+		c.errorIf(address.Is6(), path, "a floating IP is an IPv4 address")
+		c.errorIf(address.Is4() && o.ExternalNetwork == "", path, "it needs externalNetwork")
+		if address.Is4() && o.ExternalNetwork != "" && o.UserManagedLoadBalancer() {
 			c.Source.Warnf(path, "it is not attached to anything, because the load balancer is UserManaged")
 		}
 	}
@@ -197,15 +183,13 @@ func (c *Config) settleFloatingIPs() {
 
 func (c *Config) checkImage() {
 	o := c.Platform.OpenStack
-	if !IsImageURL(o.ClusterOSImage) {
-		if o.ClusterOSImage != "" && len(o.ClusterOSImageProperties) > 0 {
-			c.Source.Warnf(openStackPath+".clusterOSImageProperties", "it has no effect, because clusterOSImage names an existing image")
-		}
-		return
+	if IsImageURL(o.ClusterOSImage) {
+		parsed, err := url.Parse(o.ClusterOSImage)
+		c.errorIf(err != nil || !slices.Contains([]string{"http", "https", "file"}, parsed.Scheme), openStackPath+".clusterOSImage",
+			"it must be the name of an image, or an http, https or file URL")
+	} else if o.ClusterOSImage != "" && len(o.ClusterOSImageProperties) > 0 {
+		c.Source.Warnf(openStackPath+".clusterOSImageProperties", "it has no effect, because clusterOSImage names an existing image")
 	}
-	parsed, err := url.Parse(o.ClusterOSImage)
-	c.errorIf(err != nil || !slices.Contains([]string{"http", "https", "file"}, parsed.Scheme), openStackPath+".clusterOSImage",
-		"it must be the name of an image, or an http, https or file URL")
 }
 
 // OpenStackPool is a pool's platform.openstack, or defaultMachinePlatform.
@@ -226,8 +210,6 @@ type CinderVolume struct {
 	Zones   []string `json:"zones"`
 	OldType string   `json:"type"`
 }
-
-const minRootVolumeGiB = 25
 
 // FailureDomains returns how many placements the pool's machines take in turn.
 func (p OpenStackPool) FailureDomains() int {
@@ -252,10 +234,9 @@ func (c *Config) settleOpenStackPools() {
 			"a flavor is required, here or in platform.openstack.defaultMachinePlatform.type")
 		volume := lo.FromPtr(own.RootVolume)
 		lengths := []int{len(own.Zones), len(volume.Types), len(volume.Zones)}
-		if len(lo.Without(lengths, 0, 1, own.FailureDomains())) > 0 {
-			c.Source.Errorf(path+".rootVolume", "zones, rootVolume.types and rootVolume.zones have %d, %d and %d entries; "+
-				"those with more than one must have the same number", lengths[0], lengths[1], lengths[2])
-		}
+		c.errorIf(len(lo.Without(lengths, 0, 1, own.FailureDomains())) > 0, path+".rootVolume",
+			"zones, rootVolume.types and rootVolume.zones have %d, %d and %d entries; those with more than one must have the same number",
+			lengths[0], lengths[1], lengths[2])
 	})
 }
 
@@ -281,15 +262,11 @@ func (c *Config) settleOpenStackPool(path string, pool *OpenStackPool) {
 	c.errorIf(volume.Size < minRootVolumeGiB && !c.Source.Generated, path+".size", "it must be at least %d GiB", minRootVolumeGiB)
 }
 
+// inherit takes a root volume whole, but for its zones.
 func (p *OpenStackPool) inherit(defaults OpenStackPool) {
-	p.Type = cmp.Or(p.Type, defaults.Type)
-	p.Zones = firstList(p.Zones, defaults.Zones)
-	p.ServerGroupPolicy = cmp.Or(p.ServerGroupPolicy, defaults.ServerGroupPolicy, "soft-anti-affinity")
-	p.AdditionalNetworkIDs = firstList(p.AdditionalNetworkIDs, defaults.AdditionalNetworkIDs)
-	p.AdditionalSecurityGroupIDs = firstList(p.AdditionalSecurityGroupIDs, defaults.AdditionalSecurityGroupIDs)
-	if p.RootVolume == nil {
-		p.RootVolume = defaults.RootVolume
-	} else if defaults.RootVolume != nil {
-		p.RootVolume.Zones = firstList(p.RootVolume.Zones, defaults.RootVolume.Zones)
+	if p.RootVolume != nil && defaults.RootVolume != nil {
+		defaults.RootVolume = &CinderVolume{Zones: defaults.RootVolume.Zones}
 	}
+	defaults.ServerGroupPolicy = cmp.Or(defaults.ServerGroupPolicy, "soft-anti-affinity")
+	lo.Must0(mergo.Merge(p, defaults)) // it fails only for unlike types
 }

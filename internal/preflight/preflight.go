@@ -15,6 +15,7 @@ import (
 
 	"provisioner/internal/model"
 	"provisioner/internal/panics"
+	"provisioner/internal/parallel"
 )
 
 // Check is one named question. It only reads, and does not count what an
@@ -26,17 +27,15 @@ type Check struct {
 	Run func(ctx context.Context) ([]Finding, error)
 }
 
-// Severity says whether a finding stops the run.
+// Severity says whether a finding stops the run. Only Failure does.
 type Severity string
 
-// The severities. Only Failure stops a run.
 const (
 	Note    Severity = "note"
 	Warning Severity = "warning"
 	Failure Severity = "failure"
 )
 
-// Finding is one result of a check.
 type Finding struct {
 	// Check is filled in by Run.
 	Check    string   `json:"check"`
@@ -48,7 +47,6 @@ type Finding struct {
 // DefaultTimeout leaves room for a throttled cloud's retries.
 const DefaultTimeout = time.Minute
 
-// Options steer a run of checks.
 type Options struct {
 	// Skip names the checks to leave out.
 	Skip []string
@@ -101,11 +99,7 @@ func runWithin(ctx context.Context, check Check, timeout time.Duration) []Findin
 	done := make(chan []Finding, 1)
 	go func() {
 		var findings []Finding
-		err := panics.Catch(func() (err error) {
-			findings, err = check.Run(ctx)
-			return err
-		})
-		if err != nil {
+		if err := panics.Catch(func() error { return parallel.Into(&findings, check.Run)(ctx) }); err != nil {
 			findings = append(findings, unchecked(err))
 		}
 		done <- findings
@@ -141,7 +135,6 @@ func (r *Report) Log(log *slog.Logger) {
 			log.Info(f.join(". "))
 		case Warning:
 			log.Warn(f.join(". "))
-		case Failure:
 		}
 	}
 }

@@ -15,6 +15,8 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/samber/lo"
+
 	"provisioner/internal/redact"
 )
 
@@ -42,10 +44,7 @@ var eventWords = []string{
 
 // Stage reports that a stage of the runner has started, or how it ended.
 func Stage(log *slog.Logger, name, outcome string, took time.Duration) {
-	message := name + ": " + outcome
-	if took > 0 {
-		message += " after " + Duration(took)
-	}
+	message := name + ": " + outcome + lo.Ternary(took > 0, " after "+Duration(took), "")
 	log.Info(message, eventKey, EventStage, "name", name, "state", outcome, "seconds", took.Seconds())
 }
 
@@ -60,7 +59,6 @@ func Duration(d time.Duration) string {
 // State is where a resource is in its life.
 type State string
 
-// The states of resources.
 const (
 	Creating State = "creating"
 	Created  State = "created"
@@ -70,7 +68,6 @@ const (
 	Failed   State = "failed"
 )
 
-// Resource reports that a resource has reached a state.
 func Resource(log *slog.Logger, kind, name string, state State) {
 	log.Info(kind+" "+name+": "+string(state), eventKey, EventResource, "kind", kind, "name", name, "state", string(state))
 }
@@ -134,7 +131,6 @@ func StartTransfer(log *slog.Logger, name, unit string, total int64) *Transfer {
 	return t
 }
 
-// Add counts n more units.
 func (t *Transfer) Add(n int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -215,28 +211,17 @@ func (e Event) amount() string {
 	if unit == "bytes" {
 		format, unit = func(n int64) string { return fmt.Sprintf("%.1f", float64(n)/(1<<20)) }, "MiB"
 	}
-	if e.Total > 0 {
-		return format(e.Done) + "/" + format(e.Total) + " " + unit
-	}
-	return format(e.Done) + " " + unit
+	return format(e.Done) + lo.Ternary(e.Total > 0, "/"+format(e.Total), "") + " " + unit
 }
 
 // Printable drops control characters, with which text from a machine or a cloud
 // could redraw the terminal.
 func Printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) && r != '\n' && r != '\t' {
-			return -1
-		}
-		return r
-	}, text)
+	return strings.Map(func(r rune) rune { return lo.Ternary(unicode.IsControl(r) && r != '\n' && r != '\t', -1, r) }, text)
 }
 
 func (e Event) json() []byte {
-	object := map[string]any{}
-	for _, a := range e.fields {
-		object[a.Key] = a.Value.Any()
-	}
+	object := lo.SliceToMap(e.fields, func(a slog.Attr) (string, any) { return a.Key, a.Value.Any() })
 	object[eventKey], object["version"], object["time"] = e.Type, JSONVersion, e.Time.UTC()
 	object["level"], object["message"] = strings.ToLower(e.Level.String()), e.Message
 	line, _ := json.Marshal(object) // handler.clean leaves only strings, numbers and booleans
@@ -288,7 +273,7 @@ func (h handler) Handle(_ context.Context, record slog.Record) error {
 	return nil
 }
 
-// clean spares the words that scripts branch on, should a secret equal one.
+// clean keeps the words that scripts branch on, should a secret equal one.
 // Anything else that a library logs under their keys is cleaned.
 func (h handler) clean(a slog.Attr) slog.Attr {
 	switch value := a.Value.Resolve(); {

@@ -15,10 +15,9 @@ import (
 	"provisioner/internal/parallel"
 )
 
-// Style is how progress is shown.
 type Style int
 
-// The styles: plain lines, one JSON object a line, a view that is redrawn, and
+// Progress is shown as plain lines, one JSON object a line, a view that is redrawn, and
 // the lines of a log file.
 const (
 	Plain Style = iota
@@ -27,7 +26,6 @@ const (
 	LogFile
 )
 
-// Options configure a Reporter.
 type Options struct {
 	Out   io.Writer
 	Style Style
@@ -37,7 +35,6 @@ type Options struct {
 	Color bool
 }
 
-// Reporter shows events.
 type Reporter struct {
 	options Options
 
@@ -117,10 +114,8 @@ const (
 	wrapOff, wrapOn = "\x1b[?7l", "\x1b[?7h"
 	// Not from the first column, where tmux would take it for clearing the screen.
 	eraseBelow = "\r \x1b[J\r"
-)
 
-// Select Graphic Rendition parameters.
-const (
+	// Select Graphic Rendition parameters.
 	dim    = "2"
 	red    = "31"
 	green  = "32"
@@ -148,54 +143,41 @@ func (v *liveView) show(e Event) {
 }
 
 type activity struct {
-	key, title, detail string
-	nested             bool
-	since              time.Time
+	key, indent, title, detail string
+	since                      time.Time
 }
 
 // apply updates what is active, and returns the line that stays, if any.
 func (v *liveView) apply(e Event) string {
 	kind, name, state := e.Type, Printable(e.Name), e.State
 	key := string(kind) + " " + e.Kind + " " + name
-	switch kind {
-	case EventStage:
-		if state == "started" {
-			v.begin(key, name, false, e.Time)
-			return ""
-		}
-		took := v.end(key, e.Time)
+	switch {
+	case kind == EventStage && state == "started":
+		v.begin(key, name, e)
+	case kind == EventStage:
+		took := v.end(key, e)
 		v.active = nil // whatever the stage left unfinished is over too
-		if state == "succeeded" {
-			return v.paint(green, "✓ ") + name + v.paint(dim, took)
-		}
-		if state == "skipped" {
+		switch state {
+		case "succeeded":
+			return v.paint(green, "✓ ") + name + took
+		case "skipped":
 			return v.paint(dim, "- "+name+" skipped")
 		}
-		return v.paint(red, "✗ ") + name + " " + state + v.paint(dim, took)
-	case EventResource:
-		title := Printable(e.Kind) + " " + name
-		if state == string(Creating) || state == string(Deleting) {
-			v.begin(key, state+" "+title, true, e.Time)
-			return ""
-		}
-		return v.paint(dim, "  "+state+" ") + title + v.paint(dim, v.end(key, e.Time))
-	case EventWait, EventTransfer:
-		return v.applyLasting(e, key, name)
-	}
-	return v.message(e)
-}
-
-func (v *liveView) applyLasting(e Event, key, name string) string {
-	isWait := e.Type == EventWait
-	switch {
-	case e.State == "ended" && isWait:
-		return v.paint(dim, "  waited for ") + name + v.paint(dim, v.end(key, e.Time))
-	case e.State == "ended":
-		return "  " + e.String() + v.paint(dim, v.end(key, e.Time))
-	case isWait:
-		v.begin(key, "waiting for "+name, true, e.Time).detail = Printable(e.Observation)
+		return v.paint(red, "✗ ") + name + " " + state + took
+	case kind == EventResource && (state == string(Creating) || state == string(Deleting)):
+		v.begin(key, state+" "+Printable(e.Kind)+" "+name, e)
+	case kind == EventResource:
+		return v.paint(dim, "  "+state+" ") + Printable(e.Kind) + " " + name + v.end(key, e)
+	case kind == EventWait && state == "ended":
+		return v.paint(dim, "  waited for ") + name + v.end(key, e)
+	case kind == EventWait:
+		v.begin(key, "waiting for "+name, e).detail = Printable(e.Observation)
+	case kind == EventTransfer && state == "ended":
+		return "  " + e.String() + v.end(key, e)
+	case kind == EventTransfer:
+		v.begin(key, name, e).detail = bar(e.Done, e.Total) + e.amount()
 	default:
-		v.begin(key, name, true, e.Time).detail = bar(e.Done, e.Total) + e.amount()
+		return v.message(e)
 	}
 	return ""
 }
@@ -204,16 +186,12 @@ func (v *liveView) message(e Event) string {
 	switch {
 	case e.Level < v.options.Level:
 		return ""
-	case e.Level >= slog.LevelError:
-		return v.labelled(red, "error:", e.String())
-	case e.Level >= slog.LevelWarn:
-		return v.labelled(yellow, "warning:", e.String())
+	case e.Level < slog.LevelWarn:
+		return "  " + v.wrap(e.String())
 	}
-	return "  " + v.wrap(e.String())
-}
-
-func (v *liveView) labelled(style, label, text string) string {
-	return v.paint(style, label) + strings.TrimPrefix(v.wrap(label+" "+text), label)
+	failed := e.Level >= slog.LevelError
+	style, label := lo.Ternary(failed, red, yellow), lo.Ternary(failed, "error:", "warning:")
+	return v.paint(style, label) + strings.TrimPrefix(v.wrap(label+" "+e.String()), label)
 }
 
 // wrap breaks lines between words, and indents all but the first.
@@ -223,41 +201,37 @@ func (v *liveView) wrap(text string) string {
 	return strings.ReplaceAll(wordwrap.WrapString(text, uint(max(columns-len(margin), 1))), "\n", "\n"+margin)
 }
 
-func (v *liveView) begin(key, title string, nested bool, now time.Time) *activity {
+func (v *liveView) begin(key, title string, e Event) *activity {
 	a, found := lo.Find(v.active, func(a *activity) bool { return a.key == key })
 	if !found {
-		a = &activity{key: key, title: title, nested: nested, since: now}
+		a = &activity{key: key, title: title, indent: lo.Ternary(e.Type == EventStage, "", "  "), since: e.Time}
 		v.active = append(v.active, a)
 	}
 	return a
 }
 
 // end returns how long the activity took, as a suffix.
-func (v *liveView) end(key string, now time.Time) string {
+func (v *liveView) end(key string, e Event) string {
 	i := slices.IndexFunc(v.active, func(a *activity) bool { return a.key == key })
 	if i < 0 {
 		return ""
 	}
-	took := now.Sub(v.active[i].since)
+	took := e.Time.Sub(v.active[i].since)
 	v.active = slices.Delete(v.active, i, i+1)
-	return " " + Duration(took)
+	return v.paint(dim, " "+Duration(took))
 }
 
 // draw erases the active block, writes text that stays, and draws the block.
 // The cursor rests at the block's top, so that a line which another program
 // writes to the terminal stays, and leaves no stale part of the block above it.
 func (v *liveView) draw(now time.Time, lasting string) {
-	var out strings.Builder
-	if v.drawn {
-		out.WriteString(eraseBelow)
-	}
-	out.WriteString(lasting)
+	out := lo.Ternary(v.drawn, eraseBelow, "") + lasting
 	lines := v.block(now)
 	if v.drawn = len(lines) > 0; v.drawn {
-		fmt.Fprintf(&out, "%s%s\n%s\x1b[%dA", wrapOff, strings.Join(lines, "\n"), wrapOn, len(lines))
+		out += fmt.Sprintf("%s%s\n%s\x1b[%dA", wrapOff, strings.Join(lines, "\n"), wrapOn, len(lines))
 	}
-	if out.Len() > 0 {
-		_, _ = io.WriteString(v.options.Out, out.String())
+	if out != "" {
+		_, _ = io.WriteString(v.options.Out, out)
 	}
 }
 
@@ -273,12 +247,9 @@ func (v *liveView) block(now time.Time) []string {
 		if len(lines) >= max(rows/2, 2) {
 			return append(lines, v.paint(dim, fmt.Sprintf("  and %d more", len(v.active)-i)))
 		}
-		indent, elapsed := "", " "+Duration(max(now.Sub(a.since), 0))
-		if a.nested {
-			indent = "  "
-		}
-		title := shorten(a.title, columns-len(indent)-len(elapsed)-3)
-		lines = append(lines, indent+v.paint(cyan, frame)+" "+title+v.paint(dim, elapsed))
+		elapsed := " " + Duration(max(now.Sub(a.since), 0))
+		title := shorten(a.title, columns-len(a.indent)-len(elapsed)-3)
+		lines = append(lines, a.indent+v.paint(cyan, frame)+" "+title+v.paint(dim, elapsed))
 		if a.detail != "" {
 			lines = append(lines, v.paint(dim, "      "+shorten(a.detail, columns-7)))
 		}
@@ -287,10 +258,7 @@ func (v *liveView) block(now time.Time) []string {
 }
 
 func (v *liveView) paint(style, text string) string {
-	if !v.options.Color || text == "" {
-		return text
-	}
-	return "\x1b[" + style + "m" + text + "\x1b[0m"
+	return lo.Ternary(v.options.Color && text != "", "\x1b["+style+"m"+text+"\x1b[0m", text)
 }
 
 func bar(done, total int64) string {

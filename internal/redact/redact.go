@@ -2,12 +2,14 @@
 package redact
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/url"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -84,15 +86,40 @@ func (s *Set) String(text string) string {
 
 func encodings(secret string) []string {
 	quoted, _ := json.Marshal(secret) // a string always marshals
-	forms := []string{secret, url.QueryEscape(secret), url.PathEscape(secret), string(quoted[1 : len(quoted)-1])}
-	// Inside a longer base64 text a secret starts at one of three offsets, and
-	// only its whole three-byte groups encode the same whatever surrounds them.
+	return append(Base64Forms(secret), secret, url.QueryEscape(secret), url.PathEscape(secret), string(quoted[1:len(quoted)-1]))
+}
+
+// Base64Forms returns how a text looks inside a longer base64 text. It starts at one
+// of three offsets, and only its whole three-byte groups encode the same whatever surrounds them.
+func Base64Forms(text string) (forms []string) {
 	for offset := range 3 {
-		if whole := (len(secret) - offset) / 3 * 3; whole >= shortestSecret {
-			forms = append(forms, base64.StdEncoding.EncodeToString([]byte(secret[offset:offset+whole])))
+		if whole := (len(text) - offset) / 3 * 3; whole >= shortestSecret {
+			forms = append(forms, base64.StdEncoding.EncodeToString([]byte(text[offset:offset+whole])))
 		}
 	}
 	return forms
+}
+
+// Tail keeps the whole lines among the last Size bytes written to it. Half a
+// line could hold half a secret, which nothing would redact.
+type Tail struct {
+	Size int
+	// last has one byte more than Size once something was cut off.
+	last bytes.Buffer
+}
+
+func (t *Tail) Write(p []byte) (int, error) {
+	t.last.Write(p)
+	t.last.Next(max(t.last.Len()-t.Size-1, 0))
+	return len(p), nil
+}
+
+func (t *Tail) String() string {
+	text := t.last.String()
+	if len(text) > t.Size {
+		_, text, _ = strings.Cut(text[1:], "\n")
+	}
+	return text
 }
 
 var (
@@ -131,4 +158,50 @@ func KubeconfigError(err error) error {
 		return errors.New("its proxy-url is not an http, https or socks5 URL; in a password, characters such as # / ? must be percent-encoded")
 	}
 	return err
+}
+
+// Value removes secrets from the exported strings that pointer leads to, in
+// place. Strings of a named type are constants, and stay. A string field that
+// JSON leaves out may be a secret of any shape, and is emptied.
+func (s *Set) Value(pointer any) { s.value(reflect.ValueOf(pointer)) }
+
+func (s *Set) value(v reflect.Value) {
+	switch v.Kind() {
+	case reflect.String:
+		if clean := s.String(v.String()); clean != v.String() && v.Type().PkgPath() == "" {
+			v.SetString(clean)
+		}
+	case reflect.Pointer:
+		s.value(v.Elem())
+	case reflect.Slice:
+		for i := range v.Len() {
+			s.value(v.Index(i))
+		}
+	case reflect.Map:
+		for _, key := range v.MapKeys() {
+			v.SetMapIndex(key, s.copy(v.MapIndex(key)))
+		}
+	case reflect.Interface:
+		if !v.IsNil() {
+			v.Set(s.copy(v.Elem()))
+		}
+	case reflect.Struct:
+		for field, value := range v.Fields() {
+			switch {
+			case !field.IsExported():
+			case field.Tag.Get("json") == "-" && value.Kind() == reflect.String:
+				value.SetZero()
+			default:
+				s.value(value)
+			}
+		}
+	}
+}
+
+// copy is for values that cannot be changed where they are.
+func (s *Set) copy(v reflect.Value) reflect.Value {
+	changed := reflect.New(v.Type()).Elem()
+	changed.Set(v)
+	s.value(changed)
+	return changed
 }

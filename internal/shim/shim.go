@@ -5,9 +5,9 @@ package shim
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"crypto/sha512"
 	"encoding/base64"
-	"encoding/hex"
 	"encoding/json"
 	"encoding/pem"
 	"errors"
@@ -26,6 +26,7 @@ import (
 	"provisioner/internal/cluster"
 	"provisioner/internal/installconfig"
 	"provisioner/internal/model"
+	"provisioner/internal/preflight"
 )
 
 // Glance can take long to start sending an image; Ignition's default is 10 s.
@@ -74,19 +75,11 @@ func For(d *cluster.Description, ignition []byte) Spec {
 // Build returns the user data. It holds the source's signature or token and the
 // proxy's password, which no error does. Every error is a model.ConfigError.
 func Build(spec Spec) ([]byte, error) {
-	data, err := build(spec)
-	if err != nil {
-		return nil, &model.ConfigError{Err: err}
-	}
-	return data, nil
-}
-
-func build(spec Spec) ([]byte, error) {
 	source, err := url.Parse(spec.Source)
 	if err != nil || source.Host == "" || source.Scheme != "http" && source.Scheme != "https" {
-		return nil, errors.New("the address of bootstrap.ign is not an http or https URL; check the cloud's endpoint")
+		return nil, model.Refuse("the address of bootstrap.ign is not an http or https URL; check the cloud's endpoint")
 	}
-	shares := map[string]int{}
+	shares := map[string]int{} // the bytes that each input adds
 	authorities, err := certificateAuthorities(spec.Trust, shares)
 	if err != nil {
 		return nil, err
@@ -110,21 +103,26 @@ func build(spec Spec) ([]byte, error) {
 	}
 	data, err := json.Marshal(config)
 	if err != nil {
-		return nil, fmt.Errorf("encode the bootstrap machine's user data: %w", err)
+		return nil, model.Refuse("encode the bootstrap machine's user data: %w", err)
 	}
 	if err := validate(data); err != nil {
 		return nil, err
 	}
 	shares["the address of bootstrap.ign"] = len(spec.Source)
-	shares["proxy in install-config.yaml"] = proxySize(config.Ignition.Proxy)
-	return data, spec.Limit.check(data, shares)
+	proxy := config.Ignition.Proxy
+	shares["proxy in install-config.yaml"] = len(lo.FromPtr(proxy.HTTPProxy)) + len(lo.FromPtr(proxy.HTTPSProxy)) +
+		lo.SumBy(proxy.NoProxy, func(item types.NoProxyItem) int { return len(item) + len(`"",`) })
+	if size := spec.Limit.Size(data); size > int(spec.Limit) {
+		largest := slices.MaxFunc(slices.Sorted(maps.Keys(shares)), func(a, b string) int { return shares[a] - shares[b] })
+		return nil, model.Refuse("%w", &TooLargeError{size, spec.Limit, largest, shares[largest] * 100 / len(data)})
+	}
+	return data, nil
 }
 
 func reference(spec Spec) types.Resource {
-	digest := sha512.Sum512(spec.Content)
 	resource := types.Resource{
 		Source:       &spec.Source,
-		Verification: types.Verification{Hash: new("sha512-" + hex.EncodeToString(digest[:]))},
+		Verification: types.Verification{Hash: new(fmt.Sprintf("sha512-%x", sha512.Sum512(spec.Content)))},
 	}
 	for _, name := range slices.Sorted(maps.Keys(spec.Headers)) {
 		resource.HTTPHeaders = append(resource.HTTPHeaders, types.HTTPHeader{Name: name, Value: new(spec.Headers[name])})
@@ -158,10 +156,10 @@ func validate(data []byte) error {
 	}
 	for _, entry := range report.Entries {
 		if entry.Kind.IsFatal() {
-			return fmt.Errorf("the bootstrap machine's user data would be refused by Ignition at %s", entry.Context)
+			return model.Refuse("the bootstrap machine's user data would be refused by Ignition at %s", entry.Context)
 		}
 	}
-	return fmt.Errorf("the bootstrap machine's user data would be refused by Ignition: %w", err)
+	return model.Refuse("the bootstrap machine's user data would be refused by Ignition: %w", err)
 }
 
 // Bundle is any number of PEM certificates.
@@ -174,32 +172,27 @@ type Bundle struct {
 // certificateAuthorities encodes each certificate anew as an entry of its own.
 // Ignition fails the boot on text after the last certificate of an entry, and
 // on two equal entries.
-func certificateAuthorities(bundles []Bundle, shares map[string]int) ([]types.Resource, error) {
-	var entries []types.Resource
-	seen := map[string]bool{}
+func certificateAuthorities(bundles []Bundle, shares map[string]int) (entries []types.Resource, _ error) {
 	for _, bundle := range bundles {
 		if len(bytes.TrimSpace(bundle.PEM)) == 0 {
 			continue
 		}
 		parsed, err := certificates.Parse(bundle.PEM)
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", bundle.Origin, err)
+			return nil, model.Refuse("%s: %w", bundle.Origin, err)
 		}
 		for _, certificate := range parsed {
-			if seen[string(certificate.Raw)] {
-				continue
-			}
-			seen[string(certificate.Raw)] = true
 			entry := inline(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Raw}))
-			shares[bundle.Origin] += len(*entry.Source)
-			entries = append(entries, entry)
+			if !slices.ContainsFunc(entries, func(e types.Resource) bool { return *e.Source == *entry.Source }) {
+				shares[bundle.Origin] += len(*entry.Source)
+				entries = append(entries, entry)
+			}
 		}
 	}
 	return entries, nil
 }
 
-func proxyFor(source *url.URL, proxy *installconfig.Proxy, log *slog.Logger) types.Proxy {
-	var result types.Proxy
+func proxyFor(source *url.URL, proxy *installconfig.Proxy, log *slog.Logger) (result types.Proxy) {
 	if proxy == nil || proxy.HTTP == "" && proxy.HTTPS == "" {
 		return result
 	}
@@ -225,7 +218,51 @@ func exempt(source *url.URL, proxy *installconfig.Proxy) bool {
 	return err == nil && through == nil
 }
 
-func proxySize(proxy types.Proxy) int {
-	exemptions := lo.SumBy(proxy.NoProxy, func(item types.NoProxyItem) int { return len(item) + len(`"",`) })
-	return len(lo.FromPtr(proxy.HTTPProxy)) + len(lo.FromPtr(proxy.HTTPSProxy)) + exemptions
+// Limit is a cloud's cap on user data, in bytes.
+type Limit int
+
+const (
+	// EC2 counts the data itself.
+	EC2 Limit = 16384
+	// Nova counts the data's base64 form.
+	Nova Limit = 65535
+)
+
+// Size returns the size of user data as the cloud counts it.
+func (l Limit) Size(data []byte) int {
+	return lo.Ternary(l == Nova, base64.StdEncoding.EncodedLen(len(data)), len(data))
+}
+
+// Unit names what Size counts.
+func (l Limit) Unit() string { return lo.Ternary(l == Nova, "bytes in base64", "bytes") }
+
+// TooLargeError is a shim that the cloud would refuse.
+type TooLargeError struct {
+	Size  int
+	Limit Limit
+	// Origin is the input that takes the most room, and Percent its share.
+	Origin  string
+	Percent int
+}
+
+func (e *TooLargeError) Error() string {
+	return fmt.Sprintf("the bootstrap machine's user data is %d %s and the cloud's limit is %d; %d%% of it comes from %s",
+		e.Size, e.Limit.Unit(), e.Limit, e.Percent, e.Origin)
+}
+
+// Check is the preflight check "shim". The spec's source and headers stand in
+// for those that are issued later, and should be no shorter.
+func Check(spec Spec) preflight.Check {
+	spec.Log = nil
+	return preflight.Check{Name: "shim", Run: func(context.Context) ([]preflight.Finding, error) {
+		_, err := Build(spec)
+		if err == nil {
+			return nil, nil
+		}
+		remedy := "Correct that input; if it is part of install-config.yaml, generate the assets again."
+		if tooLarge, ok := errors.AsType[*TooLargeError](err); ok {
+			remedy = "Shorten " + tooLarge.Origin + ". A CA bundle needs only the CAs of the cloud, the proxy and your registries, not a system's whole store."
+		}
+		return []preflight.Finding{{Severity: preflight.Failure, Message: err.Error(), Remedy: remedy}}, nil
+	}}
 }

@@ -108,10 +108,9 @@ func ReadJSON(path string, version int, value any) (bool, error) {
 		return false, err
 	}
 	var header struct{ Version int }
-	if err := json.Unmarshal(content, &header); err != nil {
+	switch err := json.Unmarshal(content, &header); {
+	case err != nil:
 		return false, fmt.Errorf("%s %w: %w", path, ErrDamaged, err)
-	}
-	switch {
 	case header.Version > version:
 		return false, model.Refuse("%s has format version %d and this provisioner reads up to %d: use a newer one",
 			path, header.Version, version)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"log/slog"
 	"net"
 	"net/url"
@@ -16,11 +17,15 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kballard/go-shellquote"
+	"github.com/pkg/sftp"
 	"github.com/samber/lo"
 	"golang.org/x/crypto/ssh"
+	"golang.org/x/crypto/ssh/agent"
 
 	"provisioner/internal/model"
 	"provisioner/internal/parallel"
+	"provisioner/internal/redact"
 )
 
 const (
@@ -30,7 +35,6 @@ const (
 	defaultTimeout = 10 * time.Second
 )
 
-// Options say how to log in.
 type Options struct {
 	KeyFiles []string
 	// BootstrapKey is the assets' own private key, if they have one.
@@ -218,4 +222,94 @@ func (d *Dialer) connect(ctx context.Context, dial dialFunc, to login) (*ssh.Cli
 		return nil, err
 	}
 	return client, nil
+}
+
+// Conn is a login to one machine, for one goroutine. When the context of a call
+// ends, the connection closes: nothing else stops a machine that has hung.
+type Conn struct {
+	client, jump *ssh.Client
+	agentKeys    signingAgent
+	forwarding   bool
+	files        *sftp.Client
+}
+
+// Close closes the jump host's connection, if there is one, since that carries the other.
+func (c *Conn) Close() error { return cmp.Or(c.jump, c.client).Close() }
+
+func (c *Conn) within(ctx context.Context, do func() error) error {
+	defer context.AfterFunc(ctx, func() { _ = c.Close() })()
+	if err := do(); err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	return nil
+}
+
+// ForwardAgent lets later commands log in to other machines with our keys.
+func (c *Conn) ForwardAgent() error {
+	c.forwarding = true
+	return agent.ForwardToAgent(c.client, c.agentKeys)
+}
+
+// Run runs a command and copies its output. The error quotes the end of what
+// it wrote to standard error.
+func (c *Conn) Run(ctx context.Context, stdout io.Writer, command ...string) error {
+	return c.within(ctx, func() error {
+		session, err := c.client.NewSession()
+		if err != nil {
+			return err
+		}
+		defer session.Close()
+		if c.forwarding {
+			// If the server forbids it, the command still does its local work.
+			_ = agent.RequestAgentForwarding(session)
+		}
+		stderr := &redact.Tail{Size: 2048}
+		session.Stderr = stderr
+		output, _ := session.StdoutPipe() // it fails only once the session has started
+		if err := session.Start(shellquote.Join(command...)); err != nil {
+			return err
+		}
+		// The session would wait for ever for a command whose output is unread.
+		if _, err := io.Copy(stdout, output); err != nil {
+			return err
+		}
+		err = session.Wait()
+		if exit, ok := errors.AsType[*ssh.ExitError](err); ok {
+			err = fmt.Errorf("%s exited with status %d: %s", command[0], exit.ExitStatus(), strings.TrimSpace(stderr.String()))
+		}
+		return err
+	})
+}
+
+// List returns the names of the regular files in a folder.
+func (c *Conn) List(ctx context.Context, folder string) (names []string, err error) {
+	err = c.withFiles(ctx, func() error {
+		entries, err := c.files.ReadDir(folder)
+		names = lo.FilterMap(entries, func(entry fs.FileInfo, _ int) (string, bool) { return entry.Name(), entry.Mode().IsRegular() })
+		return err
+	})
+	return names, err
+}
+
+func (c *Conn) Fetch(ctx context.Context, to io.Writer, path string) error {
+	return c.withFiles(ctx, func() error {
+		file, err := c.files.Open(path)
+		if err != nil {
+			return fmt.Errorf("open %s: %w", path, err)
+		}
+		defer file.Close()
+		_, err = file.WriteTo(to)
+		return err
+	})
+}
+
+func (c *Conn) withFiles(ctx context.Context, do func() error) error {
+	return c.within(ctx, func() (err error) {
+		if c.files == nil {
+			if c.files, err = sftp.NewClient(c.client); err != nil {
+				return fmt.Errorf("start SFTP: %w", err)
+			}
+		}
+		return do()
+	})
 }
