@@ -37,14 +37,8 @@ func (c *Cloud) CheckAccount(ctx context.Context, d *cluster.Description) error 
 	}
 	want(networks(), "name", o.ExternalNetwork)
 	if n := o.Network; n.Existing {
-		want(networks(), "id", n.ID)
-		want(subnets(), "id", n.SubnetID)
-		if n.ID == "" {
-			want(networks(), "name", n.Name)
-		}
-		if n.SubnetID == "" {
-			want(subnets(), "name", n.SubnetName)
-		}
+		want(networks(), idOrName(n.ID), cmp.Or(n.ID, n.Name))
+		want(subnets(), idOrName(n.SubnetID), cmp.Or(n.SubnetID, n.SubnetName))
 	}
 	for _, vip := range filter(o.VIPPorts, func(p cluster.VIPPort) bool { return p.FloatingIP.IsValid() }) {
 		want(floatingIPs(), "floating_ip_address", vip.FloatingIP.String())

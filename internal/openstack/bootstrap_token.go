@@ -20,6 +20,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/applicationcredentials"
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/tokens"
 	"github.com/gophercloud/gophercloud/v2/openstack/image/v2/images"
+	"github.com/samber/lo"
 
 	"provisioner/internal/shim"
 )
@@ -55,8 +56,7 @@ type tokenRecord struct {
 
 func (r tokenRecord) expired() bool { return time.Now().After(r.expiry) }
 
-func tokenRecords(image images.Image) []tokenRecord {
-	var records []tokenRecord
+func tokenRecords(image images.Image) (records []tokenRecord) {
 	for name, value := range image.Properties {
 		if strings.HasPrefix(name, tokenRecordPrefix) {
 			when, text, _ := strings.Cut(fmt.Sprint(value), " ")
@@ -83,16 +83,10 @@ func (s *Session) generatedSecret() string {
 	return s.authOptions.TokenID
 }
 
-func (s *Session) recordCipher(imageID string) (cipher.AEAD, error) {
-	key, err := hkdf.Key(sha256.New, []byte(cmp.Or(s.generatedSecret(), s.runSecret)), []byte(imageID), tokenRecordPrefix, keyBytes)
-	if err != nil {
-		return nil, err
-	}
-	block, err := aes.NewCipher(key)
-	if err != nil {
-		return nil, err
-	}
-	return cipher.NewGCMWithRandomNonce(block)
+// recordCipher cannot fail, since the key's length is fixed.
+func (s *Session) recordCipher(imageID string) cipher.AEAD {
+	key := lo.Must(hkdf.Key(sha256.New, []byte(cmp.Or(s.generatedSecret(), s.runSecret)), []byte(imageID), tokenRecordPrefix, keyBytes))
+	return lo.Must(cipher.NewGCMWithRandomNonce(lo.Must(aes.NewCipher(key))))
 }
 
 // bootstrapToken returns a token that nothing else uses, once it is on record.
@@ -150,13 +144,10 @@ func (c *Cloud) recordToken(ctx context.Context, imageID string, token issuedTok
 	if err != nil {
 		return err
 	}
-	box, err := c.recordCipher(imageID)
-	if err != nil {
-		return err
-	}
+	encrypted := c.recordCipher(imageID).Seal(nil, nil, []byte(token.value), nil)
 	record := images.UpdateImageProperty{
 		Op: images.AddOp, Name: tokenRecordPrefix + token.name,
-		Value: token.expiry.UTC().Format(time.RFC3339) + " " + base64.StdEncoding.EncodeToString(box.Seal(nil, nil, []byte(token.value), nil)),
+		Value: token.expiry.UTC().Format(time.RFC3339) + " " + base64.StdEncoding.EncodeToString(encrypted),
 	}
 	// Glance limits the number of properties.
 	removals := images.UpdateOpts(mapped(filter(tokenRecords(*image), tokenRecord.expired), tokenRecord.removal))
@@ -198,17 +189,10 @@ func (c *Cloud) revokeTokens(ctx context.Context, found ...images.Image) {
 	}
 }
 
-func (c *Cloud) revokeRecorded(ctx context.Context, imageID string, records []tokenRecord) error {
-	if len(records) == 0 {
-		return nil
-	}
-	box, err := c.recordCipher(imageID)
-	if err != nil {
-		return err
-	}
+func (c *Cloud) revokeRecorded(ctx context.Context, imageID string, records []tokenRecord) (err error) {
 	unreadable := false
 	for _, record := range records {
-		if token, openErr := box.Open(nil, nil, record.encrypted, nil); openErr != nil {
+		if token, openErr := c.recordCipher(imageID).Open(nil, nil, record.encrypted, nil); openErr != nil {
 			unreadable = true
 		} else {
 			err = cmp.Or(err, c.revoke(ctx, string(token)))
@@ -223,15 +207,10 @@ func (c *Cloud) revokeRecorded(ctx context.Context, imageID string, records []to
 // revokeFromUserData is for a token whose record this run cannot read.
 func (c *Cloud) revokeFromUserData(ctx context.Context) error {
 	bootstrap, err := c.findServer(ctx, c.bootstrapName())
-	if err != nil {
-		return err
+	if token := shim.Header(lo.FromPtr(bootstrap).UserData, tokenHeader); token != "" && token != c.authOptions.TokenID {
+		return c.revoke(ctx, token)
 	}
-	if bootstrap != nil {
-		if token := shim.Header(bootstrap.UserData, tokenHeader); token != "" && token != c.authOptions.TokenID {
-			return c.revoke(ctx, token)
-		}
-	}
-	return errors.New("another run issued it, and neither Keystone nor Nova gives this login a way to it")
+	return cmp.Or(err, errors.New("another run issued it, and neither Keystone nor Nova gives this login a way to it"))
 }
 
 func (s *Session) revoke(ctx context.Context, token string) error {

@@ -66,8 +66,7 @@ func (k *checker) unresolvedBy(check string) []preflight.Finding {
 }
 
 // checkCredentials has only warnings: credentials that do not work fail earlier.
-func (k *checker) checkCredentials(context.Context) ([]preflight.Finding, error) {
-	var findings []preflight.Finding
+func (k *checker) checkCredentials(context.Context) (findings []preflight.Finding, _ error) {
 	source := k.credentials.Source
 	if k.credentials.insecure() {
 		findings = append(findings, warned("set cacert and remove verify: false; the bootstrap machine verifies the image service in any case",
@@ -116,13 +115,12 @@ func (k *checker) checkNetwork(ctx context.Context) ([]preflight.Finding, error)
 	return findings, nil
 }
 
-func (k *checker) checkSecurityGroups(ctx context.Context) ([]preflight.Finding, error) {
+func (k *checker) checkSecurityGroups(ctx context.Context) (findings []preflight.Finding, _ error) {
 	names := distinctValues(k.o.SecurityGroups, func(g cluster.SecurityGroup) string { return g.Name })
 	found, err := k.inProject(ctx, securityGroups(), url.Values{"name": names})
 	if err != nil {
 		return nil, err
 	}
-	var findings []preflight.Finding
 	for _, g := range filter(found, func(g object) bool { return slices.Contains(names, g.Name) && !k.owns(g) }) {
 		findings = append(findings, failed("rename it, since the cluster's machines look their groups up by name",
 			"the security group %s is named %q and is not this cluster's", g.ID, g.Name))
@@ -134,8 +132,7 @@ func (k *checker) checkSecurityGroups(ctx context.Context) ([]preflight.Finding,
 	return findings, err
 }
 
-func (k *checker) checkFloatingIPs(ctx context.Context) ([]preflight.Finding, error) {
-	var findings []preflight.Finding
+func (k *checker) checkFloatingIPs(ctx context.Context) (findings []preflight.Finding, _ error) {
 	for _, vip := range filter(k.o.VIPPorts, func(p cluster.VIPPort) bool { return p.FloatingIP.IsValid() }) {
 		h, err := k.existing(ctx)
 		if err != nil {
@@ -158,12 +155,11 @@ func (k *checker) checkFloatingIPs(ctx context.Context) ([]preflight.Finding, er
 	return findings, nil
 }
 
-func (k *checker) checkVIPs(ctx context.Context) ([]preflight.Finding, error) {
+func (k *checker) checkVIPs(ctx context.Context) (findings []preflight.Finding, _ error) {
 	n := k.o.Network
 	if !n.Existing || n.SubnetID == "" {
 		return nil, nil
 	}
-	var findings []preflight.Finding
 	for _, vip := range k.o.VIPPorts {
 		wanted := fixedIP{SubnetID: n.SubnetID, Address: vip.Address.String()}
 		found, err := k.visible(ctx, ports(), url.Values{"network_id": {n.ID}, "fixed_ips": {"ip_address=" + wanted.Address}})

@@ -17,33 +17,16 @@ import (
 	"provisioner/internal/preflight"
 )
 
-// The quotas, by their names in "openstack quota set".
-const (
-	quotaInstances    = "instances"
-	quotaCores        = "cores"
-	quotaRAM          = "ram"
-	quotaServerGroups = "server-groups"
-	quotaNetworks     = "networks"
-	quotaSubnets      = "subnets"
-	quotaRouters      = "routers"
-	quotaPorts        = "ports"
-	quotaFloatingIPs  = "floating-ips"
-	quotaGroups       = "secgroups"
-	quotaRules        = "secgroup-rules"
-	quotaVolumes      = "volumes"
-	quotaGigabytes    = "gigabytes"
-)
-
 // Neutron gives a new group an egress rule for each IP version.
 const defaultRules = 2
 
 // allowance is one quota. A negative limit is none.
 type allowance struct{ used, limit int }
 
-// demand is what is still to be made, by quota.
+// demand is what is still to be made, by the quota's name in "openstack quota set".
 type demand map[string]int
 
-func (k *checker) checkQuotas(ctx context.Context) ([]preflight.Finding, error) {
+func (k *checker) checkQuotas(ctx context.Context) (findings []preflight.Finding, _ error) {
 	var h *observation
 	var flavors []flavor
 	if err := parallel.Run(ctx, parallel.Into(&h, k.existing), parallel.Into(&flavors, k.allFlavors)); err != nil {
@@ -53,12 +36,11 @@ func (k *checker) checkQuotas(ctx context.Context) ([]preflight.Finding, error) 
 	if record, candidates, err := k.recordGroups(ctx); err != nil {
 		return nil, err
 	} else if record == nil && len(candidates) == 0 {
-		own[quotaGroups]++
-		own[quotaRules] += defaultRules
+		own["secgroups"]++
+		own["secgroup-rules"] += defaultRules
 	}
-	allowances, err := k.allowances(ctx, own[quotaVolumes]+workers[quotaVolumes] > 0)
+	allowances, err := k.allowances(ctx, own["volumes"]+workers["volumes"] > 0)
 
-	var findings []preflight.Finding
 	for _, name := range slices.Sorted(maps.Keys(allowances)) {
 		a, needed := allowances[name], own[name]+workers[name]
 		if needed == 0 || a.limit < 0 || a.used+needed <= a.limit {
@@ -89,17 +71,17 @@ func (k *checker) demand(h *observation, flavors []flavor) (own, workers demand)
 			own.addVolumes(1, v)
 		}
 		made := filter(h.ports, func(p object) bool { return belongsTo(v.Name, p.Name) })
-		own[quotaPorts] += max(0, 1+len(v.ExtraNetworkIDs)-len(made))
+		own["ports"] += max(0, 1+len(v.ExtraNetworkIDs)-len(made))
 	}
 	for _, set := range k.o.Workers {
 		n := max(0, set.Replicas-len(filter(owned, func(s server) bool { return belongsTo(set.Name, s.Name) })))
 		workers.addServers(n, set.Server, flavors)
 		workers.addVolumes(n, set.Server)
-		workers[quotaPorts] += n * (1 + len(set.ExtraNetworkIDs))
+		workers["ports"] += n * (1 + len(set.ExtraNetworkIDs))
 	}
 	for _, g := range k.o.ServerGroups {
 		if !slices.ContainsFunc(h.serverGroups, func(f serverGroup) bool { return f.Name == g.Name }) {
-			own[quotaServerGroups]++
+			own["server-groups"]++
 		}
 	}
 	k.addNetworkDemand(own, h)
@@ -107,17 +89,17 @@ func (k *checker) demand(h *observation, flavors []flavor) (own, workers demand)
 }
 
 func (d demand) addServers(n int, v cluster.Server, flavors []flavor) {
-	d[quotaInstances] += n
+	d["instances"] += n
 	if f := findFlavor(flavors, v.Flavor); f != nil {
-		d[quotaCores] += n * f.CPUs
-		d[quotaRAM] += n * f.RAMMiB
+		d["cores"] += n * f.CPUs
+		d["ram"] += n * f.RAMMiB
 	}
 }
 
 func (d demand) addVolumes(n int, v cluster.Server) {
 	if v.RootVolume != nil {
-		d[quotaVolumes] += n
-		d[quotaGigabytes] += n * v.RootVolume.SizeGiB
+		d["volumes"] += n
+		d["gigabytes"] += n * v.RootVolume.SizeGiB
 	}
 }
 
@@ -131,66 +113,54 @@ func (k *checker) addNetworkDemand(d demand, h *observation) {
 	}
 	// The subnet's DHCP port and the router's interface count as the project's.
 	if n := k.o.Network; !n.Existing {
-		need(n.Name, h.networks, quotaNetworks)
-		need(n.SubnetName, h.subnets, quotaSubnets, quotaPorts)
-		need(n.Router, h.routers, quotaRouters, quotaPorts)
+		need(n.Name, h.networks, "networks")
+		need(n.SubnetName, h.subnets, "subnets", "ports")
+		need(n.Router, h.routers, "routers", "ports")
 	}
-	need(k.o.BootstrapFloatingIP, h.floatingIPs, quotaFloatingIPs)
+	need(k.o.BootstrapFloatingIP, h.floatingIPs, "floating-ips")
 	for _, vip := range k.o.VIPPorts {
-		need(vip.Name, h.ports, quotaPorts)
+		need(vip.Name, h.ports, "ports")
 	}
 	standInIDs := lo.Associate(k.o.SecurityGroups, func(g cluster.SecurityGroup) (string, string) { return g.Name, g.Name })
 	for _, g := range k.o.SecurityGroups {
-		need(g.Name, h.securityGroups, quotaGroups)
+		need(g.Name, h.securityGroups, "secgroups")
 		rules := defaultRules + len(neutronRules(g, standInIDs))
 		if made := first(h.securityGroups, func(o object) bool { return o.Name == g.Name }); made != nil {
 			rules -= len(made.Rules)
 		}
-		d[quotaRules] += max(0, rules)
+		d["secgroup-rules"] += max(0, rules)
 	}
 }
 
 // allowances returns the quotas that could be read, and why the others could not.
-func (s *Session) allowances(ctx context.Context, withVolumes bool) (map[string]allowance, error) {
-	var compute, network, storage map[string]allowance
-	errs := allOf(func() error {
-		limits, err := computelimits.Get(ctx, s.compute, nil).Extract()
+func (s *Session) allowances(ctx context.Context, withVolumes bool) (all map[string]allowance, failures error) {
+	all = map[string]allowance{}
+	read := func(service string, err error) bool {
 		if err != nil {
-			return fmt.Errorf("compute: %w", err)
+			failures = errors.Join(failures, fmt.Errorf("%s: %w", service, err))
 		}
+		return err == nil
+	}
+	if limits, err := computelimits.Get(ctx, s.compute, nil).Extract(); read("compute", err) {
 		l := limits.Absolute
-		compute = map[string]allowance{
-			quotaInstances:    {l.TotalInstancesUsed, l.MaxTotalInstances},
-			quotaCores:        {l.TotalCoresUsed, l.MaxTotalCores},
-			quotaRAM:          {l.TotalRAMUsed, l.MaxTotalRAMSize},
-			quotaServerGroups: {l.TotalServerGroupsUsed, l.MaxServerGroups},
+		all["instances"] = allowance{l.TotalInstancesUsed, l.MaxTotalInstances}
+		all["cores"] = allowance{l.TotalCoresUsed, l.MaxTotalCores}
+		all["ram"] = allowance{l.TotalRAMUsed, l.MaxTotalRAMSize}
+		all["server-groups"] = allowance{l.TotalServerGroupsUsed, l.MaxServerGroups}
+	}
+	if q, err := quotas.GetDetail(ctx, s.network, s.project.ID).Extract(); read("network", err) {
+		for name, d := range map[string]quotas.QuotaDetail{
+			"networks": q.Network, "subnets": q.Subnet, "routers": q.Router, "ports": q.Port,
+			"floating-ips": q.FloatingIP, "secgroups": q.SecurityGroup, "secgroup-rules": q.SecurityGroupRule,
+		} {
+			all[name] = allowance{d.Used + d.Reserved, d.Limit}
 		}
-		return nil
-	}, func() error {
-		q, err := quotas.GetDetail(ctx, s.network, s.project.ID).Extract()
-		if err != nil {
-			return fmt.Errorf("network: %w", err)
+	}
+	if withVolumes && s.volume != nil {
+		if limits, err := volumelimits.Get(ctx, s.volume).Extract(); read("block storage", err) {
+			all["volumes"] = allowance{limits.Absolute.TotalVolumesUsed, limits.Absolute.MaxTotalVolumes}
+			all["gigabytes"] = allowance{limits.Absolute.TotalGigabytesUsed, limits.Absolute.MaxTotalVolumeGigabytes}
 		}
-		of := func(d quotas.QuotaDetail) allowance { return allowance{d.Used + d.Reserved, d.Limit} }
-		network = map[string]allowance{
-			quotaNetworks: of(q.Network), quotaSubnets: of(q.Subnet), quotaRouters: of(q.Router), quotaPorts: of(q.Port),
-			quotaFloatingIPs: of(q.FloatingIP), quotaGroups: of(q.SecurityGroup), quotaRules: of(q.SecurityGroupRule),
-		}
-		return nil
-	}, func() error {
-		if !withVolumes || s.volume == nil {
-			return nil
-		}
-		limits, err := volumelimits.Get(ctx, s.volume).Extract()
-		if err != nil {
-			return fmt.Errorf("block storage: %w", err)
-		}
-		l := limits.Absolute
-		storage = map[string]allowance{
-			quotaVolumes:   {l.TotalVolumesUsed, l.MaxTotalVolumes},
-			quotaGigabytes: {l.TotalGigabytesUsed, l.MaxTotalVolumeGigabytes},
-		}
-		return nil
-	})
-	return lo.Assign(compute, network, storage), errors.Join(errs...)
+	}
+	return all, failures
 }

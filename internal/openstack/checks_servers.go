@@ -12,11 +12,10 @@ import (
 )
 
 type flavor struct {
-	ID      string `json:"id"`
-	Name    string `json:"name"`
-	CPUs    int    `json:"vcpus"`
-	RAMMiB  int    `json:"ram"`
-	DiskGiB int    `json:"disk"`
+	ID, Name string
+	CPUs     int `json:"vcpus"`
+	RAMMiB   int `json:"ram"`
+	DiskGiB  int `json:"disk"`
 }
 
 func (s *Session) flavors(ctx context.Context) ([]flavor, error) {
@@ -27,12 +26,11 @@ func findFlavor(all []flavor, name string) *flavor {
 	return first(all, func(f flavor) bool { return f.Name == name || f.ID == name })
 }
 
-func (k *checker) checkFlavors(ctx context.Context) ([]preflight.Finding, error) {
+func (k *checker) checkFlavors(ctx context.Context) (findings []preflight.Finding, _ error) {
 	all, err := k.allFlavors(ctx)
 	if err != nil {
 		return nil, err
 	}
-	var findings []preflight.Finding
 	judge := func(v cluster.Server, pool string, least flavor) {
 		remedy := "choose another in " + pool + ".platform.openstack.type" + remake
 		switch f := findFlavor(all, v.Flavor); {
@@ -60,8 +58,7 @@ func (k *checker) rootVolumes() []*cluster.RootVolume {
 	return lo.Compact(mapped(allServers(k.o), func(v *cluster.Server) *cluster.RootVolume { return v.RootVolume }))
 }
 
-func (k *checker) checkZones(ctx context.Context) ([]preflight.Finding, error) {
-	var findings []preflight.Finding
+func (k *checker) checkZones(ctx context.Context) (findings []preflight.Finding, _ error) {
 	for _, service := range []struct {
 		name, field string
 		client      *gophercloud.ServiceClient
@@ -85,7 +82,7 @@ func (k *checker) checkZones(ctx context.Context) ([]preflight.Finding, error) {
 	return findings, nil
 }
 
-func (k *checker) checkVolumeTypes(ctx context.Context) ([]preflight.Finding, error) {
+func (k *checker) checkVolumeTypes(ctx context.Context) (findings []preflight.Finding, _ error) {
 	if len(k.rootVolumes()) == 0 {
 		return nil, nil
 	}
@@ -97,7 +94,6 @@ func (k *checker) checkVolumeTypes(ctx context.Context) ([]preflight.Finding, er
 	if err != nil {
 		return nil, err
 	}
-	var findings []preflight.Finding
 	for _, name := range distinctValues(k.rootVolumes(), func(v *cluster.RootVolume) string { return v.Type }) {
 		if !slices.ContainsFunc(all, func(t volumeType) bool { return t.Name == name || t.ID == name }) {
 			findings = append(findings, failed("correct the pool's rootVolume.types"+remake,

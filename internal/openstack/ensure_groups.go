@@ -58,57 +58,38 @@ func neutronRules(group cluster.SecurityGroup, ids map[string]string) []GroupRul
 	return lo.UniqBy(rules, GroupRule.effect)
 }
 
-func groupIDs(known map[string]string, names ...string) ([]string, error) {
-	ids := make([]string, len(names))
-	for i, name := range names {
-		if ids[i] = known[name]; ids[i] == "" {
-			return nil, failuref("the security group %q is not one of the cluster's", name)
+func (b *builder) groupIDs(known map[string]string, names ...string) []string {
+	return mapped(names, func(name string) string {
+		if known[name] == "" && b.err == nil {
+			b.err = failuref("the security group %q is not one of the cluster's", name)
 		}
-	}
-	return ids, nil
+		return known[name]
+	})
 }
 
 // ensureSecurityGroups adds these groups' IDs to ids. Rules that someone else added stay.
-func (b *builder) ensureSecurityGroups(ctx context.Context, groups []cluster.SecurityGroup, ids map[string]string) error {
+func (b *builder) ensureSecurityGroups(ctx context.Context, groups []cluster.SecurityGroup, ids map[string]string) {
 	for _, group := range groups {
-		o, err := b.ensureObject(ctx, securityGroups(), group.Name, fields{})
-		if err != nil {
-			return err
-		}
-		ids[group.Name] = o.ID
+		ids[group.Name] = b.ensureObject(ctx, securityGroups(), group.Name, fields{}).ID
 	}
 	for _, group := range groups {
 		for _, rule := range group.Rules {
-			// A rule without its source would let everyone in.
-			if _, err := groupIDs(ids, rule.Groups...); err != nil {
-				return err
-			}
+			b.groupIDs(ids, rule.Groups...) // fails for a rule without its source, which would let everyone in
 		}
-		if err := b.ensureRules(ctx, group.Name, ids[group.Name], neutronRules(group, ids)); err != nil {
-			return err
-		}
+		b.ensureRules(ctx, group.Name, ids[group.Name], neutronRules(group, ids))
 	}
-	return nil
 }
 
 // ensureRules adds all that are missing in one request.
-func (c *Cloud) ensureRules(ctx context.Context, name, id string, wanted []GroupRule) error {
+func (b *builder) ensureRules(ctx context.Context, name, id string, wanted []GroupRule) {
 	var missing []GroupRule
-	_, err := ensure(ctx, c.Session, creation[struct{}]{
-		kind: "security-group-rules", name: name,
-		find: func(ctx context.Context) (*struct{}, error) {
-			group, err := get[object](ctx, c.network, "security_group", "security-groups", id)
-			missing = lo.WithoutBy(wanted, GroupRule.effect, mapped(group.Rules, GroupRule.effect)...)
-			if err != nil || len(missing) > 0 {
-				return nil, err
-			}
-			return &struct{}{}, nil
-		},
-		create: func(ctx context.Context) (*struct{}, error) {
-			return &struct{}{}, c.send(ctx, http.MethodPost, fields{"security_group_rules": missing}, nil, "security-group-rules")
-		},
+	ensure(ctx, b, "security-group-rules", name, func() (*object, error) {
+		group, err := get[object](ctx, b.network, "security_group", "security-groups", id)
+		missing = lo.WithoutBy(wanted, GroupRule.effect, mapped(group.Rules, GroupRule.effect)...)
+		return lo.Ternary(err == nil && len(missing) == 0, &group, nil), err
+	}, func() (*object, error) {
+		return &object{}, b.send(ctx, http.MethodPost, fields{"security_group_rules": missing}, nil, "security-group-rules")
 	})
-	return err
 }
 
 func (s *Session) findServerGroup(ctx context.Context, name string) (*serverGroup, error) {
@@ -116,20 +97,12 @@ func (s *Session) findServerGroup(ctx context.Context, name string) (*serverGrou
 	return first(found, func(g serverGroup) bool { return g.Name == name }), err
 }
 
-func (b *builder) ensureServerGroups(ctx context.Context, groups []cluster.ServerGroup) error {
+func (b *builder) ensureServerGroups(ctx context.Context, groups []cluster.ServerGroup) {
 	for _, group := range groups {
-		found, err := ensure(ctx, b.Session, creation[serverGroup]{
-			kind: KindServerGroup, name: group.Name,
-			find: func(ctx context.Context) (*serverGroup, error) { return b.findServerGroup(ctx, group.Name) },
-			create: func(ctx context.Context) (*serverGroup, error) {
-				created, err := servergroups.Create(ctx, b.compute, servergroups.CreateOpts{Name: group.Name, Policy: group.Policy}).Extract()
-				return &serverGroup{ID: lo.FromPtr(created).ID}, err
-			},
+		find := func() (*serverGroup, error) { return b.findServerGroup(ctx, group.Name) }
+		found := ensure(ctx, b, KindServerGroup, group.Name, find, func() (*serverGroup, error) {
+			return servergroups.Create(ctx, b.compute, servergroups.CreateOpts{Name: group.Name, Policy: group.Policy}).Extract()
 		})
-		if err != nil {
-			return err
-		}
 		b.note(KindServerGroup, found.ID, group.Name)
 	}
-	return nil
 }

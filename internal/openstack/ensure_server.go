@@ -51,25 +51,14 @@ func ServerBuilding() Waiting { return Waiting{"Server", "the server is being bu
 // EnsureServerParts makes what a server is launched with: its groups, ports,
 // floating IP and root volume. It returns those that exist, after an error too.
 func (c *Cloud) EnsureServerParts(ctx context.Context, r ServerRequest) ([]model.Resource, error) {
-	network, disk := builder{Cloud: c}, builder{Cloud: c}
 	// In this order, a volume's wait does not hide a port's failure.
-	err := cmp.Or(allOf(
-		func() error { return network.ensureServerPorts(ctx, r) },
-		func() error { return disk.ensureRootVolume(ctx, r.Server) },
-	)...)
-	return append(network.made, disk.made...), err
+	return c.build(ctx, func(b *builder) { b.ensureServerPorts(ctx, r) }, func(b *builder) { b.ensureRootVolume(ctx, r.Server) })
 }
 
-func (b *builder) ensureServerPorts(ctx context.Context, r ServerRequest) error {
+func (b *builder) ensureServerPorts(ctx context.Context, r ServerRequest) {
 	known := lo.Assign(r.Foundation.GroupIDs) // a copy
-	if err := b.ensureSecurityGroups(ctx, r.OwnGroups, known); err != nil {
-		return err
-	}
-	groups, err := groupIDs(known, r.SecurityGroups...)
-	if err != nil {
-		return err
-	}
-	groups = append(groups, r.ExtraGroupIDs...)
+	b.ensureSecurityGroups(ctx, r.OwnGroups, known)
+	groups := append(b.groupIDs(known, r.SecurityGroups...), r.ExtraGroupIDs...)
 	pairs := mapped(r.VIPPorts, func(vip cluster.VIPPort) fields { return fields{"ip_address": vip.Address} })
 	body := fields{
 		"network_id": r.Foundation.NetworkID, "fixed_ips": []fixedIP{{SubnetID: r.Foundation.SubnetID}},
@@ -78,75 +67,50 @@ func (b *builder) ensureServerPorts(ctx context.Context, r ServerRequest) error 
 	if r.SearchDomain != "" {
 		body["extra_dhcp_opts"] = []fields{{"opt_name": "domain-search", "opt_value": r.SearchDomain}}
 	}
-	primary, err := b.ensureObject(ctx, ports(), r.PortName, body)
-	if err != nil {
-		return err
-	}
+	primary := b.ensureObject(ctx, ports(), r.PortName, body)
 
-	for i, networkID := range r.ExtraNetworkIDs {
-		if err := b.ensureExtraPort(ctx, r.ExtraPortName(i), networkID, groups); err != nil {
-			return err
+	for i := 0; i < len(r.ExtraNetworkIDs) && b.err == nil; i++ {
+		var network []object
+		network, b.err = b.visible(ctx, networks(), url.Values{"id": {r.ExtraNetworkIDs[i]}})
+		body = fields{"network_id": r.ExtraNetworkIDs[i], "security_groups": groups}
+		if slices.ContainsFunc(network, object.lacksPortSecurity) {
+			delete(body, "security_groups")
 		}
+		b.ensureObject(ctx, ports(), r.ExtraPortName(i), body)
 	}
-	if r.FloatingNetworkID == "" {
-		return nil
+	if r.FloatingNetworkID != "" {
+		body = fields{"floating_network_id": r.FloatingNetworkID, "port_id": primary.ID}
+		b.attach(ctx, b.ensureObject(ctx, floatingIPs(), floatingIPDescription(r.Name), body), primary.ID)
 	}
-	description := floatingIPDescription(r.Name)
-	address, err := b.ensureObject(ctx, floatingIPs(), description, fields{"floating_network_id": r.FloatingNetworkID, "port_id": primary.ID})
-	if err != nil {
-		return err
-	}
-	return b.attach(ctx, address, primary.ID)
 }
 
-func (b *builder) ensureExtraPort(ctx context.Context, name, networkID string, groups []string) error {
-	network, err := b.visible(ctx, networks(), url.Values{"id": {networkID}})
-	if err != nil {
-		return err
-	}
-	body := fields{"network_id": networkID, "security_groups": groups}
-	if slices.ContainsFunc(network, object.lacksPortSecurity) {
-		delete(body, "security_groups")
-	}
-	_, err = b.ensureObject(ctx, ports(), name, body)
-	return err
-}
-
-func (b *builder) ensureRootVolume(ctx context.Context, v cluster.Server) error {
+func (b *builder) ensureRootVolume(ctx context.Context, v cluster.Server) {
 	if v.RootVolume == nil {
-		return nil
+		return
 	}
 	if b.volume == nil {
-		return failuref("%s needs a root volume, and the cloud has no block storage service", v.Name)
+		b.err = failuref("%s needs a root volume, and the cloud has no block storage service", v.Name)
 	}
-	root, err := ensure(ctx, b.Session, creation[volume]{
-		kind: KindVolume, name: v.Name,
-		find: func(ctx context.Context) (*volume, error) {
-			found, err := list[volume](ctx, b.volume, "volumes/detail", "volumes", url.Values{"name": {v.Name}})
-			return first(found, func(f volume) bool { return f.Name == v.Name && b.isOwnRoot(f) && f.Status != "deleting" }), err
-		},
-		create: func(ctx context.Context) (*volume, error) {
-			imageID, err := b.imageID(ctx, v)
-			if err != nil {
-				return nil, err
-			}
-			return volumes.Create(ctx, b.volume, volumes.CreateOpts{
-				Name: v.Name, Description: b.tag(), Metadata: map[string]string{ownerKey: b.infraID}, ImageID: imageID,
-				Size: v.RootVolume.SizeGiB, VolumeType: v.RootVolume.Type, AvailabilityZone: v.RootVolume.Zone,
-			}, nil).Extract()
-		},
+	root := ensure(ctx, b, KindVolume, v.Name, func() (*volume, error) {
+		found, err := list[volume](ctx, b.volume, "volumes/detail", "volumes", url.Values{"name": {v.Name}})
+		return first(found, func(f volume) bool { return f.Name == v.Name && b.isOwnRoot(f) && f.Status != "deleting" }), err
+	}, func() (*volume, error) {
+		imageID, err := b.imageID(ctx, v)
+		if err != nil {
+			return nil, err
+		}
+		made := &volume{}
+		return made, volumes.Create(ctx, b.volume, volumes.CreateOpts{
+			Name: v.Name, Description: b.tag(), Metadata: map[string]string{ownerKey: b.infraID}, ImageID: imageID,
+			Size: v.RootVolume.SizeGiB, VolumeType: v.RootVolume.Type, AvailabilityZone: v.RootVolume.Zone,
+		}, nil).ExtractInto(made)
 	})
-	if err != nil {
-		return err
-	}
 	b.note(KindVolume, root.ID, v.Name)
-	switch root.Status {
-	case "available", "reserved", "attaching", "in-use":
-		return nil
-	case "error":
-		return failuref("the cloud could not make volume %s (%s); see \"openstack volume message list\", mend the cause and apply again", v.Name, root.ID)
+	if root.Status == "error" {
+		b.err = failuref("the cloud could not make volume %s (%s); see \"openstack volume message list\", mend the cause and apply again", v.Name, root.ID)
+	} else if b.err == nil && !slices.Contains([]string{"available", "reserved", "attaching", "in-use"}, root.Status) {
+		b.err = Waiting{"Volume", "its root volume is " + root.Status}
 	}
-	return Waiting{"Volume", "its root volume is " + root.Status}
 }
 
 func (c *Cloud) findServer(ctx context.Context, name string) (*server, error) {
@@ -212,18 +176,15 @@ func (c *Cloud) LaunchServer(ctx context.Context, v cluster.Server, parts []mode
 	if size == nil {
 		return failuref("there is no flavor %q", v.Flavor)
 	}
-	_, err = ensure(ctx, c.Session, creation[server]{
-		kind: KindServer, name: v.Name,
-		find: func(ctx context.Context) (*server, error) { return c.findServer(ctx, v.Name) },
-		create: func(ctx context.Context) (*server, error) {
-			return &server{}, servers.Create(ctx, c.compute, c.serverOptions(v, size.ID, parts, userData), hints).Err
-		},
+	b := &builder{Cloud: c}
+	ensure(ctx, b, KindServer, v.Name, func() (*server, error) { return c.findServer(ctx, v.Name) }, func() (*server, error) {
+		return &server{}, servers.Create(ctx, c.compute, c.serverOptions(v, size.ID, parts, userData), hints).Err
 	})
 	root := first(parts, func(r model.Resource) bool { return r.Kind == KindVolume })
-	if root != nil && gophercloud.ResponseCodeIs(err, http.StatusBadRequest) {
-		return c.awaitEarlierLaunch(ctx, v.Name, root.ID, err)
+	if root != nil && gophercloud.ResponseCodeIs(b.err, http.StatusBadRequest) {
+		return c.awaitEarlierLaunch(ctx, v.Name, root.ID, b.err)
 	}
-	return err
+	return b.err
 }
 
 // awaitEarlierLaunch returns the refusal unless an earlier request caused it.
@@ -231,7 +192,7 @@ func (c *Cloud) LaunchServer(ctx context.Context, v cluster.Server, parts []mode
 func (c *Cloud) awaitEarlierLaunch(ctx context.Context, name, volumeID string, refusal error) error {
 	var launched *server
 	err := c.await(ctx, "an earlier request for server "+name, earlierLaunchLimit, func(ctx context.Context) (string, error) {
-		root, err := volumes.Get(ctx, c.volume, volumeID).Extract()
+		root, err := get[volume](ctx, c.volume, "volume", "volumes", volumeID)
 		if err != nil || root.Status == "available" {
 			return "", ignoreNotFound(err)
 		}
@@ -252,11 +213,8 @@ func (c *Cloud) awaitEarlierLaunch(ctx context.Context, name, volumeID string, r
 // takeTurn returns the group's ID once none of its members is being built.
 func (c *Cloud) takeTurn(ctx context.Context, name string) (string, error) {
 	group, err := c.findServerGroup(ctx, name)
-	if err != nil {
-		return "", err
-	}
 	if group == nil {
-		return "", failuref("there is no server group %q", name)
+		return "", cmp.Or(err, failuref("there is no server group %q", name))
 	}
 	if len(group.Members) == 0 {
 		return group.ID, nil

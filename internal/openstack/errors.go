@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/gophercloud/gophercloud/v2"
+	"github.com/samber/lo"
 
 	"provisioner/internal/model"
 )
@@ -97,9 +98,4 @@ func isDenied(err error) bool {
 	return gophercloud.ResponseCodeIs(err, http.StatusUnauthorized) || gophercloud.ResponseCodeIs(err, http.StatusForbidden)
 }
 
-func ignoreNotFound(err error) error {
-	if isNotFound(err) {
-		return nil
-	}
-	return err
-}
+func ignoreNotFound(err error) error { return lo.Ternary(isNotFound(err), nil, err) }

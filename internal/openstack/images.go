@@ -21,6 +21,7 @@ import (
 
 	"provisioner/internal/cluster"
 	"provisioner/internal/model"
+	"provisioner/internal/poll"
 	"provisioner/internal/progress"
 	"provisioner/internal/shim"
 	"provisioner/internal/sweep"
@@ -136,7 +137,7 @@ func (c *Cloud) ensureImage(ctx context.Context, u upload) (string, error) {
 			return "", fmt.Errorf("upload the image %s: %w", u.name, err)
 		}
 		c.log.Warn("uploading the image "+u.name+" again", "error", err)
-		if err := sleep(ctx, c.backoff(try+1)); err != nil {
+		if err := poll.Sleep(ctx, c.backoff(try+1)); err != nil {
 			return "", err
 		}
 	}
@@ -237,22 +238,17 @@ func (h *observation) mayBeCloned(imageID string) bool {
 	return slices.ContainsFunc(h.images, func(i images.Image) bool { return i.ID == imageID && i.DiskFormat == "raw" })
 }
 
-func (h *observation) imageItems() []sweep.Item {
-	var items []sweep.Item
+func (h *observation) imageItems() (items []sweep.Item) {
 	for _, image := range h.images {
-		item := sweep.Item{
-			Resource: h.resource(KindImage, image.ID, image.Name, "tag "+h.tag()),
-			Data:     h.describeImage(image),
-			Remove: func(ctx context.Context) error {
-				err := remove(ctx, h.image, "images", image.ID)
-				if isConflict(err) {
-					return fmt.Errorf("a disk is still cloned from it: %w", err)
-				}
-				return err
-			},
-		}
-		item.Bootstrap = item.Bootstrap && item.Data.Disposable
-		if !item.Bootstrap {
+		item := h.item(KindImage, image.ID, image.Name, "tag "+h.tag(), func(ctx context.Context) error {
+			err := remove(ctx, h.image, "images", image.ID)
+			if isConflict(err) {
+				return fmt.Errorf("a disk is still cloned from it: %w", err)
+			}
+			return err
+		})
+		item.Data = h.describeImage(image)
+		if item.Bootstrap = item.Bootstrap && item.Data.Disposable; !item.Bootstrap {
 			item.After = every(KindServer)
 		}
 		items = append(items, item)

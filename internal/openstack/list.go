@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/image/v2/images"
-	"github.com/samber/lo"
 
 	"provisioner/internal/cloud"
 	"provisioner/internal/cluster"
@@ -57,7 +56,7 @@ func (s *Session) clusters(ctx context.Context) ([]cloud.Summary, error) {
 
 	found := summaries{}
 	for _, o := range slices.Concat(append(marked[:], h.floatingIPs)...) {
-		found.addTagged(append(o.Tags, o.Description), o.created())
+		found.addTagged(append(o.Tags, o.Description), parseTime(o.CreatedAt))
 	}
 	hasNetwork := maps.Clone(found)
 	projectImages := h.images
@@ -85,18 +84,11 @@ func (c summaries) addObserved(h *observation) {
 	for _, image := range h.images {
 		c.addTagged(image.Tags, image.CreatedAt)
 	}
-	for _, key := range []string{ownerKey, cinderDriverKey} {
-		for _, v := range h.volumes {
-			c.add(cloud.Summary{InfraID: v.Metadata[key], Created: v.CreatedAt})
-		}
-		for _, s := range h.snapshots {
-			c.add(cloud.Summary{InfraID: s.Metadata[key], Created: s.CreatedAt})
-		}
-		for _, b := range h.backups {
-			c.add(cloud.Summary{InfraID: lo.FromPtr(b.Metadata)[key], Created: b.CreatedAt})
-		}
+	for _, s := range slices.Concat(h.volumes, h.snapshots, h.backups) {
+		c.add(cloud.Summary{InfraID: s.Metadata[ownerKey], Created: parseTime(s.CreatedAt)})
+		c.add(cloud.Summary{InfraID: s.Metadata[cinderDriverKey], Created: parseTime(s.CreatedAt)})
 	}
-	for _, s := range filter(h.shares, func(s share) bool { return s.ProjectID == h.project.ID }) {
+	for _, s := range filter(h.shares, func(s stored) bool { return s.ProjectID == h.project.ID }) {
 		c.add(cloud.Summary{InfraID: s.Metadata[manilaDriverKey]})
 	}
 	for _, found := range h.containers {
@@ -104,7 +96,7 @@ func (c summaries) addObserved(h *observation) {
 	}
 	for _, address := range h.floatingIPs {
 		if address.PortID == "" && strings.HasPrefix(address.Description, serviceAddressDescription) {
-			c.add(cloud.Summary{InfraID: namedCluster(address.Description), Created: address.created()})
+			c.add(cloud.Summary{InfraID: namedCluster(address.Description), Created: parseTime(address.CreatedAt)})
 		}
 	}
 }

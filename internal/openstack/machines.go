@@ -29,13 +29,11 @@ const (
 // server is what we read of a Nova server. gophercloud's type cannot tell which
 // volumes go with it.
 type server struct {
-	ID        string    `json:"id"`
-	Name      string    `json:"name"`
-	ProjectID string    `json:"tenant_id"`
-	Status    string    `json:"status"`
-	TaskState string    `json:"OS-EXT-STS:task_state"`
-	Zone      string    `json:"OS-EXT-AZ:availability_zone"`
-	Created   time.Time `json:"created"`
+	ID, Name, Status string
+	ProjectID        string    `json:"tenant_id"`
+	TaskState        string    `json:"OS-EXT-STS:task_state"`
+	Zone             string    `json:"OS-EXT-AZ:availability_zone"`
+	Created          time.Time `json:"created"`
 	// LaunchedAt is empty until the guest has started once.
 	LaunchedAt string            `json:"OS-SRV-USG:launched_at"`
 	Metadata   map[string]string `json:"metadata"`

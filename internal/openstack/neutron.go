@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -14,7 +15,6 @@ import (
 	"github.com/samber/lo"
 
 	"provisioner/internal/model"
-	"provisioner/internal/parallel"
 )
 
 // collection is one kind of Neutron resource. All kinds are listed, made, tagged
@@ -38,10 +38,7 @@ func (c collection) singular() string { return strings.TrimSuffix(c.plural(), "s
 // ignoreAbsence allows for a cloud of provider networks, which has no routers or
 // floating IPs to list.
 func (c collection) ignoreAbsence(err error) error {
-	if c == routers() || c == floatingIPs() {
-		return ignoreNotFound(err)
-	}
-	return err
+	return lo.Ternary(c == routers() || c == floatingIPs(), ignoreNotFound(err), err)
 }
 
 // fields is the body of a request to Neutron.
@@ -49,13 +46,10 @@ type fields = map[string]any
 
 // object is what we read of any Neutron resource.
 type object struct {
-	ID          string   `json:"id"`
-	Name        string   `json:"name"`
-	Description string   `json:"description"`
-	ProjectID   string   `json:"project_id"`
-	Tags        []string `json:"tags"`
-	// CreatedAt has no time zone in old releases.
-	CreatedAt string `json:"created_at"`
+	ID, Name, Description string
+	Tags                  []string
+	ProjectID             string `json:"project_id"`
+	CreatedAt             string `json:"created_at"`
 
 	External     bool   `json:"router:external"`       // network
 	PortSecurity *bool  `json:"port_security_enabled"` // network
@@ -100,8 +94,9 @@ func (o object) isRouterInterface() bool {
 	return strings.HasPrefix(o.DeviceOwner, "network:router_interface") || o.DeviceOwner == "network:ha_router_replicated_interface"
 }
 
-func (o object) created() time.Time {
-	t, _ := time.Parse(gophercloud.RFC3339NoZ, strings.TrimSuffix(o.CreatedAt, "Z")) // unknown is zero
+// parseTime reads the times of Neutron, which has no time zone in old releases, and of Cinder.
+func parseTime(text string) time.Time {
+	t, _ := time.Parse(gophercloud.RFC3339NoZ, strings.TrimSuffix(text, "Z")) // unknown is zero
 	return t
 }
 
@@ -155,18 +150,15 @@ func (c *Cloud) owns(o object) bool { return c.evidence(o) != "" }
 
 // owned lists the cluster's objects, those that were never tagged too.
 func (c *Cloud) owned(ctx context.Context, in collection) ([]object, error) {
-	var tagged, described []object
-	by := func(field string, target *[]object) parallel.Step {
-		return parallel.Into(target, func(ctx context.Context) ([]object, error) { return c.inProject(ctx, in, url.Values{field: {c.tag()}}) })
-	}
-	if err := parallel.Run(ctx, by("tags", &tagged), by("description", &described)); err != nil {
-		return nil, err
-	}
-	if untagged := first(tagged, func(o object) bool { return !slices.Contains(o.Tags, c.tag()) }); untagged != nil {
-		return nil, failuref("this cloud's network service does not honour tag filters: asked for the tag %s, it listed %s %s, which lacks it; "+
-			"ask the operator for the extension standard-attr-tag", c.tag(), in.kind, untagged.ID)
-	}
-	return distinct(filter(append(tagged, described...), c.owns)), nil
+	found, err := collect(ctx, []string{"tags", "description"}, func(ctx context.Context, field string) ([]object, error) {
+		found, err := c.inProject(ctx, in, url.Values{field: {c.tag()}})
+		if untagged := first(found, func(o object) bool { return !slices.Contains(o.Tags, c.tag()) }); field == "tags" && untagged != nil {
+			err = failuref("this cloud's network service does not honour tag filters: asked for the tag %s, it listed %s %s, which lacks it; "+
+				"ask the operator for the extension standard-attr-tag", c.tag(), in.kind, untagged.ID)
+		}
+		return found, err
+	})
+	return distinct(filter(found, c.owns)), err
 }
 
 func distinct(objects []object) []object {
@@ -205,6 +197,10 @@ func (s *Session) addTag(ctx context.Context, in collection, o object, tag strin
 // send makes a request of Neutron. Body and reply may be nil.
 func (s *Session) send(ctx context.Context, method string, body, reply any, path ...string) error {
 	return request(ctx, s.network, method, body, reply, path...)
+}
+
+func (s *Session) update(ctx context.Context, in collection, id string, changes fields) error {
+	return s.send(ctx, http.MethodPut, fields{in.singular(): changes}, nil, in.path, id)
 }
 
 func ids(objects []object) []string {

@@ -12,7 +12,6 @@ import (
 	"sync"
 
 	"github.com/gophercloud/gophercloud/v2"
-	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/backups"
 	"github.com/gophercloud/gophercloud/v2/openstack/image/v2/images"
 	"github.com/samber/lo"
 
@@ -36,13 +35,11 @@ type observation struct {
 	// These may be anyone's in the project.
 	servers                          []server
 	serverGroups                     []serverGroup
-	volumes                          []volume
-	snapshots                        []snapshot
-	backups                          []backups.Backup
+	volumes, snapshots, backups      []stored
 	floatingIPs, trunks, egressPorts []object
 	loadBalancers                    []loadBalancer
 	containers                       []container
-	shares, shareSnapshots           []share
+	shares, shareSnapshots           []stored
 	// serviceGroups were made by a cluster's cloud controller.
 	serviceGroups []object
 	// networkPorts are all ports on the cluster's networks and routers.
@@ -203,6 +200,11 @@ func (c *Cloud) isNamed(name string, suffix *regexp.Regexp) bool {
 	return prefixed && suffix.MatchString(rest)
 }
 
+// item is something of the cluster's, which goes once all of some other kinds have.
+func (c *Cloud) item(kind, id, name, evidence string, remove parallel.Step, after ...string) sweep.Item {
+	return sweep.Item{Resource: c.resource(kind, id, name, evidence), After: every(after...), Remove: remove}
+}
+
 // obstacle is someone else's resource that keeps some of ours from going.
 func obstacle(kind, id, name, why string, holds ...sweep.Key) sweep.Item {
 	return sweep.Item{Resource: model.Resource{Kind: kind, ID: id, Name: name}, Foreign: true, Obstacle: why, Before: holds}
@@ -218,10 +220,20 @@ func every(kinds ...string) []sweep.Key {
 	return mapped(kinds, func(kind string) sweep.Key { return sweep.Key{Kind: kind} })
 }
 
+// inOrder makes one removal of several steps. Called again, it skips those before
+// the last that have succeeded.
+func inOrder(steps ...parallel.Step) parallel.Step {
+	return func(ctx context.Context) error {
+		for ; len(steps) > 1; steps = steps[1:] {
+			if err := steps[0](ctx); err != nil {
+				return err
+			}
+		}
+		return steps[0](ctx)
+	}
+}
+
 // keyOf names one item, or none: a key without an ID would name all of the kind.
 func keyOf(kind, id string) []sweep.Key {
-	if id == "" {
-		return nil
-	}
-	return []sweep.Key{{Kind: kind, ID: id}}
+	return lo.Ternary(id == "", nil, []sweep.Key{{Kind: kind, ID: id}})
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2"
 
 	"provisioner/internal/model"
+	"provisioner/internal/poll"
 )
 
 // electionSteps leaves room for every step to be upset by a rival a few times.
@@ -118,7 +119,7 @@ func (c *Cloud) elect(ctx context.Context, candidates []recordGroup) (*recordGro
 	case len(candidates) == 0:
 		group := fields{"name": model.RecordName(c.infraID), "description": c.tag()}
 		err = c.send(ctx, http.MethodPost, fields{"security_group": group}, nil, securityGroups().path)
-		if outcomeUnknown(err) && sleep(ctx, c.backoff(2)) == nil {
+		if outcomeUnknown(err) && poll.Sleep(ctx, c.backoff(2)) == nil {
 			return nil, fmt.Errorf("%w: %w", errLookAgain, err)
 		}
 		// A rival's candidate may have taken the last of the quota.
@@ -150,7 +151,7 @@ func (c *Cloud) recordGroups(ctx context.Context) (current *recordGroup, others 
 	// Age goes by the reply's date, since our own clock may be wrong.
 	now, _ := http.ParseTime(reply.Header.Get("Date")) // unknown is zero
 	for _, g := range body.Groups {
-		if updated := (object{CreatedAt: g.UpdatedAt}).created(); !updated.IsZero() {
+		if updated := parseTime(g.UpdatedAt); !updated.IsZero() {
 			g.age = max(0, now.Sub(updated))
 		}
 		candidate := g.Description == c.tag()
@@ -263,11 +264,8 @@ func (c *Cloud) Marks(ctx context.Context) ([]model.Mark, error) {
 // Mark tags the control plane's security group.
 func (c *Cloud) Mark(ctx context.Context, mark model.Mark) error {
 	group, err := c.markedGroup(ctx)
-	if err != nil {
-		return err
-	}
 	if group == nil {
-		return fmt.Errorf("record %q in the cloud: there is no security group %s-master", mark, c.infraID)
+		return cmp.Or(err, fmt.Errorf("record %q in the cloud: there is no security group %s-master", mark, c.infraID))
 	}
 	return c.addTag(ctx, securityGroups(), *group, markPrefix+string(mark))
 }

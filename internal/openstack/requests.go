@@ -7,15 +7,18 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 
 	"github.com/gophercloud/gophercloud/v2"
 	"github.com/samber/lo"
+	"github.com/samber/lo/it"
 
 	"provisioner/internal/parallel"
 )
 
 // list returns every page of a collection. Nova, Neutron, Cinder, Octavia and
-// Manila link to the next page in KEY_links, and Glance in next.
+// Manila link to the next page in KEY_links, and Glance in next. A service that
+// the cloud lacks has nothing.
 //
 // Unlike gophercloud's pagers, it retries a reply that breaks off, and takes
 // only the query from a link: a service behind a proxy often names its own
@@ -23,12 +26,9 @@ import (
 func list[T any](ctx context.Context, client *gophercloud.ServiceClient, path, key string, query url.Values) ([]T, error) {
 	var all []T
 	seen := map[string]bool{}
-	for page := query.Encode(); !seen[page]; {
+	for page := query.Encode(); client != nil && !seen[page]; {
 		seen[page] = true
-		address := client.ServiceURL(path)
-		if page != "" {
-			address += "?" + page
-		}
+		address := client.ServiceURL(strings.TrimSuffix(path+"?"+page, "?"))
 		var body map[string]json.RawMessage
 		if _, err := client.Get(ctx, address, &body, nil); err != nil { //nolint:bodyclose // gophercloud closes it
 			return nil, fmt.Errorf("list %s: %w", key, err)
@@ -94,14 +94,13 @@ func remove(ctx context.Context, client *gophercloud.ServiceClient, path ...stri
 	return ignoreNotFound(request(ctx, client, http.MethodDelete, nil, nil, path...))
 }
 
+// removal is remove, for later.
+func removal(client *gophercloud.ServiceClient, path ...string) parallel.Step {
+	return func(ctx context.Context) error { return remove(ctx, client, path...) }
+}
+
 func filter[T any](items []T, keep func(T) bool) []T {
-	var kept []T
-	for _, item := range items {
-		if keep(item) {
-			kept = append(kept, item)
-		}
-	}
-	return kept
+	return slices.Collect(it.Filter(slices.Values(items), keep))
 }
 
 // first returns the first item that matches, or nil.
@@ -130,18 +129,4 @@ func collect[V, T any](ctx context.Context, values []V, ask func(context.Context
 		return err
 	})
 	return slices.Concat(parts...), err
-}
-
-// allOf runs the steps at once, each to its end, and returns their errors in order.
-func allOf(steps ...func() error) []error {
-	errs := make([]error, len(steps))
-	var group parallel.Group
-	for i, step := range steps {
-		group.Go(func() error {
-			errs[i] = step()
-			return nil
-		})
-	}
-	panicked := group.Wait()
-	return slices.Insert(errs, 0, panicked)
 }

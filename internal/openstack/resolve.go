@@ -48,9 +48,8 @@ func (c *Cloud) resolveExternalNetwork(ctx context.Context, o *cluster.OpenStack
 	return nil, nil
 }
 
-func byIDOrName(id, name string) url.Values {
-	return lo.Ternary(id != "", url.Values{"id": {id}}, url.Values{"name": {name}})
-}
+// idOrName is the field by which to look for something whose ID may not be given.
+func idOrName(id string) string { return lo.Ternary(id != "", "id", "name") }
 
 func (c *Cloud) resolveSubnet(ctx context.Context, o *cluster.OpenStack) ([]preflight.Finding, error) {
 	const remedy = "name one subnet by its ID in platform.openstack.controlPlanePort, and make the assets again"
@@ -58,9 +57,9 @@ func (c *Cloud) resolveSubnet(ctx context.Context, o *cluster.OpenStack) ([]pref
 	if !n.Existing {
 		return nil, nil
 	}
-	query := byIDOrName(n.SubnetID, n.SubnetName)
+	query := url.Values{idOrName(n.SubnetID): {cmp.Or(n.SubnetID, n.SubnetName)}}
 	if n.ID != "" || n.Name != "" {
-		found, err := c.visible(ctx, networks(), byIDOrName(n.ID, n.Name))
+		found, err := c.visible(ctx, networks(), url.Values{idOrName(n.ID): {cmp.Or(n.ID, n.Name)}})
 		if err != nil {
 			return nil, err
 		}
@@ -105,16 +104,7 @@ func (s *Session) lookUpExtras(ctx context.Context, o *cluster.OpenStack, in col
 	return found, lo.Without(wanted, ids(found)...), nil
 }
 
-// preferProject settles a name that other projects use too.
-func (s *Session) preferProject(found []object) []object {
-	if own := filter(found, s.isInProject); len(own) > 0 {
-		return own
-	}
-	return found
-}
-
-func (c *Cloud) resolveImages(ctx context.Context, o *cluster.OpenStack) ([]preflight.Finding, error) {
-	var findings []preflight.Finding
+func (c *Cloud) resolveImages(ctx context.Context, o *cluster.OpenStack) (findings []preflight.Finding, _ error) {
 	for _, name := range distinctValues(allServers(o), func(v *cluster.Server) string { return v.Image }) {
 		found, err := c.imagesNamed(ctx, name)
 		if err != nil {
@@ -149,11 +139,8 @@ func (s *Session) imageID(ctx context.Context, v cluster.Server) (string, error)
 		return v.ImageID, nil
 	}
 	found, err := s.imagesNamed(ctx, v.Image)
-	if err != nil {
-		return "", err
-	}
 	if len(found) != 1 {
-		return "", failuref("%d images are named %q", len(found), v.Image)
+		return "", cmp.Or(err, failuref("%d images are named %q", len(found), v.Image))
 	}
 	return found[0].ID, nil
 }
@@ -189,4 +176,9 @@ func allServers(o *cluster.OpenStack) []*cluster.Server {
 		}
 	}
 	return all
+}
+
+// preferProject settles a name that other projects use too.
+func (s *Session) preferProject(found []object) []object {
+	return lo.CoalesceSliceOrEmpty(filter(found, s.isInProject), found)
 }

@@ -13,17 +13,16 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2"
 
+	"provisioner/internal/poll"
 	"provisioner/internal/progress"
 )
 
-// With the default pace these last about 90 s, 25 s and 4 s.
 const (
+	// With the default pace these last about 90 s, 25 s and 4 s.
 	throttledTries   = 16
 	failingTries     = 8
 	unreachableTries = 5
-)
 
-const (
 	// No pause is longer than 2^5 paces.
 	maxDoublings  = 5
 	maxRetryAfter = time.Minute
@@ -57,7 +56,7 @@ func (s *Session) retry(ctx context.Context, method, url string, options *gopher
 		return err
 	}
 	s.log.Debug("retrying an OpenStack request", "method", method, "url", url, "error", err)
-	if pauseErr := sleep(ctx, max(atLeast, s.backoff(int(failures)-1))); pauseErr != nil {
+	if pauseErr := poll.Sleep(ctx, max(atLeast, s.backoff(int(failures)-1))); pauseErr != nil {
 		return fmt.Errorf("%w after: %w", pauseErr, err)
 	}
 	return nil
@@ -81,65 +80,6 @@ func (s *Session) backoff(try int) time.Duration {
 	return pause*3/4 + rand.N(pause/2)
 }
 
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
-}
-
-// creation is how to find and make one resource. No OpenStack create takes an
-// idempotency key, so finding is the only defence against a duplicate.
-type creation[T any] struct {
-	kind, name string
-	// find returns nil if there is none.
-	find   func(context.Context) (*T, error)
-	create func(context.Context) (*T, error)
-}
-
-// ensure returns the resource, and makes it only if it is not there.
-func ensure[T any](ctx context.Context, s *Session, c creation[T]) (*T, error) {
-	found, err := c.find(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("look for %s %s: %w", c.kind, c.name, err)
-	}
-	for try := 1; found == nil; try++ {
-		progress.Resource(s.log, c.kind, c.name, progress.Creating)
-		made, createErr := c.create(ctx)
-		if createErr == nil {
-			progress.Resource(s.log, c.kind, c.name, progress.Created)
-			return made, nil
-		}
-		// A refusal may be the work of an earlier request that arrived late, ours or
-		// a killed run's: it has taken the address, the volume or the last of a quota.
-		refused := !outcomeUnknown(createErr)
-		if refused && try == 1 {
-			found, err = c.find(ctx)
-		} else {
-			found, err = c.findOnceSettled(ctx, s)
-		}
-		worthRepeating := !refused || (try > 1 && isConflict(createErr))
-		if found != nil {
-			progress.Resource(s.log, c.kind, c.name, progress.Adopted)
-		} else if err != nil || !worthRepeating || try == createTries {
-			return nil, fmt.Errorf("create %s %s: %w", c.kind, c.name, errors.Join(createErr, err))
-		}
-	}
-	return found, nil
-}
-
-// findOnceSettled allows for a request that the cloud is still working on.
-func (c creation[T]) findOnceSettled(ctx context.Context, s *Session) (found *T, err error) {
-	for look := 0; look < settlingLooks && found == nil && err == nil; look++ {
-		if err = sleep(ctx, s.backoff(look+2)); err == nil {
-			found, err = c.find(ctx)
-		}
-	}
-	return found, err
-}
-
 // await polls until observe returns no observation.
 func (s *Session) await(ctx context.Context, name string, limit time.Duration, observe func(context.Context) (string, error)) error {
 	observation, err := observe(ctx)
@@ -152,7 +92,7 @@ func (s *Session) await(ctx context.Context, name string, limit time.Duration, o
 	defer cancel()
 	for try := 0; observation != "" && err == nil; try++ {
 		wait.Observe(observation)
-		if err = sleep(limited, s.backoff(1+try/4)); err == nil {
+		if err = poll.Sleep(limited, s.backoff(1+try/4)); err == nil {
 			observation, err = observe(limited)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/gophercloud/gophercloud/v2"
+	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servergroups"
 	"github.com/samber/lo"
 
 	"provisioner/internal/model"
@@ -15,11 +16,7 @@ import (
 	"provisioner/internal/sweep"
 )
 
-type serverGroup struct {
-	ID      string   `json:"id"`
-	Name    string   `json:"name"`
-	Members []string `json:"members"`
-}
+type serverGroup = servergroups.ServerGroup
 
 func (s *Session) projectServerGroups(ctx context.Context) ([]serverGroup, error) {
 	return list[serverGroup](ctx, s.compute, "os-server-groups", "server_groups", nil)
@@ -98,25 +95,13 @@ func (h *observation) isMadeByCluster(id string) bool {
 }
 
 func (h *observation) serverItems() []sweep.Item {
-	var items []sweep.Item
-	for _, v := range filter(h.servers, h.ownsServer) {
-		preparations := slices.Concat(h.diskPreparations(v), h.egressPreparations(v), h.groupPreparations(v))
-		resource := h.resource(KindServer, v.ID, v.Name, "metadata "+h.tag())
-		resource.ByCluster = h.isMadeByCluster(v.ID)
-		items = append(items, sweep.Item{
-			Resource: resource,
-			Creator:  true,
-			Remove: func(ctx context.Context) error {
-				for ; len(preparations) > 0; preparations = preparations[1:] {
-					if err := preparations[0](ctx); err != nil {
-						return err
-					}
-				}
-				return h.removeServer(ctx, v.ID)
-			},
-		})
-	}
-	return items
+	return mapped(filter(h.servers, h.ownsServer), func(v server) sweep.Item {
+		steps := slices.Concat(h.diskPreparations(v), h.egressPreparations(v), h.groupPreparations(v))
+		steps = append(steps, func(ctx context.Context) error { return h.removeServer(ctx, v.ID) })
+		item := h.item(KindServer, v.ID, v.Name, "metadata "+h.tag(), inOrder(steps...))
+		item.Creator, item.ByCluster = true, h.isMadeByCluster(v.ID)
+		return item
+	})
 }
 
 func (s *Session) removeServer(ctx context.Context, id string) error {
@@ -151,10 +136,8 @@ func (h *observation) groupPreparations(v server) (steps []parallel.Step) {
 		if marked != nil && slices.Contains(g.Members, v.ID) && !h.hasUsualName(g) {
 			steps = append(steps, func(ctx context.Context) error {
 				// Without the note, only an interrupted destroy leaves the group, and names it.
-				if err := h.addTag(ctx, securityGroups(), *marked, groupTag(g)); !Permanent(err) {
-					return err
-				}
-				return nil
+				err := h.addTag(ctx, securityGroups(), *marked, groupTag(g))
+				return lo.Ternary(Permanent(err), nil, err)
 			})
 		}
 	}
@@ -163,28 +146,20 @@ func (h *observation) groupPreparations(v server) (steps []parallel.Step) {
 
 // serverGroupItems goes by name and members, since a group can carry nothing
 // else. A mere prefix would also match a cluster that is named after this one.
-func (h *observation) serverGroupItems() []sweep.Item {
-	var items []sweep.Item
-	for _, g := range h.serverGroups {
-		if slices.ContainsFunc(g.Members, func(id string) bool { return h.isForeignServer(id) }) {
-			continue
-		}
-		item := sweep.Item{
-			Resource: h.resource(KindServerGroup, g.ID, g.Name, "its exact name, and no member of another owner"),
-			After:    every(KindServer),
-			Remove:   func(ctx context.Context) error { return remove(ctx, h.compute, "os-server-groups", g.ID) },
-		}
-		noted := first(h.securityGroups, func(o object) bool { return slices.Contains(o.Tags, groupTag(g)) })
-		if noted != nil {
-			item.ProvenBy = keyOf(KindSecurityGroup, noted.ID)
-		}
+func (h *observation) serverGroupItems() (items []sweep.Item) {
+	for _, g := range filter(h.serverGroups, func(g serverGroup) bool { return !slices.ContainsFunc(g.Members, h.isForeignServer) }) {
+		noted := lo.FromPtr(first(h.securityGroups, func(o object) bool { return slices.Contains(o.Tags, groupTag(g)) }))
+		var evidence string
 		switch {
 		case h.hasUsualName(g):
-		case noted != nil, h.seen[g.ID], slices.ContainsFunc(g.Members, func(id string) bool { return h.isOwnServer(id) }):
-			item.Evidence = "named for the cluster, and only its servers are members"
+			evidence = "its exact name, and no member of another owner"
+		case noted.ID != "", h.seen[g.ID], slices.ContainsFunc(g.Members, h.isOwnServer):
+			evidence = "named for the cluster, and only its servers are members"
 		default:
 			continue
 		}
+		item := h.item(KindServerGroup, g.ID, g.Name, evidence, removal(h.compute, "os-server-groups", g.ID), KindServer)
+		item.ProvenBy = keyOf(KindSecurityGroup, noted.ID)
 		items = append(items, item)
 	}
 	return items

@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"provisioner/internal/parallel"
 )
 
 const (
@@ -70,7 +72,7 @@ func (c *Cloud) isExtraDisk(v volume) bool {
 
 // diskPreparations are what precedes a server's deletion, for each volume that
 // Nova would delete with it.
-func (h *observation) diskPreparations(s server) (steps []func(context.Context) error) {
+func (h *observation) diskPreparations(s server) (steps []parallel.Step) {
 	for _, v := range filter(h.volumes, func(v volume) bool { return s.takes(v.ID) }) {
 		switch {
 		case h.otherUser(v)+h.otherCluster(v.Metadata) != "":

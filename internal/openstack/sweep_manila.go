@@ -17,37 +17,22 @@ const (
 	manilaSnapshotDescription = "snapshotted-by=manila.csi.openstack.org"
 )
 
-// share is a Manila share, or a snapshot of one.
-type share struct {
-	ID          string            `json:"id"`
-	Name        string            `json:"name"`
-	Description string            `json:"description"`
-	Metadata    map[string]string `json:"metadata"`
-	ShareID     string            `json:"share_id"`
-	// SnapshotID is what a share was made from.
-	SnapshotID string `json:"snapshot_id"`
-	NetworkID  string `json:"share_network_id"`
-	SizeGiB    int    `json:"size"`
-	// ProjectID tells the project's own shares from others' public ones.
-	ProjectID string `json:"project_id"`
-}
-
-func (c *Cloud) ownsShare(s share) bool {
+func (c *Cloud) ownsShare(s stored) bool {
 	return s.ProjectID == c.project.ID && s.Metadata[manilaDriverKey] == c.infraID
 }
 
 // listManila pages by offset, because Manila may cut a listing short without a
 // link to the rest. A release that gives all at once may ignore the offset.
-func (s *Session) listManila(ctx context.Context, kind string, query url.Values) ([]share, error) {
-	var all []share
+func (s *Session) listManila(ctx context.Context, kind string, query url.Values) ([]stored, error) {
+	var all []stored
 	for offset := 0; ; {
 		query.Set("offset", strconv.Itoa(offset))
-		page, err := list[share](ctx, s.share, kind+"/detail", kind, query)
+		page, err := list[stored](ctx, s.share, kind+"/detail", kind, query)
 		if err != nil {
 			return nil, err
 		}
 		known := len(all)
-		if all = lo.UniqBy(append(all, page...), func(entry share) string { return entry.ID }); len(all) == known {
+		if all = lo.UniqBy(append(all, page...), storedID); len(all) == known {
 			return all, nil
 		}
 		offset += len(page)
@@ -56,11 +41,8 @@ func (s *Session) listManila(ctx context.Context, kind string, query url.Values)
 
 // listShares lists snapshots only in full, and only if some cluster has a share.
 func (h *observation) listShares(ctx context.Context) (err error) {
-	if h.share == nil {
-		return nil
-	}
 	h.shares, err = h.listManila(ctx, "shares", h.quickly(h.withMetadata(manilaDriverKey))[0])
-	if h.scope == sweep.Quick || !slices.ContainsFunc(h.shares, func(s share) bool { return s.Metadata[manilaDriverKey] != "" }) {
+	if h.scope == sweep.Quick || !slices.ContainsFunc(h.shares, func(s stored) bool { return s.Metadata[manilaDriverKey] != "" }) {
 		return err
 	}
 	h.shareSnapshots, err = h.listManila(ctx, "snapshots", url.Values{})
@@ -70,56 +52,39 @@ func (h *observation) listShares(ctx context.Context) (err error) {
 // isSharePort reports whether a port may be that of the server behind one of
 // the cluster's shares. Manila tells only administrators which share has which.
 func (h *observation) isSharePort(port object) bool {
-	return port.DeviceOwner == "manila:share" && slices.ContainsFunc(h.shares, func(s share) bool { return h.ownsShare(s) && s.NetworkID != "" })
+	return port.DeviceOwner == "manila:share" && slices.ContainsFunc(h.shares, func(s stored) bool { return h.ownsShare(s) && s.NetworkID != "" })
 }
 
-func (h *observation) shareItems() []sweep.Item {
+func (h *observation) shareItems() (items []sweep.Item) {
 	var network []sweep.Key
-	for _, port := range filter(h.networkPorts, func(port object) bool { return h.isSharePort(port) }) {
+	for _, port := range filter(h.networkPorts, h.isSharePort) {
 		network = append(network, sweep.Key{Kind: KindNetwork, ID: port.NetworkID})
 		for _, ip := range port.FixedIPs {
 			network = append(network, sweep.Key{Kind: KindSubnet, ID: ip.SubnetID})
 		}
 	}
-	var items []sweep.Item
 	for _, s := range h.shares {
-		origin := keyOf(kindShareSnapshot, s.SnapshotID)
+		needs := keyOf(kindShareSnapshot, s.SnapshotID)
 		if !h.ownsShare(s) {
-			if origin != nil {
-				items = append(items, dependant(kindShare, s.ID, s.Name, origin...))
+			if needs != nil {
+				items = append(items, dependant(kindShare, s.ID, s.Name, needs...))
 			}
 			continue
 		}
-		item := sweep.Item{
-			Resource: h.resource(kindShare, s.ID, s.Name, h.metadataEvidence(s.Metadata, manilaDriverKey)),
-			Before:   origin,
-			Data:     h.volumeData(h.share, "share", s.ID, s.SizeGiB, s.Metadata, h.otherCluster(s.Metadata)),
-			Remove:   func(ctx context.Context) error { return removeStored(ctx, h.share, "share", s.ID) },
-		}
-		item.ByCluster = true
 		if s.NetworkID != "" {
-			item.Before = append(item.Before, network...)
+			needs = append(needs, network...)
 		}
+		item := h.storedItem(kindShare, s, h.metadataEvidence(s.Metadata, manilaDriverKey), h.otherCluster(s.Metadata), needs...)
+		item.ByCluster = true
 		items = append(items, item)
-		for _, taken := range filter(h.shareSnapshots, func(taken share) bool { return taken.ShareID == s.ID }) {
-			items = append(items, h.shareSnapshotItem(taken, item))
+		shared := lo.Ternary(item.Data.Always, "its share is not this cluster's alone", "")
+		for _, taken := range filter(h.shareSnapshots, func(taken stored) bool { return taken.ShareID == s.ID }) {
+			if taken.Description == manilaSnapshotDescription {
+				items = append(items, h.storedItem(kindShareSnapshot, taken, "the storage driver's snapshot of share "+s.ID, shared, item.Key()))
+			} else {
+				items = append(items, dependant(kindShareSnapshot, taken.ID, taken.Name, item.Key()))
+			}
 		}
 	}
 	return items
-}
-
-func (c *Cloud) shareSnapshotItem(s share, of sweep.Item) sweep.Item {
-	if s.Description != manilaSnapshotDescription {
-		return dependant(kindShareSnapshot, s.ID, s.Name, of.Key())
-	}
-	data := &sweep.Data{Reason: snapshotReason, Size: gibibytes(s.SizeGiB), Command: c.command("share", "snapshot", "delete", s.ID)}
-	if of.Data.Always {
-		data.Reason, data.Always = "its share is not this cluster's alone", true
-	}
-	return sweep.Item{
-		Resource: c.resource(kindShareSnapshot, s.ID, s.Name, "the storage driver's snapshot of share "+of.ID),
-		Before:   []sweep.Key{of.Key()},
-		Data:     data,
-		Remove:   func(ctx context.Context) error { return removeStored(ctx, c.share, "snapshot", s.ID) },
-	}
 }

@@ -73,18 +73,13 @@ func (h *observation) serviceGroupEvidence(g object) string {
 }
 
 func (c *Cloud) objectItem(in collection, o object, evidence string, after ...string) sweep.Item {
-	resource := c.resource(in.kind, o.ID, o.label(), evidence)
-	resource.ByCluster = resource.ByCluster || in == securityGroups() && isServiceGroup(o) || o.DeviceOwner == egressOwner ||
+	item := c.item(in.kind, o.ID, o.label(), evidence, removal(c.network, in.path, o.ID), after...)
+	item.ByCluster = item.ByCluster || in == securityGroups() && isServiceGroup(o) || o.DeviceOwner == egressOwner ||
 		strings.HasPrefix(o.Description, serviceAddressDescription)
-	return sweep.Item{
-		Resource: resource,
-		After:    every(after...),
-		Remove:   func(ctx context.Context) error { return remove(ctx, c.network, in.path, o.ID) },
-	}
+	return item
 }
 
-func (h *observation) networkItems() []sweep.Item {
-	var items []sweep.Item
+func (h *observation) networkItems() (items []sweep.Item) {
 	add := func(in collection, objects []object, after ...string) {
 		for _, o := range filter(objects, h.owns) {
 			items = append(items, h.objectItem(in, o, h.evidence(o), after...))
@@ -140,15 +135,9 @@ func (h *observation) portItems(port object) []sweep.Item {
 	// Neutron detaches the user's floating IP from a port that is deleted.
 	item := h.objectItem(ports(), port, evidence, KindServer, kindTrunk)
 	item.Before, item.ByCluster = holds, item.ByCluster || h.isMadeByCluster(port.DeviceID)
-	item.Remove = func(ctx context.Context) error {
-		// The port is the only proof that such a group is ours, so pass that on.
-		for _, g := range filter(h.serviceGroups, func(g object) bool { return slices.Contains(port.SecurityGroups, g.ID) }) {
-			if err := ignoreNotFound(h.addTag(ctx, securityGroups(), g, h.tag())); err != nil {
-				return err
-			}
-		}
-		return remove(ctx, h.network, "ports", port.ID)
-	}
+	// The port is the only proof that such a group is ours, so pass that on.
+	proven := filter(h.serviceGroups, func(g object) bool { return slices.Contains(port.SecurityGroups, g.ID) })
+	item.Remove = inOrder(append(h.taggings(securityGroups(), proven), item.Remove)...)
 	return []sweep.Item{item}
 }
 
@@ -187,11 +176,8 @@ func (h *observation) portUser(port object) string {
 // interfaceItem detaches the cluster's subnet from a router, whoever's that is.
 func (h *observation) interfaceItem(port object) sweep.Item {
 	router := cmp.Or(first(h.routers, func(r object) bool { return r.ID == port.DeviceID }), &object{})
-	return sweep.Item{
-		Resource: h.resource(KindRouterInterface, port.ID, router.Name, "joins the cluster's subnet to router "+port.DeviceID),
-		After:    every(kindLoadBalancer),
-		Remove: func(ctx context.Context) error {
-			return ignoreNotFound(h.send(ctx, http.MethodPut, fields{"port_id": port.ID}, nil, "routers", port.DeviceID, "remove_router_interface"))
-		},
+	detach := func(ctx context.Context) error {
+		return ignoreNotFound(h.send(ctx, http.MethodPut, fields{"port_id": port.ID}, nil, "routers", port.DeviceID, "remove_router_interface"))
 	}
+	return h.item(KindRouterInterface, port.ID, router.Name, "joins the cluster's subnet to router "+port.DeviceID, detach, kindLoadBalancer)
 }

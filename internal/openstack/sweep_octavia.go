@@ -19,21 +19,16 @@ const (
 )
 
 type loadBalancer struct {
-	ID          string   `json:"id"`
-	Name        string   `json:"name"`
-	Description string   `json:"description"`
-	ProjectID   string   `json:"project_id"`
-	Tags        []string `json:"tags"`
-	Status      string   `json:"provisioning_status"`
-	NetworkID   string   `json:"vip_network_id"`
-	PortID      string   `json:"vip_port_id"`
+	ID, Name, Description string
+	Tags                  []string
+	ProjectID             string `json:"project_id"`
+	Status                string `json:"provisioning_status"`
+	NetworkID             string `json:"vip_network_id"`
+	PortID                string `json:"vip_port_id"`
 }
 
 // listLoadBalancers is quick by asking only about the networks that the cluster is on.
 func (h *observation) listLoadBalancers(ctx context.Context) error {
-	if h.loadBalancer == nil {
-		return nil
-	}
 	networkIDs := lo.Union(ids(h.networks), distinctValues(h.ports, func(port object) string { return port.NetworkID }))
 	queries := h.quickly(mapped(networkIDs, func(id string) url.Values { return url.Values{"vip_network_id": {id}} })...)
 	if h.isDenied(KindPort) { // the networks are not all known
@@ -97,8 +92,7 @@ func (h *observation) isBalancerPort(port object) bool {
 	return slices.ContainsFunc(h.loadBalancers, func(b loadBalancer) bool { return b.PortID == port.ID && h.balancerEvidence(b) != "" })
 }
 
-func (h *observation) loadBalancerItems() []sweep.Item {
-	var items []sweep.Item
+func (h *observation) loadBalancerItems() (items []sweep.Item) {
 	owners := map[string]string{} // by port
 	for _, b := range h.loadBalancers {
 		if evidence := h.balancerEvidence(b); evidence != "" {

@@ -2,13 +2,13 @@ package openstack
 
 import (
 	"context"
-	"net/http"
 	"net/url"
 	"slices"
 	"strings"
 
 	"github.com/samber/lo"
 
+	"provisioner/internal/parallel"
 	"provisioner/internal/sweep"
 )
 
@@ -17,10 +17,7 @@ import (
 // sharedTag is what openshift-install leaves on the user's network, and on the
 // ports that the user made for the VIPs of a dual-stack cluster.
 func (c *Cloud) sharedTag(in collection) string {
-	if in == ports() {
-		return c.infraID + "-dual-stack-vips-port"
-	}
-	return c.infraID + "-primaryClusterNetwork"
+	return c.infraID + lo.Ternary(in == ports(), "-dual-stack-vips-port", "-primaryClusterNetwork")
 }
 
 func (c *Cloud) shared(ctx context.Context, in collection) ([]object, error) {
@@ -28,12 +25,9 @@ func (c *Cloud) shared(ctx context.Context, in collection) ([]object, error) {
 	return filter(found, func(o object) bool { return slices.Contains(o.Tags, c.sharedTag(in)) && !c.owns(o) }), err
 }
 
-func (c *Cloud) sharedItem(in collection, o object) sweep.Item {
-	item := c.objectItem(in, o, "tag "+c.sharedTag(in))
-	item.Shared, item.Bootstrap = true, false
-	item.Remove = func(ctx context.Context) error {
-		return remove(ctx, c.network, in.path, o.ID, "tags", c.sharedTag(in))
-	}
+func (h *observation) sharedItem(in collection, o object) sweep.Item {
+	item := h.objectItem(in, o, "tag "+h.sharedTag(in))
+	item.Shared, item.Bootstrap, item.Remove = true, false, removal(h.network, in.path, o.ID, "tags", h.sharedTag(in))
 	return item
 }
 
@@ -41,28 +35,22 @@ func (h *observation) sharedItems() []sweep.Item {
 	items := mapped(h.sharedNetworks, func(network object) sweep.Item { return h.sharedItem(networks(), network) })
 	for _, port := range h.sharedPorts {
 		item := h.sharedItem(ports(), port)
-		untag := item.Remove
 		item.Before = every(KindSecurityGroup)
-		item.Remove = func(ctx context.Context) error {
-			if err := h.releasePort(ctx, port); err != nil {
-				return err
-			}
-			return untag(ctx)
-		}
+		item.Remove = inOrder(append(h.portReleases(port), item.Remove)...)
 		items = append(items, item)
 	}
 	return items
 }
 
-// releasePort takes the cluster's groups and its floating IP off the user's port.
-func (h *observation) releasePort(ctx context.Context, port object) error {
-	for _, address := range filter(h.floatingIPs, func(address object) bool { return address.PortID == port.ID }) {
-		if err := h.send(ctx, http.MethodPut, fields{"floatingip": fields{"port_id": nil}}, nil, "floatingips", address.ID); ignoreNotFound(err) != nil {
-			return err
-		}
+// portReleases take the cluster's floating IP and its groups off the user's port.
+func (h *observation) portReleases(port object) []parallel.Step {
+	change := func(in collection, id string, changes fields) parallel.Step {
+		return func(ctx context.Context) error { return ignoreNotFound(h.update(ctx, in, id, changes)) }
 	}
+	attached := filter(h.floatingIPs, func(address object) bool { return address.PortID == port.ID })
+	steps := mapped(attached, func(address object) parallel.Step { return change(floatingIPs(), address.ID, fields{"port_id": nil}) })
 	others := append([]string{}, lo.Without(port.SecurityGroups, ids(h.securityGroups)...)...)
-	return ignoreNotFound(h.send(ctx, http.MethodPut, fields{"port": fields{"security_groups": others}}, nil, "ports", port.ID))
+	return append(steps, change(ports(), port.ID, fields{"security_groups": others}))
 }
 
 // egressOwner is the device owner of a port that reserves an egress IP. Its
@@ -88,17 +76,20 @@ func (h *observation) outsideEgressPorts() []object {
 }
 
 // egressPreparations tag a server's egress ports, since the proof goes with it.
-func (h *observation) egressPreparations(v server) (steps []func(context.Context) error) {
-	for _, port := range filter(h.outsideEgressPorts(), func(port object) bool { return egressServerID(port) == v.ID }) {
-		steps = append(steps, func(ctx context.Context) error { return ignoreNotFound(h.addTag(ctx, ports(), port, h.tag())) })
-	}
-	return steps
+func (h *observation) egressPreparations(v server) []parallel.Step {
+	return h.taggings(ports(), filter(h.outsideEgressPorts(), func(port object) bool { return egressServerID(port) == v.ID }))
+}
+
+// taggings are the steps that give objects the cluster's tag.
+func (c *Cloud) taggings(in collection, objects []object) []parallel.Step {
+	return mapped(objects, func(o object) parallel.Step {
+		return func(ctx context.Context) error { return ignoreNotFound(c.addTag(ctx, in, o, c.tag())) }
+	})
 }
 
 // egressItems goes by earlier listings too. As its servers die, the cluster
 // moves the addresses to others, which may be gone by the next listing.
-func (h *observation) egressItems() []sweep.Item {
-	var items []sweep.Item
+func (h *observation) egressItems() (items []sweep.Item) {
 	for _, port := range h.outsideEgressPorts() {
 		if id := egressServerID(port); h.isOwnServer(id) || h.seen[id] {
 			items = append(items, h.objectItem(ports(), port, "reserves an egress IP for the cluster's server "+id, KindServer))

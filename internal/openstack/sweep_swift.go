@@ -91,13 +91,10 @@ func (c *Cloud) isRegistry(found container) bool {
 	return c.isNamed(found.name, registrySuffix)
 }
 
-func (h *observation) containerItems() []sweep.Item {
-	var items []sweep.Item
+func (h *observation) containerItems() (items []sweep.Item) {
 	for _, found := range filter(h.containers, func(found container) bool { return found.owner == h.infraID }) {
-		item := sweep.Item{
-			Resource: h.resource(kindContainer, found.name, found.name, "metadata "+h.tag()),
-			Remove:   func(ctx context.Context) error { return h.removeContainer(ctx, found.name) },
-		}
+		discard := func(ctx context.Context) error { return h.removeContainer(ctx, found.name) }
+		item := h.item(kindContainer, found.name, found.name, "metadata "+h.tag(), discard)
 		if item.ByCluster = h.isRegistry(found); !item.ByCluster {
 			item.Data = &sweep.Data{
 				Reason: "it is not the image registry's container", Size: byteSize(found.bytes),

@@ -10,17 +10,9 @@ import (
 	"slices"
 
 	"github.com/gophercloud/gophercloud/v2"
-	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/backups"
-	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/snapshots"
-	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/volumes"
 	"github.com/samber/lo"
 
 	"provisioner/internal/sweep"
-)
-
-type (
-	volume   = volumes.Volume
-	snapshot = snapshots.Snapshot
 )
 
 const cinderDriverKey = "cinder.csi.openstack.org/cluster"
@@ -35,14 +27,10 @@ func (c *Cloud) withMetadata(key string) url.Values {
 }
 
 func (h *observation) listVolumes(ctx context.Context) (err error) {
-	if h.volume != nil {
-		queries := h.quickly(h.withMetadata(ownerKey), h.withMetadata(cinderDriverKey))
-		h.volumes, err = listAny(ctx, h.volume, "volumes/detail", "volumes", queries, volumeID)
-	}
+	queries := h.quickly(h.withMetadata(ownerKey), h.withMetadata(cinderDriverKey))
+	h.volumes, err = listAny(ctx, h.volume, "volumes/detail", "volumes", queries, storedID)
 	return err
 }
-
-func volumeID(v volume) string { return v.ID }
 
 // addAttachedVolumes finds the servers' disks that have no mark, such as the workers'.
 func (h *observation) addAttachedVolumes(ctx context.Context) error {
@@ -50,12 +38,12 @@ func (h *observation) addAttachedVolumes(ctx context.Context) error {
 		return nil
 	}
 	attached := lo.Union(mapped(filter(h.servers, h.ownsServer), server.volumeIDs)...)
-	found, err := collect(ctx, lo.Without(attached, mapped(h.volumes, volumeID)...), func(ctx context.Context, id string) ([]volume, error) {
-		v, err := volumes.Get(ctx, h.volume, id).Extract()
+	found, err := collect(ctx, lo.Without(attached, mapped(h.volumes, storedID)...), func(ctx context.Context, id string) ([]volume, error) {
+		v, err := get[volume](ctx, h.volume, "volume", "volumes", id)
 		if err != nil {
 			return nil, ignoreNotFound(fmt.Errorf("look for volume %s: %w", id, err))
 		}
-		return []volume{*v}, nil
+		return []volume{v}, nil
 	})
 	h.volumes = append(h.volumes, found...)
 	return err
@@ -64,15 +52,9 @@ func (h *observation) addAttachedVolumes(ctx context.Context) error {
 // listSnapshots is quick by asking only about the bootstrap machine's disk. One that
 // stays for a snapshot would otherwise count as a bootstrap set that is yet to go.
 func (h *observation) listSnapshots(ctx context.Context) (err error) {
-	if h.volume == nil {
-		return nil
-	}
-	queries := []url.Values{{}}
-	if h.scope == sweep.Quick {
-		left := filter(h.volumes, func(v volume) bool { return h.inBootstrapSet(v.Name) && len(v.Attachments) == 0 })
-		queries = mapped(left, func(v volume) url.Values { return url.Values{"volume_id": {v.ID}} })
-	}
-	h.snapshots, err = listAny(ctx, h.volume, "snapshots/detail", "snapshots", queries, func(s snapshot) string { return s.ID })
+	left := filter(h.volumes, func(v volume) bool { return h.inBootstrapSet(v.Name) && len(v.Attachments) == 0 })
+	queries := h.quickly(mapped(left, func(v volume) url.Values { return url.Values{"volume_id": {v.ID}} })...)
+	h.snapshots, err = listAny(ctx, h.volume, "snapshots/detail", "snapshots", queries, storedID)
 	return err
 }
 
@@ -105,8 +87,7 @@ func (h *observation) otherUser(v volume) string {
 	return ""
 }
 
-func (h *observation) volumeItems() []sweep.Item {
-	var items []sweep.Item
+func (h *observation) volumeItems() (items []sweep.Item) {
 	for _, v := range h.volumes {
 		// Some stores cannot delete a snapshot or image that a volume is cloned from.
 		origins := keyOf(kindSnapshot, v.SnapshotID)
@@ -124,15 +105,9 @@ func (h *observation) volumeItems() []sweep.Item {
 			}
 			continue
 		}
-		item := sweep.Item{
-			Resource: h.resource(KindVolume, v.ID, v.Name, evidence),
-			After:    every(KindServer),
-			Before:   origins,
-			Remove:   func(ctx context.Context) error { return removeStored(ctx, h.volume, "volume", v.ID) },
-		}
-		shared := cmp.Or(h.otherUser(v), h.otherCluster(v.Metadata))
-		item.Data = h.volumeData(h.volume, "volume", v.ID, v.Size, v.Metadata, shared)
-		item.Data.Disposable = shared == "" && (deleter != nil || h.isMachineDisk(v))
+		item := h.storedItem(KindVolume, v, evidence, cmp.Or(h.otherUser(v), h.otherCluster(v.Metadata)), origins...)
+		item.After = every(KindServer)
+		item.Data.Disposable = !item.Data.Always && (deleter != nil || h.isMachineDisk(v))
 		item.Bootstrap = item.Bootstrap && item.Data.Disposable
 		item.ByCluster = item.ByCluster || v.Metadata[cinderDriverKey] != "" || deleter != nil && h.isMadeByCluster(deleter.ID)
 		items = append(items, item)
@@ -140,26 +115,14 @@ func (h *observation) volumeItems() []sweep.Item {
 	return append(items, h.snapshotItems(items)...)
 }
 
-func (h *observation) snapshotItems(volumeItems []sweep.Item) []sweep.Item {
-	var items []sweep.Item
+func (h *observation) snapshotItems(volumeItems []sweep.Item) (items []sweep.Item) {
 	for _, s := range h.snapshots {
 		source := keyOf(KindVolume, s.VolumeID)
-		evidence := h.metadataEvidence(s.Metadata, ownerKey, cinderDriverKey)
-		if evidence == "" {
-			if slices.ContainsFunc(volumeItems, func(v sweep.Item) bool { return v.ID == s.VolumeID }) {
-				items = append(items, dependant(kindSnapshot, s.ID, s.Name, source...))
-			}
-			continue
+		if evidence := h.metadataEvidence(s.Metadata, ownerKey, cinderDriverKey); evidence != "" {
+			items = append(items, h.storedItem(kindSnapshot, s, evidence, h.otherCluster(s.Metadata), source...))
+		} else if slices.ContainsFunc(volumeItems, func(v sweep.Item) bool { return v.ID == s.VolumeID }) {
+			items = append(items, dependant(kindSnapshot, s.ID, s.Name, source...))
 		}
-		shared := h.otherCluster(s.Metadata)
-		items = append(items, sweep.Item{
-			Resource: h.resource(kindSnapshot, s.ID, s.Name, evidence),
-			Before:   source,
-			Data: &sweep.Data{
-				Reason: cmp.Or(shared, snapshotReason), Always: shared != "", Size: gibibytes(s.Size), Command: h.command("volume", "snapshot", "delete", s.ID),
-			},
-			Remove: func(ctx context.Context) error { return removeStored(ctx, h.volume, "snapshot", s.ID) },
-		})
 	}
 	return items
 }
@@ -172,7 +135,7 @@ func (h *observation) listBackups(ctx context.Context) (err error) {
 	if h.volume == nil || h.scope == sweep.Quick {
 		return nil
 	}
-	h.backups, err = list[backups.Backup](ctx, atVersion(h.volume, backupMicroversion), "backups/detail", "backups", nil)
+	h.backups, err = list[stored](ctx, atVersion(h.volume, backupMicroversion), "backups/detail", "backups", nil)
 	if gophercloud.ResponseCodeIs(err, http.StatusNotAcceptable) {
 		return nil // an older Cinder, whose backups have no metadata
 	}
@@ -180,17 +143,8 @@ func (h *observation) listBackups(ctx context.Context) (err error) {
 }
 
 func (h *observation) backupItems() []sweep.Item {
-	var items []sweep.Item
-	for _, b := range h.backups {
-		if evidence := h.metadataEvidence(lo.FromPtr(b.Metadata), ownerKey, cinderDriverKey); evidence != "" {
-			items = append(items, sweep.Item{
-				Resource: h.resource(kindBackup, b.ID, b.Name, evidence),
-				Data: &sweep.Data{
-					Reason: "Cinder's backup service manages it", Always: true,
-					Size: gibibytes(b.Size), Command: h.command("volume", "backup", "delete", b.ID),
-				},
-			})
-		}
-	}
-	return items
+	return lo.FilterMap(h.backups, func(b stored, _ int) (sweep.Item, bool) {
+		evidence := h.metadataEvidence(b.Metadata, ownerKey, cinderDriverKey)
+		return h.storedItem(kindBackup, b, evidence, "Cinder's backup service manages it"), evidence != ""
+	})
 }

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"reflect"
 	"slices"
 	"strconv"
+	"strings"
 
 	"provisioner/internal/model"
 )
@@ -14,21 +16,14 @@ const variablesSource = "the OS_* variables"
 
 // variables pairs the OS_* names with the fields that they stand for.
 func (e *cloudEntry) variables() map[string]*string {
-	a := &e.Auth
-	return map[string]*string{
-		"OS_AUTH_URL": &a.URL, "OS_AUTH_TYPE": &e.AuthType,
-		"OS_USERNAME": &a.Username, "OS_USER_ID": &a.UserID, "OS_PASSWORD": &a.Password, "OS_TOKEN": &a.Token,
-		"OS_APPLICATION_CREDENTIAL_ID":     &a.ApplicationID,
-		"OS_APPLICATION_CREDENTIAL_NAME":   &a.ApplicationName,
-		"OS_APPLICATION_CREDENTIAL_SECRET": &a.ApplicationSecret,
-		"OS_PROJECT_ID":                    &a.ProjectID, "OS_PROJECT_NAME": &a.ProjectName,
-		"OS_TENANT_ID": &a.TenantID, "OS_TENANT_NAME": &a.TenantName, "OS_TRUST_ID": &a.TrustID,
-		"OS_USER_DOMAIN_ID": &a.UserDomainID, "OS_USER_DOMAIN_NAME": &a.UserDomainName,
-		"OS_PROJECT_DOMAIN_ID": &a.ProjectDomainID, "OS_PROJECT_DOMAIN_NAME": &a.ProjectDomainName,
-		"OS_DOMAIN_ID": &a.DomainID, "OS_DOMAIN_NAME": &a.DomainName, "OS_DEFAULT_DOMAIN": &a.DefaultDomain,
-		"OS_REGION_NAME": &e.Region, "OS_ENDPOINT_TYPE": &e.EndpointType,
+	all := map[string]*string{
+		"OS_AUTH_TYPE": &e.AuthType, "OS_REGION_NAME": &e.Region, "OS_ENDPOINT_TYPE": &e.EndpointType,
 		"OS_CACERT": &e.CACert, "OS_CERT": &e.Cert, "OS_KEY": &e.Key,
 	}
+	for field, value := range reflect.ValueOf(&e.Auth).Elem().Fields() { // each is named as in clouds.yaml
+		all["OS_"+strings.ToUpper(strings.TrimSuffix(field.Tag.Get("yaml"), ",omitempty"))] = value.Addr().Interface().(*string)
+	}
+	return all
 }
 
 func entryFromVariables(getenv func(string) string) cloudEntry {
