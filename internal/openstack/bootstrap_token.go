@@ -36,7 +36,9 @@ const (
 	keyBytes    = 32
 	// Keystone generates an application credential's secret from this many random bytes.
 	generatedSecretBytes = 64
-	credentialTries      = 3
+	// credentialLife only caps the token's, which Keystone sets.
+	credentialLife  = 24 * time.Hour
+	credentialTries = 3
 	// A bootstrap machine needs about this long to boot and fetch its config.
 	shortTokenLife = 10 * time.Minute
 )
@@ -227,9 +229,6 @@ func (s *Session) warnUnrevoked(expiry time.Time, why error) {
 
 // A token ends with the application credential that it came from, which its user
 // can find and delete from anywhere. The credential's secret is used once and dropped.
-
-// credentialLife only caps the token's, which Keystone sets.
-const credentialLife = 24 * time.Hour
 
 func (c *Cloud) credentialName(tokenName string) string { return c.bootstrapName() + "-" + tokenName }
 

@@ -175,9 +175,9 @@ func TestAResumedRunDoesNotTripOverItsOwnResources(t *testing.T) {
 	s := newSite(t)
 	s.useSubnet("sub")
 	noError(t, s.cloud.Resolve(t.Context(), s.d))
-	made, err := s.cloud.EnsureFoundation(t.Context(), s.o)
+	_, made, err := s.cloud.EnsureFoundation(t.Context(), s.o)
 	noError(t, err)
-	s.useFloatingIP(`"floating_network_id": "public", "port_id": "` + made.Resources[len(made.Resources)-1].ID + `"`)
+	s.useFloatingIP(`"floating_network_id": "public", "port_id": "` + made[len(made)-1].ID + `"`)
 	for _, name := range []string{"bootstrap", "master-0", "worker-0-abcde", "worker-0-fghij"} {
 		s.add("compute/servers", `{"name": "$ID-`+name+`", "metadata": {"openshiftClusterID": "$ID"}}`)
 		s.add("network/ports", `{"name": "$ID-`+name+`", "description": "$TAG"}`)
@@ -202,7 +202,7 @@ func TestPortsGetNoGroupsWhereANetworkHasNoPortSecurity(t *testing.T) {
 	v := &s.o.ControlPlane[0]
 	v.ExtraNetworkIDs = []string{"storage", "net"}
 	noError(t, s.cloud.Resolve(t.Context(), s.d))
-	foundation, err := s.cloud.EnsureFoundation(t.Context(), s.o)
+	foundation, _, err := s.cloud.EnsureFoundation(t.Context(), s.o)
 	noError(t, err)
 	_, err = s.cloud.EnsureServerParts(t.Context(), ServerRequest{Server: *v, Foundation: foundation})
 	noError(t, err)

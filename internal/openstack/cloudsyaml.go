@@ -104,10 +104,8 @@ func findConfigFile(explicit, base string, dirs []string) (configFile, error) {
 	if err != nil {
 		return file, err
 	}
-	if err := file.parse(data); err != nil {
-		return file, fmt.Errorf("%s: %w", file.path, err)
-	}
-	return file, nil
+	err = file.parse(data)
+	return file, wrap(err, file.path)
 }
 
 func readSmallFile(path string) ([]byte, error) {
@@ -115,7 +113,7 @@ func readSmallFile(path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = f.Close() }()
+	defer f.Close()
 	data, err := io.ReadAll(io.LimitReader(f, maxConfigFileSize+1))
 	if len(data) > maxConfigFileSize {
 		return nil, fmt.Errorf("%s is larger than %d MiB", path, maxConfigFileSize>>20)
@@ -152,44 +150,29 @@ func loadCredentials(name string, getenv func(string) string) (*Credentials, err
 		}
 	// A mistyped name must not quietly select whatever an openrc file left set.
 	case getenv("OS_AUTH_URL") != "" && (file.path == "" || name == defaultCloud || name == "envvars"):
-		c.Source = variablesSource
-		c.entry = entryFromVariables(getenv)
+		c = credentialsOfVariables(getenv)
 	case file.path == "":
 		return nil, fmt.Errorf("there is no clouds.yaml in %s: set OS_CLIENT_CONFIG_FILE to one that has the cloud %q, or source an openrc file",
 			strings.Join(dirs, ", "), name)
 	default:
 		return nil, fmt.Errorf("%s has no cloud %q, only %q", file.path, name, slices.Sorted(maps.Keys(file.Clouds)))
 	}
-
-	err = cmp.Or(c.entry.applyOverrides(getenv), c.readTLSFiles(home, filepath.Dir(file.path)))
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", c.Source, err)
-	}
-	return c, nil
+	return c, wrap(cmp.Or(c.entry.applyOverrides(getenv), c.readTLSFiles(home, filepath.Dir(file.path))), c.Source)
 }
 
 // mergeEntry lays secure.yaml over clouds.yaml over the profile.
-func mergeEntry(name string, file configFile, dirs []string, getenv func(string) string) (cloudEntry, error) {
-	var entry cloudEntry
+func mergeEntry(name string, file configFile, dirs []string, getenv func(string) string) (entry cloudEntry, _ error) {
 	secure, err := findConfigFile(getenv("OS_CLIENT_SECURE_FILE"), "secure", dirs)
 	if err != nil {
 		return entry, err
 	}
 	overlayOwn := func() error {
-		if err := entry.overlay(file.Clouds[name]); err != nil {
-			return err
-		}
-		if err := entry.overlay(secure.Clouds[name]); err != nil {
-			return fmt.Errorf("%s: %w", secure.path, err)
-		}
-		return nil
+		return cmp.Or(entry.overlay(file.Clouds[name]), wrap(entry.overlay(secure.Clouds[name]), secure.path))
 	}
-	if err := overlayOwn(); err != nil {
-		return entry, err
-	}
+	err = overlayOwn()
 	profile := cmp.Or(entry.Profile, entry.Cloud)
-	if profile == "" {
-		return entry, nil
+	if err != nil || profile == "" {
+		return entry, err
 	}
 
 	public, err := findConfigFile("", "clouds-public", dirs)
@@ -211,35 +194,29 @@ func mergeEntry(name string, file configFile, dirs []string, getenv func(string)
 
 // readTLSFiles also makes the paths absolute, since children run elsewhere.
 func (c *Credentials) readTLSFiles(home, configDir string) error {
-	for _, f := range []struct {
-		field   string
-		path    *string
-		content *[]byte
-	}{{"cacert", &c.entry.CACert, &c.caCert}, {"cert", &c.entry.Cert, &c.cert}, {"key", &c.entry.Key, &c.key}} {
-		path := *f.path
-		if path == "" {
-			continue
+	read := func(path *string, content *[]byte) (err error) {
+		if *path == "" {
+			return nil
 		}
-		if rest, ok := strings.CutPrefix(path, "~/"); ok {
-			path = filepath.Join(home, rest)
+		if rest, ok := strings.CutPrefix(*path, "~/"); ok {
+			*path = filepath.Join(home, rest)
 		}
 		// The OpenStack client starts from the working directory, and
 		// openshift-install from the folder of clouds.yaml.
-		if _, err := os.Stat(path); errors.Is(err, os.ErrNotExist) && !filepath.IsAbs(path) {
-			path = filepath.Join(configDir, path)
+		if _, err := os.Stat(*path); errors.Is(err, os.ErrNotExist) && !filepath.IsAbs(*path) {
+			*path = filepath.Join(configDir, *path)
 		}
-		var err error
-		if *f.content, err = readSmallFile(path); err != nil {
-			return fmt.Errorf("%s: %w", f.field, err)
+		if *content, err = readSmallFile(*path); err == nil {
+			*path, err = filepath.Abs(*path)
 		}
-		if *f.path, err = filepath.Abs(path); err != nil {
-			return err
-		}
+		return err
 	}
+	e := &c.entry
+	err := cmp.Or(wrap(read(&e.CACert, &c.caCert), "cacert"), wrap(read(&e.Cert, &c.cert), "cert"), wrap(read(&e.Key, &c.key), "key"))
 	if c.key == nil && c.cert != nil {
-		c.key, c.entry.Key = c.cert, c.entry.Cert // one file may hold both
+		c.key, e.Key = c.cert, e.Cert // one file may hold both
 	}
-	return nil
+	return err
 }
 
 // CredentialsFromSecret reads the data of a Kubernetes Secret: the keys

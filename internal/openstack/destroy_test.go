@@ -14,6 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"provisioner/internal/cloud"
+	"provisioner/internal/cluster"
 	"provisioner/internal/model"
 	"provisioner/internal/sweep"
 )
@@ -377,7 +378,7 @@ func TestListFindsClustersByWhateverIsLeft(t *testing.T) {
 		{InfraID: testID, Machines: 3, BootstrapRunning: true, Created: time.Date(2030, 1, 2, 3, 4, 5, 0, time.UTC)},
 		{InfraID: testID + "-abcde", Machines: 1}, {InfraID: testID + "2"}, {InfraID: "other", DataOnly: true}, {InfraID: "remnant-abcde"},
 	}
-	want = filter(want, func(s cloud.Summary) bool { return validateInfraID(s.InfraID) == nil })
+	want = filter(want, func(s cloud.Summary) bool { return cluster.ValidateInfraID(s.InfraID) == nil })
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
 	}

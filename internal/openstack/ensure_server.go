@@ -26,7 +26,7 @@ const earlierLaunchLimit = time.Minute
 // ServerRequest is a server and all that is made for it alone.
 type ServerRequest struct {
 	cluster.Server
-	Foundation *Foundation
+	Foundation Foundation
 	// OwnGroups are security groups that go with the server.
 	OwnGroups []cluster.SecurityGroup
 	// VIPPorts have the addresses that the server may hold.
@@ -45,7 +45,6 @@ type Waiting struct {
 
 func (w Waiting) Error() string { return w.Observation }
 
-// ServerBuilding is the wait that follows a launch.
 func ServerBuilding() Waiting { return Waiting{"Server", "the server is being built"} }
 
 // EnsureServerParts makes what a server is launched with: its groups, ports,
@@ -107,7 +106,8 @@ func (b *builder) ensureRootVolume(ctx context.Context, v cluster.Server) {
 	})
 	b.note(KindVolume, root.ID, v.Name)
 	if root.Status == "error" {
-		b.err = failuref("the cloud could not make volume %s (%s); see \"openstack volume message list\", mend the cause and apply again", v.Name, root.ID)
+		b.err = failuref("the cloud could not make volume %s (%s); see \"openstack volume message list\", mend the cause and apply again",
+			v.Name, root.ID)
 	} else if b.err == nil && !slices.Contains([]string{"available", "reserved", "attaching", "in-use"}, root.Status) {
 		b.err = Waiting{"Volume", "its root volume is " + root.Status}
 	}

@@ -1,14 +1,21 @@
 package openstack
 
 import (
+	"bufio"
 	"bytes"
+	"compress/gzip"
 	"context"
 	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/hex"
 	"errors"
 	"fmt"
+	"hash"
 	"io"
 	"net/http"
 	"net/url"
+	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -18,13 +25,13 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack"
 	"github.com/gophercloud/gophercloud/v2/openstack/image/v2/imagedata"
 	"github.com/gophercloud/gophercloud/v2/openstack/image/v2/images"
+	"github.com/ulikunitz/xz"
 
 	"provisioner/internal/cluster"
 	"provisioner/internal/model"
 	"provisioner/internal/poll"
 	"provisioner/internal/progress"
 	"provisioner/internal/shim"
-	"provisioner/internal/sweep"
 )
 
 const (
@@ -34,22 +41,23 @@ const (
 	uploadTries = 4
 	imageLimit  = 30 * time.Minute
 	cloudCAPath = "/opt/openshift/tls/cloud-ca-cert.pem"
+	bufferSize  = 1 << 20
+
+	gzipMagic  = "\x1f\x8b"
+	xzMagic    = "\xfd7zXZ\x00"
+	qcow2Magic = "QFI\xfb"
 )
 
-// upload is an image to put into Glance.
 type upload struct {
 	name       string
 	properties map[string]string
 	// doneTag marks the image as whole.
 	doneTag string
-	open    func(context.Context) (*imageData, error)
+	// read opens the image's uncompressed bytes, for as long as send takes.
+	read func(ctx context.Context, send imageSender) error
 }
 
-// imageData is an image's uncompressed bytes.
-type imageData struct {
-	io.ReadCloser
-	format string
-}
+type imageSender func(data io.Reader, format string) error
 
 func (s *Session) projectImages(ctx context.Context, query url.Values) ([]images.Image, error) {
 	query.Set("owner", s.project.ID)
@@ -68,8 +76,8 @@ func isWhole(image images.Image, doneTag string) bool {
 
 // Prepare uploads the base image, unless it is there, and records its ID.
 func (c *Cloud) Prepare(ctx context.Context, d *cluster.Description) error {
-	if len(c.unresolved) > 0 {
-		return model.Refuse("%s; %s", c.unresolved[0].Message, c.unresolved[0].Remedy)
+	if problems := slices.Concat(c.networkProblems, c.imageProblems); len(problems) > 0 {
+		return model.Refuse("%s; %s", problems[0].Message, problems[0].Remedy)
 	}
 	base := d.OpenStack.Image
 	if base.Source == "" || !slices.ContainsFunc(allServers(d.OpenStack), func(v *cluster.Server) bool { return v.Image == base.Name }) {
@@ -77,7 +85,7 @@ func (c *Cloud) Prepare(ctx context.Context, d *cluster.Description) error {
 	}
 	id, err := c.ensureImage(ctx, upload{
 		name: base.Name, properties: base.Properties, doneTag: uploadedTag,
-		open: func(ctx context.Context) (*imageData, error) { return c.openImageSource(ctx, d) },
+		read: func(ctx context.Context, send imageSender) error { return c.readImageSource(ctx, d, send) },
 	})
 	setImageID(d.OpenStack, base.Name, id)
 	return err
@@ -89,9 +97,7 @@ func (c *Cloud) StageBootstrap(ctx context.Context, d *cluster.Description, igni
 	id, err := c.ensureImage(ctx, upload{
 		name:    c.ignitionImageName(),
 		doneTag: fmt.Sprintf("%s-%.8x", uploadedTag, sha256.Sum256(ignition)),
-		open: func(context.Context) (*imageData, error) {
-			return &imageData{io.NopCloser(bytes.NewReader(ignition)), "raw"}, nil
-		},
+		read:    func(_ context.Context, send imageSender) error { return send(bytes.NewReader(ignition), "raw") },
 	})
 	if err != nil {
 		return nil, err
@@ -162,34 +168,33 @@ func (c *Cloud) keepWholeImage(ctx context.Context, u upload) (id string, err er
 	return id, nil
 }
 
-func (c *Cloud) uploadImage(ctx context.Context, u upload) (string, error) {
+func (c *Cloud) uploadImage(ctx context.Context, u upload) (id string, err error) {
 	// Either end may stall: the source, or Glance with its connection still open.
 	moving, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
 	watchdog := time.AfterFunc(c.stallLimit, func() { abort(fmt.Errorf("nothing moved for %s", c.stallLimit)) })
 	defer watchdog.Stop()
-	data, err := u.open(moving)
-	if err != nil {
-		return "", err
-	}
-	defer func() { _ = data.Close() }()
-	progress.Resource(c.log, KindImage, u.name, progress.Creating)
-	image, err := images.Create(ctx, c.image, images.CreateOpts{
-		Name: u.name, Tags: []string{c.tag()}, Properties: u.properties,
-		ContainerFormat: "bare", DiskFormat: data.format, Visibility: new(images.ImageVisibilityPrivate),
-	}).Extract()
-	if err != nil {
-		return "", err
-	}
-	sent := &countingReader{from: data, onRead: func() { watchdog.Reset(c.stallLimit) }}
-	if err = imagedata.Upload(moving, c.image, image.ID, sent).ExtractErr(); err == nil {
-		err = c.finishImage(ctx, image.ID, u, sent)
-	}
-	if err != nil {
-		return "", errors.Join(err, remove(ctx, c.image, "images", image.ID))
-	}
-	progress.Resource(c.log, KindImage, u.name, progress.Created)
-	return image.ID, nil
+	err = u.read(moving, func(data io.Reader, format string) error {
+		progress.Resource(c.log, KindImage, u.name, progress.Creating)
+		image, err := images.Create(ctx, c.image, images.CreateOpts{
+			Name: u.name, Tags: []string{c.tag()}, Properties: u.properties,
+			ContainerFormat: "bare", DiskFormat: format, Visibility: new(images.ImageVisibilityPrivate),
+		}).Extract()
+		if err != nil {
+			return err
+		}
+		id = image.ID
+		sent := &countingReader{from: data, onRead: func() { watchdog.Reset(c.stallLimit) }}
+		if err = imagedata.Upload(moving, c.image, id, sent).ExtractErr(); err == nil {
+			err = c.finishImage(ctx, id, u, sent)
+		}
+		if err != nil {
+			return errors.Join(err, remove(ctx, c.image, "images", id))
+		}
+		progress.Resource(c.log, KindImage, u.name, progress.Created)
+		return nil
+	})
+	return id, err
 }
 
 // finishImage marks an image as whole once Glance holds all that was sent.
@@ -228,53 +233,132 @@ func (r *countingReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func isServerSnapshot(image images.Image) bool {
-	return image.Properties["instance_uuid"] != nil || image.Properties["block_device_mapping"] != nil
+type imageSource struct {
+	url *url.URL
+	// digest is the SHA-256 of the uncompressed image, or empty.
+	digest string
 }
 
-// mayBeCloned reports whether disks that were made from one of the cluster's
-// images may still need it. Stores clone only raw images, and copy the others.
-func (h *observation) mayBeCloned(imageID string) bool {
-	return slices.ContainsFunc(h.images, func(i images.Image) bool { return i.ID == imageID && i.DiskFormat == "raw" })
-}
-
-func (h *observation) imageItems() (items []sweep.Item) {
-	for _, image := range h.images {
-		item := h.item(KindImage, image.ID, image.Name, "tag "+h.tag(), func(ctx context.Context) error {
-			err := remove(ctx, h.image, "images", image.ID)
-			if isConflict(err) {
-				return fmt.Errorf("a disk is still cloned from it: %w", err)
-			}
-			return err
-		})
-		item.Data = h.describeImage(image)
-		if item.Bootstrap = item.Bootstrap && item.Data.Disposable; !item.Bootstrap {
-			item.After = every(KindServer)
-		}
-		items = append(items, item)
-		for _, v := range h.servers {
-			if !h.ownsServer(v) && v.bootedFrom(image.ID) && h.mayBeCloned(image.ID) {
-				items = append(items, dependant(KindServer, v.ID, v.Name, item.Key()))
-			}
-		}
+func parseImageSource(source string) (imageSource, error) {
+	u, err := url.Parse(source)
+	if err != nil || (u.Scheme != "file" && u.Scheme != "http" && u.Scheme != "https") {
+		return imageSource{}, model.Refuse("the base image's source is not an http, https or file URL")
 	}
-	return items
+	digest := strings.ToLower(u.Query().Get("sha256"))
+	if raw, err := hex.DecodeString(digest); err != nil || (digest != "" && len(raw) != sha256.Size) {
+		return imageSource{}, model.Refuse("the sha256 parameter of the base image's URL is not 64 hexadecimal digits")
+	}
+	return imageSource{u, digest}, nil
 }
 
-// describeImage lets only the images go that were made to build the cluster.
-func (c *Cloud) describeImage(image images.Image) *sweep.Data {
-	data := &sweep.Data{Size: byteSize(image.SizeBytes), Command: c.command("image", "delete", image.ID)}
-	other := first(image.Tags, func(tag string) bool { return strings.HasPrefix(tag, ownerKey+"=") && tag != c.tag() })
-	switch {
-	case other != nil:
-		data.Reason, data.Always = "it also has the tag "+*other, true
-	case image.Protected:
-		data.Reason, data.Always = "it is protected", true
-		data.Command = c.command("image", "set", "--unprotected", image.ID) + " && " + data.Command
-	case isServerSnapshot(image), image.Name != c.infraID+"-rhcos" && image.Name != c.ignitionImageName():
-		data.Reason = "it is not the cluster's boot image, and may be a backup"
-	default:
-		data.Disposable = true
+// String leaves out the password and the query, which may hold a signature.
+func (s imageSource) String() string { return s.url.Scheme + "://" + s.url.Host + s.url.Path }
+
+// readImageSource streams the base image. A wrong digest is an error in place
+// of the end of the stream, so that the upload never completes.
+func (c *Cloud) readImageSource(ctx context.Context, d *cluster.Description, send imageSender) error {
+	source, err := parseImageSource(d.OpenStack.Image.Source)
+	if err != nil {
+		return err
 	}
-	return data
+	body, size, err := c.fetch(ctx, source, d.TrustBundle)
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	transfer := progress.StartTransfer(c.log, "uploading "+source.String(), "bytes", size)
+	defer transfer.End()
+	unpacked, err := decompress(bufio.NewReaderSize(io.TeeReader(body, transfer), bufferSize))
+	if err != nil {
+		return fmt.Errorf("unpack %s: %w", source, err)
+	}
+	stream := &imageStream{source, bufio.NewReaderSize(unpacked, bufferSize), sha256.New()}
+	switch head, err := stream.unpacked.Peek(len(qcow2Magic)); {
+	case err != nil:
+		return fmt.Errorf("read %s: %w", source, err)
+	case string(head) == qcow2Magic:
+		return send(stream, "qcow2")
+	case strings.Contains(source.url.Path, ".qcow2") && source.digest == "":
+		// With a digest the bytes are judged by that. Without, this is all
+		// that keeps a proxy's error page from becoming the image.
+		return model.Refuse("%s is not a qcow2 image", source)
+	}
+	return send(stream, "raw")
+}
+
+// decompress goes by the content, as openshift-install does: a mirror's URL
+// need not end in .gz or .xz.
+func decompress(r *bufio.Reader) (io.Reader, error) {
+	switch head, _ := r.Peek(len(xzMagic)); { // the next read meets the same error
+	case bytes.HasPrefix(head, []byte(gzipMagic)):
+		return gzip.NewReader(r)
+	case bytes.HasPrefix(head, []byte(xzMagic)):
+		return xz.NewReader(r)
+	}
+	return r, nil
+}
+
+// fetch opens the source as it is stored. A size of -1 is unknown.
+func (c *Cloud) fetch(ctx context.Context, source imageSource, trustBundle string) (io.ReadCloser, int64, error) {
+	if source.url.Scheme == "file" {
+		info, err := os.Stat(source.url.Path)
+		if err != nil || !info.Mode().IsRegular() {
+			return nil, 0, model.Refuse("the base image %s is not a file", source.url.Path)
+		}
+		file, err := os.Open(source.url.Path)
+		if err != nil {
+			return nil, 0, model.Refuse("read the base image: %w", err)
+		}
+		return file, info.Size(), nil
+	}
+
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, source.url.String(), nil)
+	if err != nil {
+		return nil, 0, fmt.Errorf("download %s: %w", source, errors.Unwrap(err))
+	}
+	reply, err := c.downloadClient(trustBundle).Do(req)
+	if err != nil {
+		return nil, 0, fmt.Errorf("download %s: %w", source, errors.Unwrap(err)) // the wrapper quotes the query
+	}
+	if reply.StatusCode == http.StatusOK {
+		return reply.Body, reply.ContentLength, nil
+	}
+	_ = reply.Body.Close()
+	if reply.StatusCode < http.StatusInternalServerError && reply.StatusCode != http.StatusTooManyRequests {
+		return nil, 0, model.Refuse("download %s: HTTP %s", source, reply.Status)
+	}
+	return nil, 0, fmt.Errorf("download %s: %w", source, newAPIError(gophercloud.ErrUnexpectedResponseCode{Actual: reply.StatusCode}))
+}
+
+// downloadClient trusts a site's own mirror as well as the internet, whatever
+// clouds.yaml says about verifying the cloud.
+func (c *Cloud) downloadClient(trustBundle string) *http.Client {
+	roots, err := x509.SystemCertPool()
+	if err != nil {
+		roots = x509.NewCertPool()
+	}
+	roots.AppendCertsFromPEM(c.credentials.caCert)
+	roots.AppendCertsFromPEM([]byte(trustBundle))
+	transport := newTransport()
+	transport.TLSClientConfig = &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: roots}
+	transport.DisableCompression, transport.DisableKeepAlives = true, true
+	return &http.Client{Transport: transport}
+}
+
+type imageStream struct {
+	source   imageSource
+	unpacked *bufio.Reader
+	hash     hash.Hash
+}
+
+func (s *imageStream) Read(p []byte) (int, error) {
+	n, err := s.unpacked.Read(p)
+	s.hash.Write(p[:n])
+	if err != io.EOF {
+		return n, wrap(err, "read "+s.source.String())
+	}
+	if got := hex.EncodeToString(s.hash.Sum(nil)); s.source.digest != "" && got != s.source.digest {
+		return 0, model.Refuse("the uncompressed SHA-256 of %s is %s, and its URL says %s", s.source, got, s.source.digest)
+	}
+	return n, io.EOF
 }

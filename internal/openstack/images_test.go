@@ -172,17 +172,16 @@ func TestTheBaseImageIsStreamed(t *testing.T) {
 			_, _ = w.Write(block)
 		}
 	})
-	data, err := newFake(t).open().openImageSource(t.Context(), withSource(source))
-	noError(t, err)
-	defer func() { _ = data.Close() }()
-	var before, after runtime.MemStats
-	runtime.ReadMemStats(&before)
-	n, err := io.Copy(io.Discard, data)
-	noError(t, err)
-	runtime.ReadMemStats(&after)
-	if allocated := after.TotalAlloc - before.TotalAlloc; n != size || allocated > size/4 {
-		t.Errorf("read %d bytes and allocated %d", n, allocated)
-	}
+	noError(t, newFake(t).open().readImageSource(t.Context(), withSource(source), func(data io.Reader, _ string) error {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		n, err := io.Copy(io.Discard, data)
+		runtime.ReadMemStats(&after)
+		if allocated := after.TotalAlloc - before.TotalAlloc; n != size || allocated > size/4 {
+			t.Errorf("read %d bytes and allocated %d", n, allocated)
+		}
+		return err
+	}))
 }
 
 func TestStageBootstrapIssuesAFreshTokenForThePublicEndpoint(t *testing.T) {

@@ -3,7 +3,6 @@ package openstack
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
@@ -29,7 +28,6 @@ func trunks() collection         { return collection{kindTrunk, "trunks"} }
 func floatingIPs() collection    { return collection{KindFloatingIP, "floatingips"} }
 func securityGroups() collection { return collection{KindSecurityGroup, "security-groups"} }
 
-// labelField holds an object's label.
 func (c collection) labelField() string { return lo.Ternary(c == floatingIPs(), "description", "name") }
 
 func (c collection) plural() string   { return strings.ReplaceAll(c.path, "-", "_") }
@@ -75,10 +73,7 @@ type fixedIP struct {
 
 // label is the name, or what stands in for a floating IP's.
 func (o object) label() string {
-	if o.FloatingAddress != "" {
-		return cmp.Or(o.Description, o.FloatingAddress)
-	}
-	return o.Name
+	return lo.Ternary(o.FloatingAddress != "", cmp.Or(o.Description, o.FloatingAddress), o.Name)
 }
 
 func (o object) subnetIDs() []string {
@@ -106,19 +101,13 @@ func (s *Session) visible(ctx context.Context, in collection, query url.Values) 
 	return list[object](ctx, s.network, in.path, in.plural(), query)
 }
 
-// inProject lists only the project's own.
-func (s *Session) inProject(ctx context.Context, in collection, query url.Values) ([]object, error) {
-	query.Set("project_id", s.project.ID)
-	found, err := s.visible(ctx, in, query)
-	return filter(found, s.isInProject), in.ignoreAbsence(err)
-}
-
-// inProjectAny lists the project's own that match any of the queries.
-func (s *Session) inProjectAny(ctx context.Context, in collection, queries ...url.Values) ([]object, error) {
+// inProject lists the project's own that match any of the queries.
+func (s *Session) inProject(ctx context.Context, in collection, queries ...url.Values) ([]object, error) {
 	found, err := collect(ctx, queries, func(ctx context.Context, query url.Values) ([]object, error) {
-		return s.inProject(ctx, in, query)
+		query.Set("project_id", s.project.ID)
+		return s.visible(ctx, in, query)
 	})
-	return distinct(found), err
+	return distinct(filter(found, s.isInProject)), in.ignoreAbsence(err)
 }
 
 // visibleWith lists what has one of the values in a field. No value gives nothing,
@@ -188,13 +177,9 @@ func (s *Session) addTag(ctx context.Context, in collection, o object, tag strin
 	if slices.Contains(o.Tags, tag) {
 		return nil
 	}
-	if err := attributestags.Add(ctx, s.network, in.path, o.ID, tag).ExtractErr(); err != nil {
-		return fmt.Errorf("tag %s %s: %w", in.kind, o.label(), err)
-	}
-	return nil
+	return wrap(attributestags.Add(ctx, s.network, in.path, o.ID, tag).ExtractErr(), "tag "+in.kind+" "+o.label())
 }
 
-// send makes a request of Neutron. Body and reply may be nil.
 func (s *Session) send(ctx context.Context, method string, body, reply any, path ...string) error {
 	return request(ctx, s.network, method, body, reply, path...)
 }

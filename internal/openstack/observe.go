@@ -4,19 +4,25 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"maps"
 	"net/url"
 	"regexp"
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/gophercloud/gophercloud/v2"
+	"github.com/gophercloud/gophercloud/v2/openstack"
 	"github.com/gophercloud/gophercloud/v2/openstack/image/v2/images"
 	"github.com/samber/lo"
 
+	"provisioner/internal/cloud"
+	"provisioner/internal/cluster"
 	"provisioner/internal/model"
 	"provisioner/internal/parallel"
+	"provisioner/internal/redact"
 	"provisioner/internal/sweep"
 )
 
@@ -118,7 +124,6 @@ func (h *observation) look(ctx context.Context, rounds ...[]lookup) error {
 	return nil
 }
 
-// objects makes the lookup of a Neutron kind.
 func objects(target *[]object, find func(context.Context, collection) ([]object, error), in collection) lookup {
 	return lookup{in.kind, parallel.Into(target, func(ctx context.Context) ([]object, error) { return find(ctx, in) })}
 }
@@ -131,7 +136,6 @@ func (h *observation) machineLookups() []lookup {
 	}
 }
 
-// backendLookups find all that a backend makes.
 func (h *observation) backendLookups() []lookup {
 	return append(h.machineLookups(), lookup{KindServerGroup, h.listServerGroups},
 		objects(&h.networks, h.owned, networks()), objects(&h.subnets, h.owned, subnets()), objects(&h.routers, h.owned, routers()))
@@ -184,7 +188,6 @@ func (h *observation) items() []sweep.Item {
 	)
 }
 
-// resource describes something of the cluster's.
 func (c *Cloud) resource(kind, id, name, evidence string) model.Resource {
 	madeForServer := kind == KindServer || kind == KindPort || kind == KindVolume
 	return model.Resource{
@@ -215,7 +218,6 @@ func dependant(kind, id, name string, needs ...sweep.Key) sweep.Item {
 	return sweep.Item{Resource: model.Resource{Kind: kind, ID: id, Name: name}, Foreign: true, Data: &sweep.Data{}, Before: needs}
 }
 
-// every names all items of these kinds.
 func every(kinds ...string) []sweep.Key {
 	return mapped(kinds, func(kind string) sweep.Key { return sweep.Key{Kind: kind} })
 }
@@ -233,7 +235,136 @@ func inOrder(steps ...parallel.Step) parallel.Step {
 	}
 }
 
-// keyOf names one item, or none: a key without an ID would name all of the kind.
-func keyOf(kind, id string) []sweep.Key {
-	return lo.Ternary(id == "", nil, []sweep.Key{{Kind: kind, ID: id}})
+// keysOf leaves out an empty ID: a key without one would name all of the kind.
+func keysOf(kind string, ids ...string) []sweep.Key {
+	return mapped(lo.Compact(ids), func(id string) sweep.Key { return sweep.Key{Kind: kind, ID: id} })
+}
+
+const otherRegionsLimit = 15 * time.Second
+
+// checkRegion refuses a listing of one region while the cluster's servers are in
+// another. Regions may share Swift and Glance, and with them its registry and image.
+func (h *observation) checkRegion(ctx context.Context) error {
+	if len(h.securityGroups) > 0 || slices.ContainsFunc(h.servers, h.ownsServer) {
+		return nil
+	}
+	limited, cancel := context.WithTimeout(ctx, otherRegionsLimit)
+	defer cancel()
+	doubts, refusal := collect(limited, lo.Without(h.regions, h.region), func(ctx context.Context, region string) ([]error, error) {
+		there := Cloud{Session: new(*h.Session), infraID: h.infraID}
+		there.region = region
+		there.compute = there.client(openstack.NewComputeV2, h.availability, "compute")
+		switch servers, err := there.candidateServers(ctx, h.scope); {
+		case slices.ContainsFunc(servers, h.ownsServer):
+			return nil, model.Refuse("cluster %s has its servers in region %s, not in %s; set OS_REGION_NAME=%[2]s", h.infraID, region, h.region)
+		case err != nil && !isDenied(err) && len(h.images)+len(h.containerItems()) > 0:
+			return []error{failuref("cannot tell whether cluster %s runs in region %s, which may share its images and containers: %w",
+				h.infraID, region, err)}, nil
+		}
+		return nil, nil
+	})
+	return cmp.Or(ctx.Err(), refusal, cmp.Or(doubts...))
+}
+
+// List finds the clusters in the project of the named cloud, down to those of
+// which only data or an address is left.
+func List(ctx context.Context, cloudName string, log *slog.Logger, secrets *redact.Set) ([]cloud.Summary, error) {
+	s, err := openSession(ctx, cloudName, log, secrets)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = s.Close() }()
+	return s.clusters(ctx)
+}
+
+func (s *Session) clusters(ctx context.Context) ([]cloud.Summary, error) {
+	// In full, these lookups list the whole project, and need no cluster.
+	h := (&Cloud{Session: s}).newObservation(sweep.Full)
+	marks := func(ctx context.Context, in collection) ([]object, error) {
+		return s.inProject(ctx, in, url.Values{"fields": {"id", "project_id", "description", "tags", "created_at"}})
+	}
+	allImages := func(ctx context.Context) ([]images.Image, error) { return s.projectImages(ctx, url.Values{}) }
+	var marked [4][]object
+	err := h.look(ctx, []lookup{
+		{KindServer, h.listServers}, {KindVolume, h.listVolumes}, {kindSnapshot, h.listSnapshots}, {kindBackup, h.listBackups},
+		{KindFloatingIP, h.listFloatingIPs}, {kindContainer, h.listContainers}, {kindShare, h.listShares},
+		{KindImage, parallel.Into(&h.images, allImages)},
+		objects(&marked[0], marks, networks()), objects(&marked[1], marks, routers()),
+		objects(&marked[2], marks, securityGroups()), objects(&marked[3], marks, ports()),
+	})
+	// A count of machines that nobody could see would be false.
+	if err = cmp.Or(err, h.denied[KindServer]); err != nil {
+		return nil, err
+	}
+	for _, unseen := range h.unseen() {
+		s.log.Warn("a cluster of which only a " + unseen.Kind + " is left may be missing: " + unseen.Reason)
+	}
+
+	found := summaries{}
+	for _, o := range slices.Concat(append(marked[:], h.floatingIPs)...) {
+		found.addTagged(append(o.Tags, o.Description), parseTime(o.CreatedAt))
+	}
+	hasNetwork := maps.Clone(found)
+	projectImages := h.images
+	found.addObserved(h)
+	all := slices.SortedFunc(maps.Values(found), func(a, b cloud.Summary) int { return strings.Compare(a.InfraID, b.InfraID) })
+	for i, sum := range all {
+		if _, has := hasNetwork[sum.InfraID]; !has {
+			h.infraID = sum.InfraID
+			h.images = filter(projectImages, func(image images.Image) bool { return slices.Contains(image.Tags, h.tag()) })
+			state := sweep.Policy{}.State(h.listing())
+			all[i].DataOnly = h.requireCore() == nil && len(state.Resources) == 0 && len(state.Kept) > 0
+		}
+	}
+	return all, nil
+}
+
+// summaries adds up what is seen of each cluster.
+type summaries map[string]cloud.Summary
+
+func (c summaries) addObserved(h *observation) {
+	for _, v := range h.servers {
+		id := v.Metadata[ownerKey]
+		c.add(cloud.Summary{InfraID: id, Created: v.Created, Machines: 1, BootstrapRunning: v.Name == id+"-bootstrap"})
+	}
+	for _, image := range h.images {
+		c.addTagged(image.Tags, image.CreatedAt)
+	}
+	for _, s := range slices.Concat(h.volumes, h.snapshots, h.backups) {
+		c.add(cloud.Summary{InfraID: s.Metadata[ownerKey], Created: parseTime(s.CreatedAt)})
+		c.add(cloud.Summary{InfraID: s.Metadata[cinderDriverKey], Created: parseTime(s.CreatedAt)})
+	}
+	for _, s := range filter(h.shares, func(s stored) bool { return s.ProjectID == h.project.ID }) {
+		c.add(cloud.Summary{InfraID: s.Metadata[manilaDriverKey]})
+	}
+	for _, found := range h.containers {
+		c.add(cloud.Summary{InfraID: found.owner})
+	}
+	for _, address := range h.floatingIPs {
+		if address.PortID == "" && strings.HasPrefix(address.Description, serviceAddressDescription) {
+			c.add(cloud.Summary{InfraID: namedCluster(address.Description), Created: parseTime(address.CreatedAt)})
+		}
+	}
+}
+
+func (c summaries) addTagged(tags []string, created time.Time) {
+	for _, tag := range tags {
+		if id, ok := strings.CutPrefix(tag, ownerKey+"="); ok {
+			c.add(cloud.Summary{InfraID: id, Created: created})
+		}
+	}
+}
+
+func (c summaries) add(seen cloud.Summary) {
+	if cluster.ValidateInfraID(seen.InfraID) != nil {
+		return
+	}
+	sum := c[seen.InfraID]
+	sum.InfraID = seen.InfraID
+	sum.Machines += seen.Machines
+	sum.BootstrapRunning = sum.BootstrapRunning || seen.BootstrapRunning
+	if sum.Created.IsZero() || (!seen.Created.IsZero() && seen.Created.Before(sum.Created)) {
+		sum.Created = seen.Created
+	}
+	c[seen.InfraID] = sum
 }

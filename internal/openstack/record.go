@@ -17,6 +17,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/gophercloud/gophercloud/v2"
+	"github.com/samber/lo"
 
 	"provisioner/internal/model"
 	"provisioner/internal/poll"
@@ -41,7 +42,6 @@ func (g recordGroup) revision() string {
 	return fmt.Sprintf("%s/%.8x", g.ID, sha256.Sum256([]byte(g.Description)))
 }
 
-// ReadRecord returns the cluster's record in this project, or nil.
 func (c *Cloud) ReadRecord(ctx context.Context) (*model.StoredRecord, error) {
 	current, _, err := c.recordGroups(ctx)
 	if current == nil {
@@ -55,29 +55,26 @@ func (c *Cloud) ReadRecord(ctx context.Context) (*model.StoredRecord, error) {
 }
 
 // WriteRecord replaces the given revision, or with none makes the record.
-func (c *Cloud) WriteRecord(ctx context.Context, record model.Record, revision string) (string, error) {
+func (c *Cloud) WriteRecord(ctx context.Context, record model.Record, revision string) (written string, err error) {
 	description, err := encodeRecord(record)
-	var written string
-	if err == nil {
-		err = c.onRecordGroups(ctx, func(current *recordGroup, others []recordGroup) (err error) {
-			switch {
-			case current == nil && revision == "":
-				current, err = c.elect(ctx, others)
-			case current == nil || current.revision() != revision:
-				err = cmp.Or(c.deleteGroups(ctx, others), model.ErrConflict)
-			}
-			if err != nil {
-				return err
-			}
-			current.Description = description
-			written = current.revision()
-			return c.ifUnchanged(ctx, http.MethodPut, *current, fields{"security_group": fields{"description": description}})
-		})
-	}
 	if err != nil {
 		return "", c.recordFailure("write", err)
 	}
-	return written, nil
+	err = c.onRecordGroups(ctx, func(current *recordGroup, others []recordGroup) (err error) {
+		switch {
+		case current == nil && revision == "":
+			current, err = c.elect(ctx, others)
+		case current == nil || current.revision() != revision:
+			err = cmp.Or(c.deleteGroups(ctx, others), model.ErrConflict)
+		}
+		if err != nil {
+			return err
+		}
+		current.Description = description
+		written = current.revision()
+		return c.ifUnchanged(ctx, http.MethodPut, *current, fields{"security_group": fields{"description": description}})
+	})
+	return lo.Ternary(err == nil, written, ""), c.recordFailure("write", err)
 }
 
 // DeleteRecord removes the given revision, and the candidates that are left.
@@ -93,7 +90,6 @@ func (c *Cloud) DeleteRecord(ctx context.Context, revision string) error {
 	}))
 }
 
-// errLookAgain says that the groups are no longer as they were listed.
 var errLookAgain = errors.New("the groups keep changing")
 
 // onRecordGroups runs a step on a new listing until it no longer asks for one.
@@ -191,14 +187,11 @@ func (c *Cloud) ifUnchanged(ctx context.Context, method string, g recordGroup, b
 
 // recordFailure turns Neutron's refusals into those of a model.RecordStore.
 func (c *Cloud) recordFailure(verb string, err error) error {
-	if err == nil {
-		return nil
-	}
 	refusal, refused := errors.AsType[*apiError](err)
 	if refused && verb != "read" && (refusal.reply.Actual == http.StatusForbidden || refusal.code == "OverQuota") {
 		err = fmt.Errorf("%w: %w", model.ErrNotAllowed, err)
 	}
-	return fmt.Errorf("%s the record in the security group %s: %w", verb, model.RecordName(c.infraID), err)
+	return wrap(err, verb+" the record in the security group "+model.RecordName(c.infraID))
 }
 
 // maxDescription is in characters. JSON would not fit, so a record is a CSV line.
@@ -251,7 +244,6 @@ func (c *Cloud) markedGroup(ctx context.Context) (*object, error) {
 	return c.findObject(ctx, securityGroups(), c.infraID+"-master")
 }
 
-// Marks returns the marks on the control plane's security group.
 func (c *Cloud) Marks(ctx context.Context) ([]model.Mark, error) {
 	group, err := c.markedGroup(ctx)
 	if group == nil {
@@ -261,7 +253,6 @@ func (c *Cloud) Marks(ctx context.Context) ([]model.Mark, error) {
 	return filter(known, func(m model.Mark) bool { return slices.Contains(group.Tags, markPrefix+string(m)) }), nil
 }
 
-// Mark tags the control plane's security group.
 func (c *Cloud) Mark(ctx context.Context, mark model.Mark) error {
 	group, err := c.markedGroup(ctx)
 	if group == nil {

@@ -3,31 +3,34 @@ package openstack
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"net/url"
 	"slices"
+	"strings"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/image/v2/images"
 	"github.com/samber/lo"
 
 	"provisioner/internal/cluster"
+	"provisioner/internal/model"
+	"provisioner/internal/parallel"
 	"provisioner/internal/preflight"
 )
 
 // Resolve looks up the IDs of the networks and images that d names. What is
 // missing is left for the checks to report.
-func (c *Cloud) Resolve(ctx context.Context, d *cluster.Description) (err error) {
-	type resolver = func(context.Context, *cluster.OpenStack) ([]preflight.Finding, error)
-	all := []resolver{c.resolveExternalNetwork, c.resolveSubnet, c.resolveExtraNetworks, c.resolveImages}
-	c.unresolved, err = collect(ctx, all, func(ctx context.Context, resolve resolver) ([]preflight.Finding, error) {
-		return resolve(ctx, d.OpenStack)
-	})
+func (c *Cloud) Resolve(ctx context.Context, d *cluster.Description) error {
+	var external, subnet, extra []preflight.Finding
+	into := func(problems *[]preflight.Finding, resolve func(context.Context, *cluster.OpenStack) ([]preflight.Finding, error)) parallel.Step {
+		return parallel.Into(problems, func(ctx context.Context) ([]preflight.Finding, error) { return resolve(ctx, d.OpenStack) })
+	}
+	err := parallel.Run(ctx, into(&external, c.resolveExternalNetwork), into(&subnet, c.resolveSubnet),
+		into(&extra, c.resolveExtraNetworks), into(&c.imageProblems, c.resolveImages))
+	c.networkProblems = slices.Concat(external, subnet, extra)
 	return err
 }
 
-// problem is a failure of the named check.
-func problem(check, remedy, format string, args ...any) []preflight.Finding {
-	return []preflight.Finding{{Check: check, Severity: preflight.Failure, Message: fmt.Sprintf(format, args...), Remedy: remedy}}
+func problem(remedy, format string, args ...any) []preflight.Finding {
+	return []preflight.Finding{failed(remedy, format, args...)}
 }
 
 func (c *Cloud) resolveExternalNetwork(ctx context.Context, o *cluster.OpenStack) ([]preflight.Finding, error) {
@@ -41,7 +44,7 @@ func (c *Cloud) resolveExternalNetwork(ctx context.Context, o *cluster.OpenStack
 	all = filter(all, func(n object) bool { return n.External })
 	named := filter(all, func(n object) bool { return n.Name == o.ExternalNetwork })
 	if len(named) != 1 {
-		return problem(checkNetwork, "set platform.openstack.externalNetwork to a name that exactly one of them has, and make the assets again",
+		return problem("set platform.openstack.externalNetwork to a name that exactly one of them has, and make the assets again",
 			"%d external networks are named %q; the cloud has %q", len(named), o.ExternalNetwork, mapped(all, object.label)), nil
 	}
 	o.ExternalNetworkID = named[0].ID
@@ -64,7 +67,7 @@ func (c *Cloud) resolveSubnet(ctx context.Context, o *cluster.OpenStack) ([]pref
 			return nil, err
 		}
 		if found = c.preferProject(found); len(found) != 1 {
-			return problem(checkNetwork, remedy, "%d networks match %q", len(found), cmp.Or(n.ID, n.Name)), nil
+			return problem(remedy, "%d networks match %q", len(found), cmp.Or(n.ID, n.Name)), nil
 		}
 		query.Set("network_id", found[0].ID)
 	}
@@ -73,12 +76,12 @@ func (c *Cloud) resolveSubnet(ctx context.Context, o *cluster.OpenStack) ([]pref
 		return nil, err
 	}
 	if found = c.preferProject(found); len(found) != 1 {
-		return problem(checkNetwork, remedy, "%d subnets match %q", len(found), cmp.Or(n.SubnetID, n.SubnetName)), nil
+		return problem(remedy, "%d subnets match %q", len(found), cmp.Or(n.SubnetID, n.SubnetName)), nil
 	}
 	subnet := found[0]
 	n.ID, n.SubnetID, n.SubnetName = subnet.NetworkID, subnet.ID, subnet.Name
 	if subnet.CIDR != n.CIDR.String() {
-		return problem(checkNetwork, "set networking.machineNetwork to the subnet's range, and make the assets again",
+		return problem("set networking.machineNetwork to the subnet's range, and make the assets again",
 			"subnet %s is %s, and the machine network is %s", subnet.ID, subnet.CIDR, n.CIDR), nil
 	}
 	return nil, nil
@@ -88,7 +91,7 @@ func (c *Cloud) resolveExtraNetworks(ctx context.Context, o *cluster.OpenStack) 
 	found, missing, err := c.lookUpExtras(ctx, o, networks())
 	o.NetworksWithoutPortSecurity = ids(filter(found, object.lacksPortSecurity))
 	return lo.FlatMap(missing, func(id string, _ int) []preflight.Finding {
-		return problem(checkNetwork, "correct additionalNetworkIDs"+remake, "the project cannot see a network %s", id)
+		return problem("correct additionalNetworkIDs"+remake, "the project cannot see a network %s", id)
 	}), err
 }
 
@@ -114,10 +117,10 @@ func (c *Cloud) resolveImages(ctx context.Context, o *cluster.OpenStack) (findin
 		case name == o.Image.Name && o.Image.Source != "":
 			findings = append(findings, c.resolveUpload(o, found)...)
 		case len(found) != 1:
-			findings = append(findings, problem(checkImage, "see that exactly one has that name, which the cluster's workers look up too",
-				"%d images are named %q", len(found), name)...)
+			findings = append(findings, failed("see that exactly one has that name, which the cluster's workers look up too",
+				"%d images are named %q", len(found), name))
 		case found[0].Status != images.ImageStatusActive:
-			findings = append(findings, problem(checkImage, "upload or reactivate it", "the image %q is %s", name, found[0].Status)...)
+			findings = append(findings, failed("upload or reactivate it", "the image %q is %s", name, found[0].Status))
 		default:
 			setImageID(o, name, found[0].ID)
 		}
@@ -149,7 +152,7 @@ func (s *Session) imageID(ctx context.Context, v cluster.Server) (string, error)
 func (c *Cloud) resolveUpload(o *cluster.OpenStack, found []images.Image) []preflight.Finding {
 	for _, image := range found {
 		if image.Owner != c.project.ID || !slices.Contains(image.Tags, c.tag()) {
-			return problem(checkImage, "rename it, since the cluster's workers look their image up by name",
+			return problem("rename it, since the cluster's workers look their image up by name",
 				"the image %s is named %q and is not this cluster's", image.ID, image.Name)
 		}
 		if isWhole(image, uploadedTag) {
@@ -181,4 +184,38 @@ func allServers(o *cluster.OpenStack) []*cluster.Server {
 // preferProject settles a name that other projects use too.
 func (s *Session) preferProject(found []object) []object {
 	return lo.CoalesceSliceOrEmpty(filter(found, s.isInProject), found)
+}
+
+// CheckAccount refuses a project that lacks what the cluster was built on. A
+// lookup that fails shows nothing.
+func (c *Cloud) CheckAccount(ctx context.Context, d *cluster.Description) error {
+	o := d.OpenStack
+	var missing []string
+	want := func(in collection, field, value string) {
+		if value == "" {
+			return
+		}
+		found, err := c.visible(ctx, in, url.Values{field: {value}})
+		if err != nil {
+			c.log.Debug("cannot tell whether there is a "+in.kind+" "+value, "error", err)
+		} else if len(found) == 0 {
+			missing = append(missing, in.kind+" "+value)
+		}
+	}
+	want(networks(), "name", o.ExternalNetwork)
+	if n := o.Network; n.Existing {
+		want(networks(), idOrName(n.ID), cmp.Or(n.ID, n.Name))
+		want(subnets(), idOrName(n.SubnetID), cmp.Or(n.SubnetID, n.SubnetName))
+	}
+	for _, vip := range filter(o.VIPPorts, func(p cluster.VIPPort) bool { return p.FloatingIP.IsValid() }) {
+		want(floatingIPs(), "floating_ip_address", vip.FloatingIP.String())
+	}
+	_, absent, _ := c.lookUpExtras(ctx, o, networks()) // a failure gives none
+	for _, id := range absent {
+		missing = append(missing, KindNetwork+" "+id)
+	}
+	if len(missing) > 0 {
+		return model.Refuse("the cluster was built on %s, which this project does not have; check the credentials and the region", strings.Join(missing, ", "))
+	}
+	return ctx.Err()
 }

@@ -40,7 +40,7 @@ func testDescription() *cluster.Description {
 func buildOne(t *testing.T, c *Cloud) {
 	t.Helper()
 	o := testDescription().OpenStack
-	foundation, err := c.EnsureFoundation(t.Context(), o)
+	foundation, _, err := c.EnsureFoundation(t.Context(), o)
 	noError(t, err)
 	v := o.ControlPlane[0]
 	v.ImageID, v.ServerGroup, v.RootVolume = "image", "", &cluster.RootVolume{SizeGiB: 25}
@@ -113,7 +113,7 @@ func TestAPermanentRefusalIsReportedAtOnce(t *testing.T) {
 	f := newFake(t)
 	f.answer("POST network/networks", http.StatusConflict,
 		fields{"NeutronError": fields{"type": "OverQuota", "message": "Quota exceeded for resources: ['network'].", "detail": ""}})
-	_, err := f.open().EnsureFoundation(t.Context(), testDescription().OpenStack)
+	_, _, err := f.open().EnsureFoundation(t.Context(), testDescription().OpenStack)
 	wantError(t, err, "create network "+testID+"-openshift: HTTP 409 OverQuota: Quota exceeded")
 	if tries := f.callsLike("POST network/networks"); !Permanent(err) || len(tries) != 1 {
 		t.Errorf("permanent: %t, tries: %v", Permanent(err), tries)
@@ -136,7 +136,7 @@ func TestARefusalThatAnEarlierRequestCausedIsNoFailure(t *testing.T) {
 					reply(w, http.StatusBadRequest, fields{"NeutronError": fields{"type": "InvalidInput", "message": "overlaps with another subnet"}})
 				}
 			}
-			made, err := f.open().EnsureFoundation(t.Context(), testDescription().OpenStack)
+			made, _, err := f.open().EnsureFoundation(t.Context(), testDescription().OpenStack)
 			if noError(t, err); made.SubnetID != "late" {
 				t.Errorf("the subnet is %q", made.SubnetID)
 			}

@@ -8,18 +8,14 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/gophercloud/gophercloud/v2"
 	"github.com/samber/lo"
 
+	"provisioner/internal/parallel"
 	"provisioner/internal/sweep"
 )
-
-const cinderDriverKey = "cinder.csi.openstack.org/cluster"
-
-// inTreeNames is what follows the infra ID in the names of the old in-tree
-// driver's volumes, which have no mark.
-var inTreeNames = regexp.MustCompile(`^-dynamic-pvc-[0-9a-f-]{36}$`)
 
 // withMetadata is a filter of Cinder's or Manila's, which read it as a Python literal.
 func (c *Cloud) withMetadata(key string) url.Values {
@@ -90,9 +86,9 @@ func (h *observation) otherUser(v volume) string {
 func (h *observation) volumeItems() (items []sweep.Item) {
 	for _, v := range h.volumes {
 		// Some stores cannot delete a snapshot or image that a volume is cloned from.
-		origins := keyOf(kindSnapshot, v.SnapshotID)
+		origins := keysOf(kindSnapshot, v.SnapshotID)
 		if id := v.VolumeImageMetadata["image_id"]; h.mayBeCloned(id) {
-			origins = append(origins, keyOf(KindImage, id)...)
+			origins = append(origins, keysOf(KindImage, id)...)
 		}
 		evidence := h.ownEvidence(v)
 		deleter := h.deletedWith(v)
@@ -100,7 +96,7 @@ func (h *observation) volumeItems() (items []sweep.Item) {
 			evidence = cmp.Or(evidence, "deleted with server "+deleter.Name)
 		}
 		if evidence == "" {
-			if origins != nil {
+			if len(origins) > 0 {
 				items = append(items, dependant(KindVolume, v.ID, v.Name, origins...))
 			}
 			continue
@@ -117,7 +113,7 @@ func (h *observation) volumeItems() (items []sweep.Item) {
 
 func (h *observation) snapshotItems(volumeItems []sweep.Item) (items []sweep.Item) {
 	for _, s := range h.snapshots {
-		source := keyOf(KindVolume, s.VolumeID)
+		source := keysOf(KindVolume, s.VolumeID)
 		if evidence := h.metadataEvidence(s.Metadata, ownerKey, cinderDriverKey); evidence != "" {
 			items = append(items, h.storedItem(kindSnapshot, s, evidence, h.otherCluster(s.Metadata), source...))
 		} else if slices.ContainsFunc(volumeItems, func(v sweep.Item) bool { return v.ID == s.VolumeID }) {
@@ -126,9 +122,6 @@ func (h *observation) snapshotItems(volumeItems []sweep.Item) (items []sweep.Ite
 	}
 	return items
 }
-
-// Cinder shows a backup's metadata from this microversion (Pike) on.
-const backupMicroversion = "3.43"
 
 // listBackups lists none in the quick scope: Cinder cannot filter them by metadata.
 func (h *observation) listBackups(ctx context.Context) (err error) {
@@ -147,4 +140,89 @@ func (h *observation) backupItems() []sweep.Item {
 		evidence := h.metadataEvidence(b.Metadata, ownerKey, cinderDriverKey)
 		return h.storedItem(kindBackup, b, evidence, "Cinder's backup service manages it"), evidence != ""
 	})
+}
+
+const (
+	// diskKey is the metadata by which a volume is still known as a machine's
+	// disk once the server is gone. Its value is the volume's ID, so that a copy
+	// says nothing.
+	diskKey = markPrefix + "machine-disk"
+	// 2.85 (Ussuri) can change whether a volume is deleted with its server.
+	attachmentMicroversion = "2.85"
+	// Cinder shows a backup's metadata from this microversion (Pike) on.
+	backupMicroversion = "3.43"
+
+	machineNames = `^-(bootstrap|master-\d+|master-[a-z0-9]{5}-\d+|worker-(\d+-)?[a-z0-9]{5})`
+)
+
+// These match what follows the infra ID in the names that openshift-install and
+// the cluster give. No name in a cluster that is named after this one fits.
+var (
+	serverNames = regexp.MustCompile(machineNames + `$`)
+	diskNames   = regexp.MustCompile(machineNames + `(-root)?$`)
+	// machineAPINames starts the names of the servers that no backend makes, and of their parts.
+	machineAPINames = regexp.MustCompile(`^-(master-[a-z0-9]{5}-\d+|worker-(\d+-)?[a-z0-9]{5})(-|$)`)
+	// inTreeNames are those of the old in-tree driver's volumes, which have no mark.
+	inTreeNames = regexp.MustCompile(`^-dynamic-pvc-[0-9a-f-]{36}$`)
+)
+
+// isCopy reports whether a volume was cloned or restored, which may copy its
+// name, description and metadata.
+func isCopy(v volume) bool {
+	return v.SnapshotID != "" || v.SourceVolID != "" || v.Metadata["src_backup_id"] != "" || v.VolumeImageMetadata["instance_uuid"] != ""
+}
+
+// isOwnRoot reports whether a backend may take a volume for one that it made.
+func (c *Cloud) isOwnRoot(v volume) bool {
+	// An image of the user's may itself be a server's snapshot.
+	v.VolumeImageMetadata = nil
+	return v.Metadata[ownerKey] == c.infraID && v.Metadata[cinderDriverKey] == "" && !isCopy(v)
+}
+
+// isMachineDisk goes by what a volume of the cluster's itself shows, so that the
+// answer is the same before its server exists and after it has gone.
+func (c *Cloud) isMachineDisk(v volume) bool {
+	switch {
+	case v.Metadata[diskKey] == v.ID:
+		return true
+	case isCopy(v), v.Metadata[cinderDriverKey] != "":
+		return false
+	case c.isExtraDisk(v):
+		return true
+	// Cinder names a volume's image only once it has copied that.
+	case v.VolumeImageMetadata["image_id"] == "" && !slices.Contains([]string{"creating", "downloading", "error", "deleting"}, v.Status):
+		return false
+	case v.Description == c.tag():
+		return true
+	}
+	return c.isNamed(v.Name, diskNames) &&
+		(v.Description == "Root volume for "+strings.TrimSuffix(v.Name, "-root") || v.Description == "Created By OpenShift Installer")
+}
+
+// isExtraDisk knows a further disk that the Machine API made for a server.
+func (c *Cloud) isExtraDisk(v volume) bool {
+	rest, described := strings.CutPrefix(v.Description, "Additional block device for "+c.infraID)
+	return described && serverNames.MatchString(rest) && strings.HasPrefix(v.Name, c.infraID+rest+"-")
+}
+
+// diskPreparations are what precedes a server's deletion, for each volume that
+// Nova would delete with it.
+func (h *observation) diskPreparations(s server) (steps []parallel.Step) {
+	for _, v := range filter(h.volumes, func(v volume) bool { return s.takes(v.ID) }) {
+		switch {
+		case h.otherUser(v)+h.otherCluster(v.Metadata) != "":
+			steps = append(steps, func(ctx context.Context) error {
+				body := fields{"volumeAttachment": fields{"volumeId": v.ID, "delete_on_termination": false}}
+				err := request(ctx, atVersion(h.compute, attachmentMicroversion), http.MethodPut, body, nil,
+					"servers", s.ID, "os-volume_attachments", v.ID)
+				return wrap(ignoreNotFound(err), "volume "+v.ID+" is not the cluster's alone, and Nova would delete it with the server")
+			})
+		case h.ownEvidence(v) == "" || !h.isMachineDisk(v):
+			// Nova only logs a failure to delete it, and the proof goes with the server.
+			steps = append(steps, func(ctx context.Context) error {
+				return addMetadata(ctx, h.volume, "volume", v.ID, fields{ownerKey: h.infraID, diskKey: v.ID})
+			})
+		}
+	}
+	return steps
 }

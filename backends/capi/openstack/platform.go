@@ -3,18 +3,24 @@
 package openstack
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
-	"os"
 	"strings"
 	"sync/atomic"
 
 	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/json"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"provisioner/backends/capi"
 	"provisioner/backends/capi/internal/openstackprovider"
 	api "provisioner/backends/capi/internal/openstackprovider/v1alpha1"
 	"provisioner/internal/cloud"
+	"provisioner/internal/cluster"
+	"provisioner/internal/kube"
 	"provisioner/internal/management"
 	"provisioner/internal/model"
 	"provisioner/internal/openstack"
@@ -44,9 +50,7 @@ func Provider(store *tools.Store, executable string) (management.Provider, error
 
 // RunController is what Command does. It returns once ctx ends.
 func RunController(ctx context.Context, kubeconfig, healthAddress string, log *slog.Logger, secrets *redact.Set) error {
-	return openstackprovider.Run(ctx, openstackprovider.Options{
-		Kubeconfig: kubeconfig, HealthAddress: healthAddress, Getenv: os.Getenv, Log: log, Secrets: secrets,
-	})
+	return openstackprovider.Run(ctx, kubeconfig, healthAddress, log, secrets)
 }
 
 // openStackCloud is what the platform needs beyond what every cloud has.
@@ -98,4 +102,75 @@ func (p *platform) Inventory(cluster *capi.Object, machines []*capi.Object) *mod
 		}
 	}
 	return state
+}
+
+// BeforeCluster gives each run one new try at what the cloud failed to make.
+// The controller itself deletes nothing that it was not told to.
+func (p *platform) BeforeCluster(ctx context.Context, _ *capi.Object) error {
+	return p.cloud().RemoveFailures(ctx)
+}
+
+func (*platform) BeforeMachines(context.Context, *capi.Object) error { return nil }
+
+func (p *platform) AfterMachines(ctx context.Context, cluster *capi.Object, machines []*capi.Object) error {
+	return p.cloud().RemoveDuplicates(ctx, p.Inventory(cluster, machines).Resources)
+}
+
+const apiPort = 6443
+
+func (p *platform) Render() (*capi.Manifests, error) {
+	d, o, kinds := p.job.Description, p.job.Description.OpenStack, p.Kinds()
+	spec := api.ClusterSpec{
+		InfraID: d.InfraID, SearchDomain: d.Domain, ExternalNetworkID: o.ExternalNetworkID,
+		ControlPlaneEndpoint: clusterv1.APIEndpoint{Host: "api." + d.Domain, Port: apiPort},
+		SecurityGroups:       groups(o, false), VIPPorts: o.VIPPorts, ServerGroups: o.ServerGroups,
+	}
+	if n := o.Network; n.Existing {
+		spec.Network.Existing = &cluster.Network{ID: n.ID, SubnetID: n.SubnetID}
+	} else {
+		spec.Network.Managed = &n
+	}
+	spec.Account, _ = p.cloud().Account(context.Background()) // known since the login
+	manifests := &capi.Manifests{}
+	if !p.ownPlane.Load() {
+		data, err := p.cloud().SecretData()
+		if err != nil {
+			return nil, err
+		}
+		spec.IdentityRef = &api.IdentityRef{Name: d.InfraID + "-cloud-config"}
+		manifests.Secrets = append(manifests.Secrets, object(kube.Core("Secret"), spec.IdentityRef.Name, &corev1.Secret{Data: data}))
+	}
+	manifests.Cluster = object(kinds.Cluster, d.InfraID, &api.OpenStackCluster{Spec: spec})
+
+	machine := func(v cluster.Server, spec api.MachineSpec) capi.MachineManifest {
+		spec.Server = v
+		spec.Name, spec.Zone = "", ""
+		return capi.MachineManifest{Object: object(kinds.Machine, v.Name, &api.OpenStackMachine{Spec: spec}), FailureDomain: v.Zone}
+	}
+	manifests.Bootstrap = machine(o.Bootstrap, api.MachineSpec{OwnSecurityGroups: groups(o, true), FloatingIP: o.BootstrapFloatingIP != ""})
+	for _, v := range o.ControlPlane {
+		manifests.ControlPlane = append(manifests.ControlPlane, machine(v, api.MachineSpec{}))
+	}
+	return manifests, nil
+}
+
+// groups returns either the bootstrap machine's own groups or the others.
+func groups(o *cluster.OpenStack, bootstrap bool) []cluster.SecurityGroup {
+	return lo.FilterMap(o.SecurityGroups, func(g cluster.SecurityGroup, _ int) (cluster.SecurityGroup, bool) {
+		return cluster.SecurityGroup{Name: g.Name, Rules: g.Rules}, g.Bootstrap == bootstrap
+	})
+}
+
+func object(kind schema.GroupVersionKind, name string, typed any) *capi.Object {
+	o := &capi.Object{}
+	lo.Must0(convert(typed, &o.Object)) // the API's types are made for JSON
+	o.SetGroupVersionKind(kind)
+	o.SetName(name)
+	return o
+}
+
+// convert goes through JSON, since Kubernetes' own converter cannot read an IP address.
+func convert(from, to any) error {
+	text, err := json.Marshal(from)
+	return cmp.Or(err, json.Unmarshal(text, to))
 }

@@ -1,43 +1,54 @@
+// Package openstackprovider is a Cluster API infrastructure provider for
+// OpenStack. The cloud is its only memory: it finds what it made by name and
+// infra ID, so it survives a crash and the loss of every object's status.
 package openstackprovider
 
 import (
+	"cmp"
 	"context"
+	_ "embed"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
+	"os"
 	"slices"
+	"sync"
 	"time"
 
+	"github.com/go-logr/logr"
 	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/util/retry"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	api "provisioner/backends/capi/internal/openstackprovider/v1alpha1"
 	"provisioner/internal/model"
 	"provisioner/internal/openstack"
+	"provisioner/internal/poll"
 	"provisioner/internal/redact"
 )
 
-const coreMachineKind = "Machine"
-
-// The reasons of the Ready condition.
 const (
-	reasonReady      = "Ready"
-	reasonWaitingFor = "WaitingFor"
-	reasonRetrying   = "Retrying"
-	reasonFailed     = "Failed"
-)
-
-const (
+	// A deletion holds its worker until the cloud has finished.
+	workers       = 32
+	coreKindsWait = 2 * time.Minute
+	shutdownWait  = 5 * time.Second
 	// A wait is polled at a tenth of its age, within these bounds.
 	shortestPoll, longestPoll = time.Second, 10 * time.Second
 	// Someone may raise a quota or mend a Secret, and no event would tell.
@@ -46,6 +57,85 @@ const (
 	// has only each request's own limit: a create that is cut short may be doubled.
 	removalLimit  = 5 * time.Minute
 	maxMessageLen = 8 << 10
+)
+
+var (
+	//go:embed crds/infrastructure.provisioner.internal_openstackclusters.yaml
+	clusterCRD string
+	//go:embed crds/infrastructure.provisioner.internal_openstackmachines.yaml
+	machineCRD string
+)
+
+// Components returns the provider's CRDs as one YAML stream.
+func Components() []byte { return []byte(clusterCRD + machineCRD) }
+
+// Run reconciles until ctx ends. It holds no lease: run one for each plane. /healthz and /readyz
+// answer at healthAddress, if it is set. A cluster that names no Secret uses the environment's credentials.
+func Run(ctx context.Context, kubeconfig, healthAddress string, log *slog.Logger, secrets *redact.Set) error {
+	logger := logr.FromSlogHandler(log.Handler())
+	ctrllog.SetLogger(logger)
+	connection, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+	if err != nil {
+		return err
+	}
+	connection.QPS = -1 // the API server does the limiting
+	scheme := newScheme()
+	m, err := manager.New(connection, manager.Options{
+		Scheme: scheme, Logger: logger,
+		Metrics:                 metrics.Options{BindAddress: "0"},
+		HealthProbeBindAddress:  healthAddress,
+		Controller:              config.Controller{MaxConcurrentReconciles: workers},
+		GracefulShutdownTimeout: new(shutdownWait),
+	})
+	if err != nil {
+		return err
+	}
+	// Reads bypass the cache: a stale one could miss a pause, and a cache of
+	// Secrets would hold every Secret of the plane.
+	direct, err := client.New(connection, client.Options{Scheme: scheme, Mapper: m.GetRESTMapper(), HTTPClient: m.GetHTTPClient()})
+	if err != nil {
+		return err
+	}
+	if err := awaitCoreKinds(ctx, m.GetRESTMapper()); err != nil {
+		return fmt.Errorf("wait for Cluster API's own kinds: %w", err)
+	}
+	shared := &controller{Client: direct, log: log, secrets: secrets}
+	if err := cmp.Or(
+		(&clusterController{shared}).register(m), (&machineController{controller: shared}).register(m),
+		m.AddHealthzCheck("ping", healthz.Ping), m.AddReadyzCheck("ping", healthz.Ping),
+	); err != nil {
+		return err
+	}
+	return m.Start(ctx)
+}
+
+func newScheme() *runtime.Scheme {
+	scheme := runtime.NewScheme()
+	lo.Must0(cmp.Or(corev1.AddToScheme(scheme), clusterv1.AddToScheme(scheme))) // the kinds are fixed
+	scheme.AddKnownTypes(api.GroupVersion(), &api.OpenStackCluster{}, &api.OpenStackMachine{})
+	metav1.AddToGroupVersion(scheme, api.GroupVersion())
+	return scheme
+}
+
+// awaitCoreKinds allows for a core provider that is being installed at the same
+// time. A watch would look for a missing kind only every ten seconds.
+func awaitCoreKinds(ctx context.Context, mapper meta.RESTMapper) error {
+	ctx, cancel := context.WithTimeout(ctx, coreKindsWait)
+	defer cancel()
+	find := func(kind string) error {
+		_, err := mapper.RESTMapping(clusterv1.GroupVersion.WithKind(kind).GroupKind(), clusterv1.GroupVersion.Version)
+		return err
+	}
+	const pause = 100 * time.Millisecond
+	return poll.Until(ctx, pause, pause, func(context.Context) error { return cmp.Or(find(clusterv1.ClusterKind), find(coreMachineKind)) })
+}
+
+// The reasons of the Ready condition.
+const (
+	reasonReady      = "Ready"
+	reasonWaitingFor = "WaitingFor"
+	reasonRetrying   = "Retrying"
+	reasonFailed     = "Failed"
 )
 
 // object is either kind.
@@ -57,8 +147,10 @@ type object interface {
 // controller is what the two kinds' controllers share.
 type controller struct {
 	client.Client
-	logins  *logins
+	log     *slog.Logger
 	secrets *redact.Set
+	// logins holds a *login for each cluster's key, until its credentials change.
+	logins sync.Map
 }
 
 // steps are a kind's own work. Each may be repeated, and writes into the
@@ -226,4 +318,47 @@ func referenced(namespace string, ref clusterv1.ContractVersionedObjectReference
 // everything, so what was known before is kept.
 func recorded(known, found []model.Resource, stepErr error) []model.Resource {
 	return lo.Ternary(stepErr == nil, found, lo.Union(found, known))
+}
+
+type login struct {
+	mu sync.Mutex
+	// from names one version of a Secret's entry, and is empty for the environment.
+	from    string
+	session *openstack.Session
+}
+
+func (c *controller) cloud(ctx context.Context, o *api.OpenStackCluster) (*openstack.Cloud, error) {
+	var from string
+	load := func() (*openstack.Credentials, error) { return openstack.CredentialsFromVariables(os.Getenv) }
+	if ref := o.Spec.IdentityRef; ref != nil {
+		var secret corev1.Secret
+		if err := c.Get(ctx, client.ObjectKey{Namespace: o.Namespace, Name: ref.Name}, &secret); err != nil {
+			return nil, fmt.Errorf("read the credentials: %w", err)
+		}
+		from = string(secret.UID) + "/" + secret.ResourceVersion + "/" + ref.CloudName
+		load = func() (*openstack.Credentials, error) {
+			return openstack.CredentialsFromSecret(ref.CloudName, secret.Data)
+		}
+	}
+
+	stored, _ := c.logins.LoadOrStore(client.ObjectKeyFromObject(o), &login{})
+	current := stored.(*login)
+	current.mu.Lock()
+	defer current.mu.Unlock()
+	if current.session == nil || current.from != from {
+		credentials, err := load()
+		if err != nil {
+			return nil, err
+		}
+		if current.session, err = openstack.Login(ctx, credentials, c.log, c.secrets); err != nil {
+			return nil, err
+		}
+		current.from = from
+	}
+	account, _ := current.session.Account(ctx) // known since the login
+	// Elsewhere it would build a second cluster, or find nothing to delete.
+	if o.Spec.Account != "" && account != o.Spec.Account {
+		return nil, model.Refuse("the credentials are for %s, and the cluster is in %s", account, o.Spec.Account)
+	}
+	return current.session.Cluster(o.Spec.InfraID)
 }

@@ -34,14 +34,11 @@ func named(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Namespace: 
 
 func newController(t *testing.T, objects ...client.Object) *controller {
 	t.Helper()
-	scheme, err := newScheme()
-	noError(t, err)
-	store := fake.NewClientBuilder().WithScheme(scheme).WithObjects(objects...).
+	store := fake.NewClientBuilder().WithScheme(newScheme()).WithObjects(objects...).
 		WithStatusSubresource(&api.OpenStackCluster{}, &api.OpenStackMachine{}).Build()
 	secrets := &redact.Set{}
 	secrets.Add("the-password")
-	options := Options{Getenv: func(string) string { return "" }, Log: slog.New(slog.DiscardHandler), Secrets: secrets}
-	return &controller{Client: store, logins: &logins{reader: store, options: options}, secrets: secrets}
+	return &controller{Client: store, log: slog.New(slog.DiscardHandler), secrets: secrets}
 }
 
 // stored returns the machine "m", or nil.
@@ -204,13 +201,13 @@ func TestALoginLastsUntilItsSecretChangesAndOnlyInItsProject(t *testing.T) {
 			secret.Data["note"] = []byte("rotated")
 			noError(t, c.Update(t.Context(), secret))
 		}
-		_, err := c.logins.cloud(t.Context(), cluster)
+		_, err := c.cloud(t.Context(), cluster)
 		if noError(t, err); count.Load() != want {
 			t.Errorf("use %d followed %d logins", i+1, count.Load())
 		}
 	}
 	cluster.Spec.Account = "OpenStack project other in region r"
-	if _, err := c.logins.cloud(t.Context(), cluster); !openstack.Permanent(err) {
+	if _, err := c.cloud(t.Context(), cluster); !openstack.Permanent(err) {
 		t.Errorf("in another project: %v", err)
 	}
 }

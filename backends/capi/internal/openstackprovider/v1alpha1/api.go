@@ -14,9 +14,9 @@ import (
 
 	"provisioner/internal/cluster"
 	"provisioner/internal/model"
+	"provisioner/internal/openstack"
 )
 
-// The names of the API.
 const (
 	Group       = "infrastructure.provisioner.internal"
 	Version     = "v1alpha1"
@@ -29,15 +29,7 @@ const (
 	FailedPrefix = "failed: "
 )
 
-// GroupVersion returns the API's group and version.
 func GroupVersion() schema.GroupVersion { return schema.GroupVersion{Group: Group, Version: Version} }
-
-// AddToScheme registers the kinds.
-func AddToScheme(scheme *runtime.Scheme) error {
-	scheme.AddKnownTypes(GroupVersion(), &OpenStackCluster{}, &OpenStackMachine{})
-	metav1.AddToGroupVersion(scheme, GroupVersion())
-	return nil
-}
 
 // OpenStackCluster is the network, security groups, VIP ports and server groups
 // of a cluster. Deleting it removes all that carries the cluster's infra ID.
@@ -49,7 +41,6 @@ type OpenStackCluster struct {
 	Status ClusterStatus `json:"status,omitzero"`
 }
 
-// ClusterSpec is what to make.
 type ClusterSpec struct {
 	// InfraID marks all that is made, and is how it is found again.
 	InfraID string `json:"infraID"`
@@ -83,13 +74,9 @@ type Network struct {
 	Managed  *cluster.Network `json:"managed,omitempty"`
 }
 
-// ClusterStatus is what exists.
 type ClusterStatus struct {
-	Progress  `json:",inline"`
-	NetworkID string `json:"networkID,omitempty"`
-	SubnetID  string `json:"subnetID,omitempty"`
-	// SecurityGroupIDs holds the groups by name.
-	SecurityGroupIDs map[string]string `json:"securityGroupIDs,omitempty"`
+	Progress             `json:",inline"`
+	openstack.Foundation `json:",inline"`
 }
 
 // OpenStackMachine is a server of the same name, with the ports, volume,
@@ -114,7 +101,6 @@ type MachineSpec struct {
 	FloatingIP bool `json:"floatingIP,omitempty"`
 }
 
-// MachineStatus is what exists.
 type MachineStatus struct {
 	Progress `json:",inline"`
 	ServerID string `json:"serverID,omitempty"`
@@ -137,16 +123,12 @@ type Progress struct {
 	Resources []model.Resource `json:"resources,omitempty"`
 }
 
-// Progress returns the part of the status that both kinds have.
 func (c *OpenStackCluster) Progress() *Progress { return &c.Status.Progress }
 
-// Progress returns the part of the status that both kinds have.
 func (m *OpenStackMachine) Progress() *Progress { return &m.Status.Progress }
 
-// DeepCopyObject implements runtime.Object.
 func (c *OpenStackCluster) DeepCopyObject() runtime.Object { return deepCopy(c) }
 
-// DeepCopyObject implements runtime.Object.
 func (m *OpenStackMachine) DeepCopyObject() runtime.Object { return deepCopy(m) }
 
 // deepCopy goes through JSON, which is all that an object is and cannot fail for one.

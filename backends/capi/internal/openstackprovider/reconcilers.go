@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 
@@ -22,14 +23,75 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	api "provisioner/backends/capi/internal/openstackprovider/v1alpha1"
+	"provisioner/internal/cluster"
 	"provisioner/internal/model"
 	"provisioner/internal/openstack"
+	"provisioner/internal/sweep"
 )
 
-// partsReady spares a machine that is waiting the lookups of its parts.
-const partsReady = "PartsReady"
+type clusterController struct{ *controller }
 
-const providerIDPrefix = "openstack:///"
+func (c *clusterController) register(m manager.Manager) error {
+	infrastructureOf := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, o client.Object) []reconcile.Request {
+		return referenced(o.GetNamespace(), o.(*clusterv1.Cluster).Spec.InfrastructureRef, api.ClusterKind)
+	})
+	return builder.ControllerManagedBy(m).
+		For(&api.OpenStackCluster{}, builder.OnlyMetadata, builder.WithPredicates(instructionsChanged())).
+		Watches(&clusterv1.Cluster{}, infrastructureOf, builder.WithPredicates(clusterChanged(clusterPaused))).
+		Complete(c)
+}
+
+func (c *clusterController) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	o, owner := &api.OpenStackCluster{}, &clusterv1.Cluster{}
+	found, err := c.read(ctx, request.Namespace, request.Name, o)
+	if !found {
+		c.logins.Delete(request.NamespacedName)
+		return reconcile.Result{}, err
+	}
+	if _, external := o.Annotations[clusterv1.ManagedByAnnotation]; external {
+		return reconcile.Result{}, nil
+	}
+	owned, err := c.readOwner(ctx, o, clusterv1.ClusterKind, owner)
+	if err != nil || (!owned && o.DeletionTimestamp.IsZero()) {
+		return reconcile.Result{}, err
+	}
+	return c.advance(ctx, o, owner, steps{
+		ensure: func(ctx context.Context) error { return c.ensure(ctx, o) },
+		remove: func(ctx context.Context) error {
+			cloud, err := c.cloud(ctx, o)
+			if err != nil {
+				return err
+			}
+			_, err = cloud.Destroy(ctx, sweep.Policy{})
+			return err
+		},
+	})
+}
+
+func (c *clusterController) ensure(ctx context.Context, o *api.OpenStackCluster) error {
+	spec := o.Spec
+	wanted := &cluster.OpenStack{
+		Network: lo.FromPtr(cmp.Or(spec.Network.Managed, spec.Network.Existing)), ExternalNetworkID: spec.ExternalNetworkID,
+		SecurityGroups: spec.SecurityGroups, VIPPorts: spec.VIPPorts, ServerGroups: spec.ServerGroups,
+	}
+	wanted.Network.Existing = spec.Network.Managed == nil
+	cloud, err := c.cloud(ctx, o)
+	if err != nil {
+		return err
+	}
+	foundation, made, err := cloud.EnsureFoundation(ctx, wanted)
+	if o.Status.Resources = recorded(o.Status.Resources, made, err); err == nil {
+		o.Status.Foundation = foundation
+	}
+	return err
+}
+
+const (
+	coreMachineKind  = "Machine"
+	providerIDPrefix = "openstack:///"
+	// partsReady saves a machine that is waiting the lookups of its parts.
+	partsReady = "PartsReady"
+)
 
 type machineController struct {
 	*controller
@@ -46,20 +108,16 @@ type ownedMachine struct {
 }
 
 func (f *ownedMachine) request() (openstack.ServerRequest, error) {
-	spec, status := f.infrastructure.Spec, f.infrastructure.Status
+	spec := f.infrastructure.Spec
 	r := openstack.ServerRequest{
 		Server: f.Spec.Server, OwnGroups: f.Spec.OwnSecurityGroups, VIPPorts: spec.VIPPorts, SearchDomain: spec.SearchDomain,
-		Foundation:        &openstack.Foundation{NetworkID: status.NetworkID, SubnetID: status.SubnetID, GroupIDs: status.SecurityGroupIDs},
-		FloatingNetworkID: lo.Ternary(f.Spec.FloatingIP, spec.ExternalNetworkID, ""),
+		Foundation: f.infrastructure.Status.Foundation, FloatingNetworkID: lo.Ternary(f.Spec.FloatingIP, spec.ExternalNetworkID, ""),
 	}
 	r.Name, r.PortName, r.Zone = f.Name, cmp.Or(r.PortName, f.Name), f.owner.Spec.FailureDomain
 
 	// A machine's deletion finds its parts by their names.
-	names := []string{r.PortName}
-	for _, group := range r.OwnGroups {
-		names = append(names, group.Name)
-	}
-	for _, name := range names {
+	groups := lo.Map(r.OwnGroups, func(group cluster.SecurityGroup, _ int) string { return group.Name })
+	for _, name := range append([]string{r.PortName}, groups...) {
 		if name != f.Name && !strings.HasPrefix(name, f.Name+"-") {
 			return r, model.Refuse("the name %q does not start with the machine's", name)
 		}
@@ -91,7 +149,6 @@ func (c *machineController) machinesOf(ctx context.Context, cluster client.Objec
 	})
 }
 
-// Reconcile makes or removes one server.
 func (c *machineController) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
 	f := &ownedMachine{OpenStackMachine: &api.OpenStackMachine{}}
 	if found, err := c.read(ctx, request.Namespace, request.Name, f.OpenStackMachine); !found {
@@ -101,11 +158,9 @@ func (c *machineController) Reconcile(ctx context.Context, request reconcile.Req
 	if err != nil || (!owned && f.DeletionTimestamp.IsZero()) {
 		return reconcile.Result{}, err
 	}
-	if _, err := c.read(ctx, f.Namespace, f.Labels[clusterv1.ClusterNameLabel], &f.cluster); err != nil {
-		return reconcile.Result{}, err
-	}
+	_, clusterErr := c.read(ctx, f.Namespace, f.Labels[clusterv1.ClusterNameLabel], &f.cluster)
 	hasCluster, err := c.read(ctx, f.Namespace, f.cluster.Spec.InfrastructureRef.Name, &f.infrastructure)
-	if err != nil {
+	if err = cmp.Or(clusterErr, err); err != nil {
 		return reconcile.Result{}, err
 	}
 	return c.advance(ctx, f.OpenStackMachine, &f.cluster, steps{
@@ -120,7 +175,7 @@ func (c *machineController) Reconcile(ctx context.Context, request reconcile.Req
 			if !hasCluster { // its deletion took every server with it
 				return nil
 			}
-			cloud, err := c.logins.cloud(ctx, &f.infrastructure)
+			cloud, err := c.cloud(ctx, &f.infrastructure)
 			if err != nil {
 				return err
 			}
@@ -137,7 +192,7 @@ func (c *machineController) ensure(ctx context.Context, f *ownedMachine) error {
 	if err != nil {
 		return err
 	}
-	cloud, err := c.logins.cloud(ctx, &f.infrastructure)
+	cloud, err := c.cloud(ctx, &f.infrastructure)
 	if err != nil {
 		return err
 	}
@@ -179,15 +234,11 @@ func (c *machineController) ensure(ctx context.Context, f *ownedMachine) error {
 }
 
 func observe(status *api.MachineStatus, server model.Machine) {
-	status.ServerID, status.State, status.FailureDomain, status.Addresses = server.ID, server.State, server.Zone, nil
-	for _, a := range []clusterv1.MachineAddress{
+	status.ServerID, status.State, status.FailureDomain = server.ID, server.State, server.Zone
+	status.Addresses = slices.DeleteFunc([]clusterv1.MachineAddress{
 		{Type: clusterv1.MachineInternalIP, Address: server.PrivateAddress},
 		{Type: clusterv1.MachineExternalIP, Address: server.PublicAddress},
-	} {
-		if a.Address != "" {
-			status.Addresses = append(status.Addresses, a)
-		}
-	}
+	}, func(a clusterv1.MachineAddress) bool { return a.Address == "" })
 }
 
 // launch reads the user data last, as it may hold a token that is renewed.

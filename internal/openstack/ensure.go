@@ -9,22 +9,21 @@ import (
 	"net/netip"
 	"net/url"
 
+	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servergroups"
 	"github.com/samber/lo"
 
 	"provisioner/internal/cluster"
 	"provisioner/internal/model"
-	"provisioner/internal/parallel"
 	"provisioner/internal/poll"
 	"provisioner/internal/progress"
 )
 
-// Foundation is what the servers of a cluster are built on.
+// Foundation is what the servers of a cluster are built on. Its JSON is part of an OpenStackCluster's status.
 type Foundation struct {
-	NetworkID, SubnetID string
+	NetworkID string `json:"networkID,omitempty"`
+	SubnetID  string `json:"subnetID,omitempty"`
 	// GroupIDs holds security groups by name.
-	GroupIDs map[string]string
-	// Resources is what has been found or made so far, after an error too.
-	Resources []model.Resource
+	GroupIDs map[string]string `json:"securityGroupIDs,omitempty"`
 }
 
 // builder is one line of work. It notes what it has found or made, and after its
@@ -38,10 +37,10 @@ type builder struct {
 // build runs lines of work at once, and returns the error of the first in order that
 // failed. None is cancelled when another fails: that would cut a create short.
 func (c *Cloud) build(ctx context.Context, lines ...func(*builder)) (made []model.Resource, err error) {
-	builders := mapped(lines, func(func(*builder)) *builder { return &builder{Cloud: c} })
-	err = parallel.Each(ctx, len(lines), lo.Range(len(lines)), func(_ context.Context, i int) error {
-		lines[i](builders[i])
-		return nil
+	builders, err := collect(ctx, lines, func(_ context.Context, line func(*builder)) ([]builder, error) {
+		b := builder{Cloud: c}
+		line(&b)
+		return []builder{b}, nil
 	})
 	for _, b := range builders {
 		made, err = append(made, b.made...), cmp.Or(err, b.err)
@@ -71,7 +70,7 @@ func ensure[T any](ctx context.Context, b *builder, kind, name string, find, cre
 		made, createErr := create()
 		if createErr == nil {
 			progress.Resource(b.log, kind, name, progress.Created)
-			return *made
+			return lo.FromPtr(made)
 		}
 		// A refusal may be the work of an earlier request that arrived late, ours or
 		// a killed run's: it has taken the address, the volume or the last of a quota.
@@ -114,19 +113,19 @@ func (b *builder) ensureObject(ctx context.Context, in collection, label string,
 }
 
 // EnsureFoundation makes whatever is missing of the network, the security
-// groups, the VIP ports and the server groups of o. It removes nothing.
-func (c *Cloud) EnsureFoundation(ctx context.Context, o *cluster.OpenStack) (f *Foundation, err error) {
-	f = &Foundation{NetworkID: o.Network.ID, SubnetID: o.Network.SubnetID, GroupIDs: map[string]string{}}
-	f.Resources, err = c.build(ctx,
+// groups, the VIP ports and the server groups of o. It removes nothing, and
+// returns the resources that exist, after an error too.
+func (c *Cloud) EnsureFoundation(ctx context.Context, o *cluster.OpenStack) (Foundation, []model.Resource, error) {
+	f := &Foundation{NetworkID: o.Network.ID, SubnetID: o.Network.SubnetID, GroupIDs: map[string]string{}}
+	made, err := c.build(ctx,
 		func(b *builder) { b.ensureNetwork(ctx, o, f) },
 		func(b *builder) { b.ensureSecurityGroups(ctx, o.SecurityGroups, f.GroupIDs) },
 		func(b *builder) { b.ensureServerGroups(ctx, o.ServerGroups) })
-	b := builder{c, f.Resources, err}
+	b := builder{c, made, err}
 	for _, vip := range o.VIPPorts {
 		b.ensureVIPPort(ctx, vip, f)
 	}
-	f.Resources = b.made
-	return f, b.err
+	return *f, b.made, b.err
 }
 
 func (b *builder) ensureNetwork(ctx context.Context, o *cluster.OpenStack, f *Foundation) {
@@ -180,12 +179,106 @@ func (s *Session) findFloatingIP(ctx context.Context, address netip.Addr) (*obje
 
 // attach never takes a floating IP away from another port.
 func (b *builder) attach(ctx context.Context, address object, portID string) {
-	if b.err != nil || address.PortID == portID {
-		return
-	}
-	if address.PortID != "" {
+	switch {
+	case b.err != nil, address.PortID == portID:
+	case address.PortID != "":
 		b.err = failuref("floating IP %s is attached to port %s; detach it", address.FloatingAddress, address.PortID)
-	} else if err := b.update(ctx, floatingIPs(), address.ID, fields{"port_id": portID}); err != nil {
-		b.err = fmt.Errorf("attach floating IP %s: %w", address.FloatingAddress, err)
+	default:
+		b.err = wrap(b.update(ctx, floatingIPs(), address.ID, fields{"port_id": portID}), "attach floating IP "+address.FloatingAddress)
+	}
+}
+
+// GroupRule is a rule as Neutron takes and returns it.
+type GroupRule struct {
+	ID          string `json:"id,omitempty"`
+	GroupID     string `json:"security_group_id"`
+	Description string `json:"description,omitempty"`
+	Direction   string `json:"direction"`
+	EtherType   string `json:"ethertype"`
+	Protocol    string `json:"protocol,omitempty"`
+	FromPort    int    `json:"port_range_min,omitempty"`
+	ToPort      int    `json:"port_range_max,omitempty"`
+	CIDR        string `json:"remote_ip_prefix,omitempty"`
+	SourceID    string `json:"remote_group_id,omitempty"`
+}
+
+// effect leaves out what makes no difference to the traffic.
+func (r GroupRule) effect() GroupRule {
+	r.ID, r.Description = "", ""
+	if r.CIDR == "0.0.0.0/0" || r.CIDR == "::/0" {
+		r.CIDR = ""
+	}
+	// Neutron stores a protocol as it was spelled.
+	names := map[string]string{"1": "icmp", "6": "tcp", "17": "udp", "50": "esp", "58": "icmp", "ipv6-icmp": "icmp", "112": "vrrp"}
+	r.Protocol = cmp.Or(names[r.Protocol], r.Protocol)
+	return r
+}
+
+// neutronRules gives each source a rule of its own, and no rule twice.
+func neutronRules(group cluster.SecurityGroup, ids map[string]string) []GroupRule {
+	var rules []GroupRule
+	for _, r := range group.Rules {
+		rule := GroupRule{
+			GroupID: ids[group.Name], Description: r.Description, Direction: "ingress",
+			Protocol: r.Protocol, FromPort: r.FromPort, ToPort: r.ToPort,
+		}
+		for _, cidr := range r.CIDRs {
+			rule.EtherType, rule.CIDR = fmt.Sprintf("IPv%d", ipVersion(cidr.Addr())), cidr.String()
+			rules = append(rules, rule)
+		}
+		for _, name := range r.Groups {
+			rule.EtherType, rule.CIDR, rule.SourceID = "IPv4", "", ids[name]
+			rules = append(rules, rule)
+		}
+	}
+	return lo.UniqBy(rules, GroupRule.effect)
+}
+
+func (b *builder) groupIDs(known map[string]string, names ...string) []string {
+	return mapped(names, func(name string) string {
+		if known[name] == "" && b.err == nil {
+			b.err = failuref("the security group %q is not one of the cluster's", name)
+		}
+		return known[name]
+	})
+}
+
+// ensureSecurityGroups adds these groups' IDs to ids. Rules that someone else added stay.
+func (b *builder) ensureSecurityGroups(ctx context.Context, groups []cluster.SecurityGroup, ids map[string]string) {
+	for _, group := range groups {
+		ids[group.Name] = b.ensureObject(ctx, securityGroups(), group.Name, fields{}).ID
+	}
+	for _, group := range groups {
+		for _, rule := range group.Rules {
+			b.groupIDs(ids, rule.Groups...) // fails for a rule without its source, which would let everyone in
+		}
+		b.ensureRules(ctx, group.Name, ids[group.Name], neutronRules(group, ids))
+	}
+}
+
+// ensureRules adds all that are missing in one request.
+func (b *builder) ensureRules(ctx context.Context, name, id string, wanted []GroupRule) {
+	var missing []GroupRule
+	ensure(ctx, b, "security-group-rules", name, func() (*object, error) {
+		group, err := get[object](ctx, b.network, "security_group", "security-groups", id)
+		missing = lo.WithoutBy(wanted, GroupRule.effect, mapped(group.Rules, GroupRule.effect)...)
+		return lo.Ternary(err == nil && len(missing) == 0, &group, nil), err
+	}, func() (*object, error) {
+		return &object{}, b.send(ctx, http.MethodPost, fields{"security_group_rules": missing}, nil, "security-group-rules")
+	})
+}
+
+func (s *Session) findServerGroup(ctx context.Context, name string) (*serverGroup, error) {
+	found, err := s.projectServerGroups(ctx)
+	return first(found, func(g serverGroup) bool { return g.Name == name }), err
+}
+
+func (b *builder) ensureServerGroups(ctx context.Context, groups []cluster.ServerGroup) {
+	for _, group := range groups {
+		find := func() (*serverGroup, error) { return b.findServerGroup(ctx, group.Name) }
+		found := ensure(ctx, b, KindServerGroup, group.Name, find, func() (*serverGroup, error) {
+			return servergroups.Create(ctx, b.compute, servergroups.CreateOpts{Name: group.Name, Policy: group.Policy}).Extract()
+		})
+		b.note(KindServerGroup, found.ID, group.Name)
 	}
 }
