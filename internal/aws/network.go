@@ -149,7 +149,8 @@ func (s *search) listRouteTable(f found, table types.RouteTable) {
 	}
 }
 
-var ec2Gateways = defineEC2(kindInternetGateway, "igw-", "attachment.vpc-id", paged[types.InternetGateway](ec2.NewDescribeInternetGatewaysPaginator),
+var ec2Gateways = defineEC2(kindInternetGateway, "igw-", "attachment.vpc-id",
+	paged[types.InternetGateway](ec2.NewDescribeInternetGatewaysPaginator),
 	// A gateway is attached to one VPC at most.
 	func(r types.InternetGateway) ec2Head {
 		return ec2Head{r.InternetGatewayId, lo.FirstOrEmpty(r.Attachments).VpcId, r.Tags}

@@ -224,7 +224,7 @@ func (p *Platform) ensureRole(ctx context.Context, profile cluster.Profile) erro
 		progress.Resource(p.job.Log, "iam-role", profile.Role, progress.Created)
 	case err != nil:
 		return err
-	case !p.owns(account.TagMap(found.Role.Tags)):
+	case account.TagMap(found.Role.Tags)[account.ClusterTag(p.infraID())] != account.Owned:
 		return errNotOurs
 	}
 	_, err = client.PutRolePolicy(ctx, &iam.PutRolePolicyInput{
@@ -245,7 +245,7 @@ func (p *Platform) ensureInstanceProfile(ctx context.Context, profile cluster.Pr
 		progress.Resource(p.job.Log, "instance-profile", profile.Name, progress.Created)
 	case err != nil:
 		return err
-	case !p.owns(account.TagMap(found.InstanceProfile.Tags)):
+	case account.TagMap(found.InstanceProfile.Tags)[account.ClusterTag(p.infraID())] != account.Owned:
 		return errNotOurs
 	case len(found.InstanceProfile.Roles) > 0:
 		return nil
@@ -255,10 +255,6 @@ func (p *Platform) ensureInstanceProfile(ctx context.Context, profile cluster.Pr
 		return fmt.Errorf("%w: %w", account.ErrNotYet, err)
 	}
 	return err
-}
-
-func (p *Platform) owns(tags map[string]string) bool {
-	return tags[account.ClusterTag(p.infraID())] == account.Owned
 }
 
 // policy returns a document that allows one statement.

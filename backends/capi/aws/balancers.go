@@ -94,7 +94,8 @@ func (p *Platform) ensureRecord(ctx context.Context, client *route53.Client, zon
 		if !sameName(found.Name, record.Name) || found.Type != wanted.Type {
 			continue
 		}
-		if target := targetOf(found); !sameName(balancer.DNSName, strings.TrimPrefix(target, "dualstack.")) {
+		target := sdk.ToString(cmp.Or(lo.FromPtr(found.AliasTarget).DNSName, lo.FirstOrEmpty(found.ResourceRecords).Value))
+		if !sameName(balancer.DNSName, strings.TrimPrefix(target, "dualstack.")) {
 			return fmt.Errorf("in zone %s it already points to %s; if no cluster uses it, delete it and run again", zone, target)
 		}
 		return nil
@@ -143,13 +144,6 @@ func (p *Platform) BeforeControlPlane(ctx context.Context) error {
 	}
 	p.dnsChanges = nil
 	return nil
-}
-
-func targetOf(record types.ResourceRecordSet) string {
-	if record.AliasTarget != nil {
-		return sdk.ToString(record.AliasTarget.DNSName)
-	}
-	return sdk.ToString(lo.FirstOrEmpty(record.ResourceRecords).Value)
 }
 
 func sameName(a *string, b string) bool {
@@ -201,7 +195,8 @@ func (p *Platform) register(ctx context.Context, group elbtypes.TargetGroup, mac
 	var missing []elbtypes.TargetDescription
 	for _, machine := range machines {
 		id := kube.String(machine.Object, "spec", "instanceID")
-		if !slices.ContainsFunc(health.TargetHealthDescriptions, func(d elbtypes.TargetHealthDescription) bool { return sdk.ToString(d.Target.Id) == id }) {
+		registered := func(d elbtypes.TargetHealthDescription) bool { return sdk.ToString(d.Target.Id) == id }
+		if !slices.ContainsFunc(health.TargetHealthDescriptions, registered) {
 			missing = append(missing, elbtypes.TargetDescription{Id: &id, Port: group.Port})
 		}
 	}

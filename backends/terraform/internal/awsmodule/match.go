@@ -130,7 +130,8 @@ func (m matcher) loadBalancer(ctx context.Context, wanted cluster.LoadBalancer, 
 	}
 	m.Add(keyed("aws_lb.api", wanted.Name), object)
 
-	listeners, err := aws.Collect[elbtypes.Listener](ctx, elb.NewDescribeListenersPaginator(m.cloud.ELB, &elb.DescribeListenersInput{LoadBalancerArn: lb.LoadBalancerArn}))
+	pages := elb.NewDescribeListenersPaginator(m.cloud.ELB, &elb.DescribeListenersInput{LoadBalancerArn: &own.ID})
+	listeners, err := aws.Collect[elbtypes.Listener](ctx, pages)
 	for _, listener := range listeners {
 		for _, described := range wanted.Listeners {
 			if described.Port == int(sdk.ToInt32(listener.Port)) {
