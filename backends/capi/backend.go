@@ -209,7 +209,7 @@ type Platform interface {
 	BeforeCluster(ctx context.Context, recorded *Object) error
 	// BeforeMachines runs once the provider's cluster object is ready.
 	BeforeMachines(ctx context.Context, cluster *Object) error
-	// AfterMachines runs once every machine is ready.
+	// AfterMachines runs once every machine is ready and the provider is paused.
 	AfterMachines(ctx context.Context, cluster *Object, machines []*Object) error
 }
 

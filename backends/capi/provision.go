@@ -126,13 +126,14 @@ func (b *Backend) makeMachines(ctx context.Context) error {
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	if err := b.platform.AfterMachines(ctx, seen.infraCluster, seen.infraMachines); err != nil {
-		return err
-	}
 	if err := b.pauseAllButBootstrap(ctx, seen); err != nil {
 		return err
 	}
-	return b.awaitPaused(ctx)
+	if err := b.awaitPaused(ctx); err != nil {
+		return err
+	}
+	// A provider that was still at work could take up what is removed here as unused.
+	return b.platform.AfterMachines(ctx, seen.infraCluster, seen.infraMachines)
 }
 
 func (b *Backend) makeBootstrap(ctx context.Context, manifest MachineManifest) error {

@@ -12,6 +12,7 @@ import (
 	"provisioner/backends"
 	"provisioner/backends/terraform/internal/cli"
 	"provisioner/backends/terraform/internal/module"
+	"provisioner/backends/terraform/internal/state"
 )
 
 var _ interface {
@@ -114,7 +115,7 @@ func TestFailedControlPlaneMachineIsLeftForTheUser(t *testing.T) {
 	}
 	r.objects[master] = []module.Object{machine("i-1", "No valid host")}
 	wantError(t, r.Provision(t.Context()), "instance demo-x7k2p-master-0 (i-1) has failed: No valid host")
-	wantError(t, r.findFault(t.Context(), &cli.Failure{Address: master, Reason: "unexpected state 'ERROR'"}), "No valid host")
+	wantError(t, r.explain(t.Context(), &cli.Failure{Address: master, Reason: "unexpected state 'ERROR'"}), "No valid host")
 	r.wantCommands("init")
 
 	r.objects[master] = []module.Object{machine("i-1", ""), machine("i-3", "")}
@@ -135,6 +136,24 @@ func TestOnlyPassingFailuresAreRetried(t *testing.T) {
 	r.answer("apply.once", diagnosed(master, "StatusCode: 503"))
 	noError(t, r.Provision(t.Context()))
 	r.wantCommands("init apply apply apply")
+}
+
+func TestAFailureIsRetriedIfTheResourceHasAppearedMeanwhile(t *testing.T) {
+	const subnet = `aws_subnet.cluster["a"]`
+	r := newRig(t, recordedCluster, Options{})
+	noError(t, r.open(t.Context(), wholeModule))
+	retried := func(address state.Address, reason string) bool {
+		failure := &cli.Failure{Address: address, Reason: reason}
+		return errors.Is(r.explain(t.Context(), failure), failure) && failure.Passing()
+	}
+	r.objects[master] = []module.Object{{ID: "i-1"}}
+	if retried(subnet, "it overlaps") || retried(master, "it cannot be changed") {
+		t.Error("a failure is retried although there is nothing to adopt")
+	}
+	r.objects[subnet] = []module.Object{{ID: "subnet-1"}}
+	if !retried(subnet, "it overlaps") || retried(subnet, "UnauthorizedOperation") {
+		t.Error("with a subnet to adopt, only a denial should be final")
+	}
 }
 
 func TestDestroyBootstrapNeedsNoDescriptionAndTouchesNothingElse(t *testing.T) {

@@ -35,7 +35,7 @@ func (b *Backend) Provision(ctx context.Context) error {
 	}
 	return b.withState(ctx, func(ctx context.Context) error {
 		err := b.retry(ctx, func(ctx context.Context, observe func(cli.Event)) error {
-			return b.findFault(ctx, b.converge(ctx, observe))
+			return b.explain(ctx, b.converge(ctx, observe))
 		})
 		if err != nil {
 			return err
@@ -313,21 +313,23 @@ func (b *Backend) unsettled(ctx context.Context, found *module.Matches, removed 
 	return strings.Join(observations, ", "), nil
 }
 
-// findFault asks the cloud why a resource went into an error state, which the
-// OpenStack provider does not say.
-func (b *Backend) findFault(ctx context.Context, err error) error {
+// explain asks the cloud about a resource that Terraform failed on. A request that landed
+// late or twice may have made it after all, and the OpenStack provider does not say
+// why a resource went into an error state.
+func (b *Backend) explain(ctx context.Context, err error) error {
 	failure, reported := errors.AsType[*cli.Failure](err)
-	if !reported || !strings.Contains(strings.ToLower(failure.Reason), "unexpected state 'error'") {
+	if !reported || failure.Address == "" || failure.Passing() || ctx.Err() != nil {
 		return err
 	}
 	_, found, lookErr := b.look(ctx)
 	if lookErr != nil {
 		return errors.Join(err, lookErr)
 	}
-	if fault := found.At(failure.Address).Fault; fault != "" {
-		failure.Reason = fault
-	} else if found.Has(failure.Address) { // the request was repeated, and the other result is sound
-		return fmt.Errorf("the provider and the cloud's listing %w", errDisagree)
+	object, inError := found.At(failure.Address), strings.Contains(strings.ToLower(failure.Reason), "unexpected state 'error'")
+	if inError && object.Fault != "" {
+		failure.Reason = object.Fault
+	} else if object.Fault == "" && object.Address != "" {
+		failure.Adoptable = inError || slices.ContainsFunc(found.Unrecorded(), func(o module.Object) bool { return o.Address == object.Address })
 	}
 	return err
 }

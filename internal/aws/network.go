@@ -196,6 +196,9 @@ func (s *search) listNAT(f found, nat types.NatGateway) {
 		return
 	}
 	f.For = s.zoneOf(nat)
+	for _, table := range ec2RouteTables.all(s) {
+		f.used = f.used || slices.ContainsFunc(table.Routes, func(route types.Route) bool { return text(route.NatGatewayId) == f.ID })
+	}
 	f.Before = slices.Concat(keys(kindSubnet, text(nat.SubnetId)), keys(kindAddress, addressesOf(nat)...), s.gatewaysOf(f.vpc))
 	// Neither installer makes one there, but Cluster API's provider can tag the user's.
 	if f.whose == ours && !s.ownsVPC(f.vpc) {

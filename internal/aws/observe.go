@@ -350,8 +350,8 @@ type Own[T any] struct {
 	// ByProvider marks what has the Cluster API provider's tag, and Used a zone
 	// or a part of the network on which something rests.
 	ByProvider, Used bool
-	// Remove asks for the deletion that a destroy would. It is nil where a destroy
-	// would refuse, and Obstacle then says why.
+	// Remove deletes it as a destroy would, and waits until it is gone. It is nil
+	// where a destroy would refuse, and Obstacle then says why.
 	Remove   func(context.Context) error
 	Obstacle string
 }
@@ -390,8 +390,10 @@ func Select[T any](all Built) (selected []Own[T]) {
 		own.ByProvider, own.Used = item.byProvider, item.used
 		if item.Remove != nil {
 			own.Remove = func(ctx context.Context) error {
-				err := item.Remove(ctx)
-				return lo.Ternary(sweep.IsPending(err), nil, unlessGone(err))
+				return Repeat(ctx, 0, func(ctx context.Context) error {
+					err := item.Remove(ctx)
+					return lo.Ternary(sweep.IsPending(err), ErrNotYet, unlessGone(err))
+				})
 			}
 		}
 		selected = append(selected, own)

@@ -172,7 +172,7 @@ func (p *Platform) ensureTargets(ctx context.Context, name string, machines []*c
 }
 
 // ensureCrossZone does what the provider does only in a later pass than the one
-// that makes the load balancer, and is about to be paused out of.
+// that makes the load balancer, and may be paused before.
 func (p *Platform) ensureCrossZone(ctx context.Context, balancer *string) error {
 	wanted := elbtypes.LoadBalancerAttribute{Key: new("load_balancing.cross_zone.enabled"), Value: new("true")}
 	found, err := p.cloud.ELB.DescribeLoadBalancerAttributes(ctx, &elb.DescribeLoadBalancerAttributesInput{LoadBalancerArn: balancer})

@@ -147,8 +147,7 @@ const (
 )
 
 // leftover is something that the provider made and lost sight of, because it was
-// cut off between two calls or a reply was lost. Nothing uses it: AWS would
-// refuse to delete it otherwise.
+// cut off between two calls, a reply was lost or a request landed late. Nothing uses it.
 type leftover struct {
 	Kind string `json:"kind"`
 	ID   string `json:"id"`
@@ -218,8 +217,18 @@ func blockingLeftovers(built account.Built, vpc string) []leftover {
 
 // allLeftovers is for a cluster whose network is finished.
 func allLeftovers(built account.Built, vpc string) []leftover {
-	return slices.Concat(blockingLeftovers(built, vpc),
+	freed := map[string]bool{}
+	secondGateways := madeByProvider(built, func(g account.Own[types.NatGateway]) bool {
+		second := !g.Used && slices.ContainsFunc(account.Select[types.NatGateway](built), func(other account.Own[types.NatGateway]) bool {
+			return other.Used && lo.FromPtr(other.Facts.SubnetId) == lo.FromPtr(g.Facts.SubnetId)
+		})
+		for _, address := range g.Facts.NatGatewayAddresses {
+			freed[lo.FromPtr(address.AllocationId)] = second
+		}
+		return second
+	})
+	return slices.Concat(blockingLeftovers(built, vpc), secondGateways,
 		madeByProvider(built, unused[types.RouteTable]),
-		madeByProvider(built, unused[types.Address]),
+		madeByProvider(built, func(a account.Own[types.Address]) bool { return !a.Used || freed[a.ID] }),
 		madeByProvider(built, func(g account.Own[elbtypes.TargetGroup]) bool { return g.VPC == vpc && !g.Used }))
 }

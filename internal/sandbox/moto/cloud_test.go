@@ -91,6 +91,11 @@ func TestMotoBehavesAsAWS(t *testing.T) {
 		must(c.MakePrivateZone(ctx, vpc, "twice.test"))
 		_, err = c.MakePrivateZone(ctx, vpc, "twice.test")
 		wantCode(t, err, "ConflictingDomainExists")
+		table := must(c.EC2.CreateRouteTable(ctx, &ec2.CreateRouteTableInput{VpcId: &vpc.ID})).RouteTable.RouteTableId
+		endpoint := ec2.CreateVpcEndpointInput{VpcId: &vpc.ID, ServiceName: new("com.amazonaws.us-east-1.s3"), RouteTableIds: []string{*table}}
+		must(c.EC2.CreateVpcEndpoint(ctx, new(endpoint)))
+		_, err = c.EC2.CreateVpcEndpoint(ctx, new(endpoint))
+		wantCode(t, err, "RouteAlreadyExists")
 	})
 
 	t.Run("an action that moto lacks is refused", func(t *testing.T) {

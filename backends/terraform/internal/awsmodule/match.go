@@ -193,7 +193,7 @@ func (m matcher) network() string {
 		parent := keyed(lo.Ternary[state.Address](gateway.ServesBootstrap, "module.bootstrap_nat", "module.nat"), name)
 		add(m, parent+".aws_eip.this", named[types.Address](m, gateway.Address), removable)
 		add(m, parent+".aws_nat_gateway.this", named[types.NatGateway](m, name), func(n aws.Own[types.NatGateway]) module.Object {
-			return module.Object{ID: n.ID, Pending: pending[string(n.Facts.State)]}
+			return module.Object{ID: n.ID, Pending: pending[string(n.Facts.State)], Used: n.Used, Remove: n.Remove}
 		})
 		m.defaultRoute(parent+".aws_route.this", tables[gateway.RouteTable])
 	}

@@ -126,6 +126,8 @@ type Failure struct {
 	// Address is the resource that failed, if one did.
 	Address state.Address
 	Reason  string
+	// Adoptable is set if the cloud holds a sound resource for the address all the same.
+	Adoptable bool
 }
 
 var (
@@ -157,7 +159,7 @@ func (f *Failure) Error() string {
 
 // Passing reports whether another attempt may succeed with nothing changed.
 func (f *Failure) Passing() bool {
-	return LockIn(f) == nil && !permanent.MatchString(f.Reason) && passing.MatchString(f.Reason)
+	return LockIn(f) == nil && !permanent.MatchString(f.Reason) && (f.Adoptable || passing.MatchString(f.Reason))
 }
 
 // LacksProvider reports whether init failed since it could not get a provider.

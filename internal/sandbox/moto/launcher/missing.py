@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from moto.core.responses import BaseResponse
+from moto.ec2.exceptions import EC2ClientError
 from moto.ec2.models import EC2Backend
 from moto.ec2.models.amis import Ami
 from moto.ec2.models.instances import Instance
@@ -157,7 +158,11 @@ def unknown_actions(original: Any, self: Any) -> Any:
 
 @around(EC2Backend, "create_vpc_endpoint")
 def gateway_by_default(original: Any, self: Any, **named: Any) -> Any:
-    """An endpoint of no stated type is a gateway. Without one, moto cannot delete it."""
+    """An endpoint of no stated type is a gateway, and a route table takes one for each service."""
+    for other in self.vpc_end_points.values():
+        taken = set(other.route_table_ids or ()) & set(named["route_table_ids"] or ())
+        if taken and other.service_name == named["service_name"]:
+            raise EC2ClientError("RouteAlreadyExists", f"route table {taken.pop()} already has a route to that service")
     return original(self, **{**named, "endpoint_type": named.get("endpoint_type") or "Gateway"})
 
 
