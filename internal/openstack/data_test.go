@@ -106,6 +106,9 @@ func TestDataOutlivesTheCluster(t *testing.T) {
 			Kind: KindVolume, ID: "always-root", Name: testID + "-master-3", Reason: "volume-snapshot other-snapshot stays, and needs it",
 			Size: "25 GiB", Command: "openstack --os-cloud 'my cloud' volume delete always-root", Always: true,
 		}, first(state.Kept, func(k model.Kept) bool { return k.ID == "always-root" }))
+		quick, err := c.Observe(t.Context(), sweep.Quick)
+		noError(t, err)
+		wantEqual(t, 0, len(sweep.Policy{}.State(quick).Resources))
 		listed, err := c.clusters(t.Context())
 		noError(t, err)
 		wantEqual(t, cloud.Summary{InfraID: testID, DataOnly: true}, listed[0])

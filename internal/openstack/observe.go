@@ -286,12 +286,12 @@ func (s *Session) clusters(ctx context.Context) ([]cloud.Summary, error) {
 	allImages := func(ctx context.Context) ([]images.Image, error) { return s.projectImages(ctx, url.Values{}) }
 	var marked [4][]object
 	err := h.look(ctx, []lookup{
-		{KindServer, h.listServers}, {KindVolume, h.listVolumes}, {kindSnapshot, h.listSnapshots}, {kindBackup, h.listBackups},
+		{KindServer, h.listServers}, {KindVolume, h.listVolumes}, {kindBackup, h.listBackups},
 		{KindFloatingIP, h.listFloatingIPs}, {kindContainer, h.listContainers}, {kindShare, h.listShares},
 		{KindImage, parallel.Into(&h.images, allImages)},
 		objects(&marked[0], marks, networks()), objects(&marked[1], marks, routers()),
 		objects(&marked[2], marks, securityGroups()), objects(&marked[3], marks, ports()),
-	})
+	}, []lookup{{kindSnapshot, h.listSnapshots}})
 	// A count of machines that nobody could see would be false.
 	if err = cmp.Or(err, h.denied[KindServer]); err != nil {
 		return nil, err

@@ -142,10 +142,15 @@ func (s *Session) listManila(ctx context.Context, kind string, query url.Values)
 	}
 }
 
-// listShares lists snapshots only in full, and only if some cluster has a share.
+// wasToGo reports whether a destroy has recorded that the cluster gave the data up.
+func wasToGo(s stored) bool { return s.Metadata[sweep.AnswerTag] != "" }
+
+// listShares lists snapshots only if some cluster has a share, and in the quick
+// scope only if one of them may be why a destroy has left it.
 func (h *observation) listShares(ctx context.Context) (err error) {
 	h.shares, err = h.listManila(ctx, "shares", h.quickly(h.withMetadata(manilaDriverKey))[0])
-	if h.scope == sweep.Quick || !slices.ContainsFunc(h.shares, func(s stored) bool { return s.Metadata[manilaDriverKey] != "" }) {
+	matters := func(s stored) bool { return s.Metadata[manilaDriverKey] != "" && (h.scope == sweep.Full || wasToGo(s)) }
+	if !slices.ContainsFunc(h.shares, matters) {
 		return err
 	}
 	h.shareSnapshots, err = h.listManila(ctx, "snapshots", url.Values{})

@@ -45,10 +45,12 @@ func (h *observation) addAttachedVolumes(ctx context.Context) error {
 	return err
 }
 
-// listSnapshots is quick by asking only about the bootstrap machine's disk. One that
-// stays for a snapshot would otherwise count as a bootstrap set that is yet to go.
+// listSnapshots is quick by asking only about volumes that a teardown has left. One
+// that stays for a snapshot would otherwise count as yet to go. It runs after listVolumes.
 func (h *observation) listSnapshots(ctx context.Context) (err error) {
-	left := filter(h.volumes, func(v volume) bool { return h.inBootstrapSet(v.Name) && len(v.Attachments) == 0 })
+	left := filter(h.volumes, func(v volume) bool {
+		return len(v.Attachments) == 0 && (h.inBootstrapSet(v.Name) || h.isMachineDisk(v) || wasToGo(v))
+	})
 	queries := h.quickly(mapped(left, func(v volume) url.Values { return url.Values{"volume_id": {v.ID}} })...)
 	h.snapshots, err = listAny(ctx, h.volume, "snapshots/detail", "snapshots", queries, storedID)
 	return err
