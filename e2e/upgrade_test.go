@@ -103,11 +103,13 @@ func TestUpgrade(t *testing.T) {
 		t.Skipf("this needs a clone whose history has %s: %v: %s", earlierCommit, err, output)
 	}
 	const stored, bucket = "capi-aws", "team-state"
+	// A build that was cut off is the phase that leans most on the backend's data.
+	const everywhere = "provisioning"
 	for _, p := range pairs() {
 		for _, phase := range upgradePhases {
 			name := p.String() + "/" + phase.name
 			sharedState := name == "terraform-aws/provisioning"
-			if os.Getenv("E2E_FULL") == "" && p.String() != stored {
+			if os.Getenv("E2E_FULL") == "" && p.String() != stored && phase.name != everywhere {
 				continue
 			}
 			t.Run(name, func(t *testing.T) {
