@@ -31,6 +31,7 @@ require (
 	github.com/mitchellh/go-wordwrap v1.0.1
 	github.com/pkg/sftp v1.13.12
 	github.com/rogpeppe/go-internal v1.16.0
+	github.com/samber/lo v1.53.0
 	github.com/urfave/cli/v2 v2.27.7
 	github.com/vincent-petithory/dataurl v1.0.0
 	golang.org/x/crypto v0.60.0
@@ -41,11 +42,6 @@ require (
 	sigs.k8s.io/cluster-api v1.13.4
 	sigs.k8s.io/controller-runtime v0.23.3
 	sigs.k8s.io/yaml v1.6.0
-)
-
-require (
-	github.com/samber/lo v1.53.0
-	k8s.io/apiextensions-apiserver v0.35.4 // indirect
 )
 
 require (
@@ -109,6 +105,7 @@ require (
 	golang.org/x/mod v0.42.0
 	gopkg.in/yaml.v2 v2.4.0 // indirect
 	k8s.io/api v0.35.4
+	k8s.io/apiextensions-apiserver v0.35.4 // indirect
 	k8s.io/apimachinery v0.35.4
 	k8s.io/component-base v0.35.4 // indirect
 	k8s.io/klog/v2 v2.130.1
