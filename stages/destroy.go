@@ -156,7 +156,7 @@ func (r *run) checkPlace(session *collection.Session, options DestroyOptions) er
 		return nil
 	}
 	if place, err := session.Place(); place != "" || err != nil {
-		return nil
+		return nil //nolint:nilerr // the run was given a place, and locking it reports the error
 	}
 	if record := r.record; record.Backend == options.BuildsAlone && !record.Destroying && !r.journal.Provisioned() {
 		return model.Refuse("the cloud says that the management cluster at %s is still building cluster %s, and would do so again; "+

@@ -86,7 +86,7 @@ func testData(a account) {
 	theirMachine := a.launch(elsewhere.Private[0].ID, nil, tags{"team": "web"}).InstanceId
 	s := a.build(sample.Options{Name: "data", ControlPlanes: 1})
 	check(s.cloud.Mark(a.ctx, model.MarkProvisioned))
-	id, master, owned := s.d.InfraID, s.id("master-0"), tags(OwnedTags(s.d, ""))
+	id, master, owned := s.d.InfraID, s.id("master-0"), OwnedTags(s.d, "")
 	with := func(key, value string) tags { return tags{ClusterTag(id): Owned, key: value} }
 	subnet := s.subnet(s.d.AWS.ControlPlane[0].Subnet)
 
@@ -184,7 +184,7 @@ func testData(a account) {
 func testFileSystemsInAnExistingVPC(a account) {
 	vpc := must(a.MakeVPC(a.ctx, a.Region+"a"))
 	s := a.build(sample.Options{Name: "guest", Subnets: append(vpc.Private, vpc.Public...), ControlPlanes: 1})
-	owned, subnet := tags(OwnedTags(s.d, "")), vpc.Private[0].ID
+	owned, subnet := OwnedTags(s.d, ""), vpc.Private[0].ID
 	apart := s.makeFileSystem(owned, subnet, a.makeGroup(vpc.ID, "nfs", tags{"team": "web"}))
 	pinning, common := s.makeFileSystem(owned, subnet, s.id("lb")), s.makeFileSystem(owned, subnet, s.id("node"))
 	theirs := s.makeAccessPoint(common, tags{ClusterTag("next-aaaaa"): Owned})
@@ -268,7 +268,7 @@ func testWrongAccount(a account) {
 // Only a role and a restored volume are found, and neither tells the region.
 func testWrongRegionWithoutAZone(a account) {
 	s := a.describe(sample.Options{Name: "roles"})
-	owned := tags(OwnedTags(s.d, ""))
+	owned := OwnedTags(s.d, "")
 	a.makeProfile(s.d.InfraID+"-master-profile", s.d.InfraID+"-master-role", owned)
 	a.launch(must(a.MakeVPC(a.ctx, a.Region+"a")).Private[0].ID, nil, owned)
 	wrong := s.bareID()

@@ -181,8 +181,8 @@ func (b *builder) describeAWS() {
 		Workers:         []WorkerSet{},
 	}
 	b.describeVPC()
-	groups := lo.Ternary(b.Generation == UpTo415, b.awsGroupsUpTo415(), b.awsGroupsFrom416())
-	b.AWS.SecurityGroups = append(groups, b.bootstrapGroup(b.name(bootstrapSSHGroup), b.External))
+	b.AWS.SecurityGroups = lo.Ternary(b.Generation == UpTo415, b.awsGroupsUpTo415(), b.awsGroupsFrom416())
+	b.AWS.SecurityGroups = append(b.AWS.SecurityGroups, b.bootstrapGroup(b.name(bootstrapSSHGroup), b.External))
 	b.AWS.LoadBalancers = b.loadBalancers()
 	b.describeDNS()
 	b.describeInstances(machines)
