@@ -99,8 +99,8 @@ func Start(ctx context.Context, config Config) (*Plane, error) {
 		if err = p.startAPI(ctx, port); !process.LostPort(err) || attempt == portAttempts {
 			break
 		}
-		if p.stopAPI(); port != 0 {
-			config.Log.Warn("a port of the management plane was taken; copies of its kubeconfig must be renewed")
+		if p.stopAPI(); port != 0 && strings.Contains(err.Error(), loopback(port)) {
+			config.Log.Warn("the management plane's port was taken; copies of its kubeconfig must be renewed")
 			port = 0
 		}
 	}

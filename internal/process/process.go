@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
@@ -267,19 +268,24 @@ func EnvWithout(prefixes ...string) []string {
 	})
 }
 
+// These ports lie below those that the system gives to outgoing connections, any
+// of which could take a plane's port while it restarts.
+const firstPort, portCount = 20000, 10000
+
 // FreePorts returns n different loopback ports that were free a moment ago.
 // Another program can take one first: see LostPort.
-func FreePorts(n int) ([]int, error) {
-	ports := make([]int, n)
-	for i := range ports {
-		listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-		if err != nil {
-			return nil, fmt.Errorf("find a free port on 127.0.0.1: %w", err)
+func FreePorts(n int) (ports []int, err error) {
+	for _, offset := range rand.Perm(portCount) {
+		var listener net.Listener
+		if listener, err = net.Listen("tcp", fmt.Sprint("127.0.0.1:", firstPort+offset)); err != nil {
+			continue
 		}
 		defer listener.Close()
-		ports[i] = int(listener.Addr().(*net.TCPAddr).AddrPort().Port())
+		if ports = append(ports, firstPort+offset); len(ports) == n {
+			return ports, nil
+		}
 	}
-	return ports, nil
+	return nil, fmt.Errorf("find a free port on 127.0.0.1: %w", err)
 }
 
 // LostPort reports whether a child's last lines say that its port was taken.

@@ -112,3 +112,11 @@ func TestEnvWithout(t *testing.T) {
 		t.Errorf("got %q", env)
 	}
 }
+
+func TestFreePortsAreNotThoseOfOutgoingConnections(t *testing.T) {
+	const lowestEphemeral = 32768 // Linux's; macOS begins higher
+	ports, err := FreePorts(50)
+	if slices.Sort(ports); err != nil || len(slices.Compact(ports)) != 50 || ports[49] >= lowestEphemeral {
+		t.Errorf("got %v, %v", ports, err)
+	}
+}
