@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -181,6 +182,31 @@ func (s *recordStore) testRaces() {
 	})
 }
 
+// Calls that are in the cloud at the same time meet its database's own races.
+func (s *recordStore) testOverlaps() {
+	for round := range numberFromEnv(s.t, "OVERLAP_ROUNDS", 3) {
+		revision := ""
+		if round > 0 {
+			revision = s.create("released")
+		}
+		var winners atomic.Int32
+		var rivals sync.WaitGroup
+		for _, run := range []string{"a", "b", "c"} {
+			rivals.Go(func() {
+				if _, err := s.cloud.WriteRecord(s.t.Context(), model.Record{Claim: model.Claim{Run: run}}, revision); err == nil {
+					winners.Add(1)
+				} else {
+					s.want(err, model.ErrConflict)
+				}
+			})
+		}
+		if rivals.Wait(); winners.Load() != 1 {
+			s.t.Errorf("round %d: %d of three runs took the claim", round, winners.Load())
+		}
+		noError(s.t, s.remove(s.read().Revision))
+	}
+}
+
 func isRecord(r sandbox.Resource) bool { return strings.HasSuffix(r.Name, "-provisioner") }
 
 // What a kill leaves is cleared by a deletion alone, and does not hinder a new record.
@@ -218,6 +244,7 @@ func TestRecordOnOpenStack(t *testing.T) {
 	s := newRecordStore(t, startOpenStack(t))
 	s.testRevisions()
 	s.testRaces()
+	s.testOverlaps()
 	s.testKills()
 	s.testRefusal("POST security-groups", http.StatusConflict, "OverQuota")
 	s.testRefusal("POST security-groups", http.StatusForbidden, "PolicyNotAuthorized")

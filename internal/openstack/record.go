@@ -60,6 +60,8 @@ func (c *Cloud) WriteRecord(ctx context.Context, record model.Record, revision s
 	if err != nil {
 		return "", c.recordFailure("write", err)
 	}
+	var sent time.Time
+	var former model.Record
 	err = c.onRecordGroups(ctx, func(current *recordGroup, others []recordGroup) (err error) {
 		switch {
 		case current == nil && revision == "":
@@ -70,11 +72,29 @@ func (c *Cloud) WriteRecord(ctx context.Context, record model.Record, revision s
 		if err != nil {
 			return err
 		}
+		former, _, _ = decodeRecord(current.Description) // what cannot be read holds no claim of ours
 		current.Description = description
-		written = current.revision()
+		written, sent = current.revision(), time.Now()
 		return c.ifUnchanged(ctx, http.MethodPut, *current, fields{"security_group": fields{"description": description}})
 	})
+	if run := record.Claim.Run; err == nil && run != "" && run != former.Claim.Run {
+		err = c.confirm(ctx, written, time.Since(sent))
+	}
 	return lo.Ternary(err == nil, written, ""), c.recordFailure("write", err)
+}
+
+// confirm looks again at a claim that was just taken. Of two writes that overlap,
+// Neutron repeats the second half a second later without its condition, so both
+// succeed and the last one holds. The pause grows with the time that ours took.
+func (c *Cloud) confirm(ctx context.Context, revision string, took time.Duration) error {
+	if err := poll.Sleep(ctx, 4*c.pace+min(2*took, 40*c.pace)); err != nil {
+		return err
+	}
+	current, _, err := c.recordGroups(ctx)
+	if err == nil && (current == nil || current.revision() != revision) {
+		return model.ErrConflict
+	}
+	return err
 }
 
 // DeleteRecord removes the given revision, and the candidates that are left.
@@ -171,8 +191,8 @@ func (c *Cloud) deleteGroups(ctx context.Context, groups []recordGroup) error {
 	return nil
 }
 
-// ifUnchanged acts on a group only if it is as it was listed. A Neutron without
-// the extension revision-if-match ignores the condition.
+// ifUnchanged acts on a group only if it is as it was listed. Neutron ignores the
+// condition without the extension revision-if-match, and may for calls that overlap.
 func (c *Cloud) ifUnchanged(ctx context.Context, method string, g recordGroup, body any) error {
 	options := anySuccess(body, nil)
 	if g.Number != nil {

@@ -88,6 +88,22 @@ func TestOneOfThreeMakersOfTheRecordWinsInAnyOrderOfCalls(t *testing.T) {
 	}
 }
 
+func TestAClaimThatAnOverlappingWriteReplacesIsNotTaken(t *testing.T) {
+	f := newFake(t)
+	c := f.open()
+	f.add(groupsPath, `{"id": "record", "name": "$ID-provisioner", "tags": ["$TAG"], "description": "v1,one,,,false,,,0,"}`)
+	stored, err := c.ReadRecord(t.Context())
+	noError(t, err)
+	f.intercept = func(_ string, w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
+		if serve(w, r); r.Method == http.MethodPut {
+			f.stored[groupsPath][0]["description"] = "v1,one,,,false,elsewhere,theirs,0,"
+		}
+	}
+	if _, err = c.WriteRecord(t.Context(), model.Record{Claim: model.Claim{Run: "ours"}}, stored.Revision); !errors.Is(err, model.ErrConflict) {
+		t.Errorf("got %v, want a conflict", err)
+	}
+}
+
 func TestAStaleRevisionIsRefusedWhereNeutronKeepsNone(t *testing.T) {
 	f := newFake(t)
 	c := f.open()
