@@ -6,11 +6,14 @@ import (
 	"encoding/json"
 	"maps"
 	"net/http"
+	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 
 	"provisioner/backends"
 	"provisioner/internal/sandbox/faults"
+	"provisioner/internal/sandbox/moto"
 )
 
 type plannedResource struct{ Action, Kind, Name, Detail string }
@@ -92,4 +95,11 @@ func TestPlanListsWhatApplyMakesOnOpenStack(t *testing.T) {
 	s.applyAsPlanned()
 	s.run(0, "destroy")
 	s.wantCloud(before, "after destroy")
+}
+
+func TestPlanDoesNotBelieveAnotherClustersJournal(t *testing.T) {
+	t.Parallel()
+	s := newWorld(t, startAWS(t, moto.Options{}), "").newSite(smallCluster())
+	noError(t, os.CopyFS(s.dir, os.DirFS(filepath.Join("..", "testdata", "v1", "up"))))
+	s.refused([]string{"plan"}, "records of cluster "+pairInfraID, s.InfraID)
 }
