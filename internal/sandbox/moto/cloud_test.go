@@ -96,6 +96,13 @@ func TestMotoBehavesAsAWS(t *testing.T) {
 		must(c.EC2.CreateVpcEndpoint(ctx, new(endpoint)))
 		_, err = c.EC2.CreateVpcEndpoint(ctx, new(endpoint))
 		wantCode(t, err, "RouteAlreadyExists")
+		nat := must(c.EC2.DescribeNatGateways(ctx, nil)).NatGateways[0]
+		interfaces := len(must(c.EC2.DescribeNetworkInterfaces(ctx, nil)).NetworkInterfaces)
+		twin := must(c.EC2.CreateNatGateway(ctx, &ec2.CreateNatGatewayInput{SubnetId: nat.SubnetId, AllocationId: nat.NatGatewayAddresses[0].AllocationId}))
+		nat = must(c.EC2.DescribeNatGateways(ctx, &ec2.DescribeNatGatewaysInput{NatGatewayIds: []string{*twin.NatGateway.NatGatewayId}})).NatGateways[0]
+		if nat.State != "failed" || nat.FailureCode == nil || len(must(c.EC2.DescribeNetworkInterfaces(ctx, nil)).NetworkInterfaces) != interfaces {
+			t.Errorf("a second gateway on one address is %s, or has kept an interface", nat.State)
+		}
 	})
 
 	t.Run("an action that moto lacks is refused", func(t *testing.T) {

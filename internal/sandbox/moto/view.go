@@ -31,7 +31,7 @@ func (c *Cloud) readNetwork(ctx context.Context) network {
 		tables:   must(c.EC2.DescribeRouteTables(ctx, nil)).RouteTables,
 		gateways: must(c.EC2.DescribeInternetGateways(ctx, nil)).InternetGateways,
 		nats: where(must(c.EC2.DescribeNatGateways(ctx, nil)).NatGateways,
-			func(nat ec2types.NatGateway) bool { return nat.State != ec2types.NatGatewayStateDeleted }),
+			func(nat ec2types.NatGateway) bool { return nat.State != "deleted" && nat.State != "failed" }), // AWS clears both away
 		groups: must(c.EC2.DescribeSecurityGroups(ctx, nil)).SecurityGroups,
 	}
 }

@@ -9,7 +9,7 @@ from moto.ec2.models import EC2Backend
 from moto.ec2.models.amis import Ami
 from moto.ec2.models.instances import Instance
 from moto.ec2.models.security_groups import SecurityGroupRule
-from moto.ec2.responses import security_groups
+from moto.ec2.responses import nat_gateways, security_groups
 from moto.ec2.responses.instances import InstanceResponse
 from moto.elbv2.exceptions import DuplicateListenerError, TargetGroupNotFoundError
 from moto.elbv2.models import ELBv2Backend, FakeTargetGroup
@@ -53,6 +53,24 @@ def balancer_without_groups(original: Any, self: Any, arn: str, *rest: Any) -> A
         if arn:
             return []
         raise
+
+
+nat_gateways.DESCRIBE_NAT_GATEWAYS_RESPONSE = nat_gateways.DESCRIBE_NAT_GATEWAYS_RESPONSE.replace(
+    "<state>",
+    """{% if nat_gateway.state == "failed" %}<failureCode>Resource.AlreadyAssociated</failureCode>
+    <failureMessage>the elastic IP is in use</failureMessage>{% endif %}<state>""",
+)
+
+
+@around(EC2Backend, "create_nat_gateway")
+def nat_fails_on_a_taken_address(original: Any, self: Any, allocation_id: str | None, **named: Any) -> Any:
+    """A NAT gateway whose address is in use is accepted, then fails, and holds no interface."""
+    taken = any(address.allocation_id == allocation_id and address.association_id for address in self.addresses)
+    gateway = original(self, allocation_id=None if taken else allocation_id, **named)
+    if taken:
+        self.enis.pop(gateway._eni.id)
+        gateway.state = "failed"
+    return gateway
 
 
 @around(EC2Backend, "delete_nat_gateway")
