@@ -53,7 +53,7 @@ func newTestBackend(t *testing.T, options Options) *Backend {
 // cluster, with a status, in a namespace that takes no new objects.
 func holding(t *testing.T, status kube.Fields) *Backend {
 	stored := kube.New(testPlatform{}.Kinds().Cluster, "guests", "demo-x7k2p", kube.Fields{"status": status})
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	return newTestBackend(t, serving(t, func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		list := kube.Fields{"apiVersion": "v1", "kind": "List", "items": []any{}}
 		switch last := path.Base(r.URL.Path); {
@@ -74,13 +74,18 @@ func holding(t *testing.T, status kube.Fields) *Backend {
 			_ = json.NewEncoder(w).Encode(list)
 		}
 	}))
+}
+
+// serving returns the options for a management cluster that answers so.
+func serving(t *testing.T, answer http.HandlerFunc) Options {
+	server := httptest.NewServer(answer)
 	t.Cleanup(server.Close)
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
 	text := fmt.Sprintf("{clusters: [{name: c, cluster: {server: %q}}], contexts: [{name: c, context: {cluster: c}}], current-context: c}", server.URL)
 	if err := os.WriteFile(kubeconfig, []byte("---\n"+text), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	return newTestBackend(t, Options{Kubeconfig: kubeconfig, Timeout: 2 * time.Second})
+	return Options{Kubeconfig: kubeconfig, Timeout: 2 * time.Second}
 }
 
 func failing(message string) kube.Fields {
