@@ -54,7 +54,6 @@ func newTestBackend(t *testing.T, options Options) *Backend {
 func holding(t *testing.T, status kube.Fields) *Backend {
 	stored := kube.New(testPlatform{}.Kinds().Cluster, "guests", "demo-x7k2p", kube.Fields{"status": status})
 	return newTestBackend(t, serving(t, func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Content-Type", "application/json")
 		list := kube.Fields{"apiVersion": "v1", "kind": "List", "items": []any{}}
 		switch last := path.Base(r.URL.Path); {
 		case r.URL.Query().Has("watch"):
@@ -76,9 +75,12 @@ func holding(t *testing.T, status kube.Fields) *Backend {
 	}))
 }
 
-// serving returns the options for a management cluster that answers so.
+// serving returns the options for a management cluster that answers so, in JSON.
 func serving(t *testing.T, answer http.HandlerFunc) Options {
-	server := httptest.NewServer(answer)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		answer(w, r)
+	}))
 	t.Cleanup(server.Close)
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
 	text := fmt.Sprintf("{clusters: [{name: c, cluster: {server: %q}}], contexts: [{name: c, context: {cluster: c}}], current-context: c}", server.URL)

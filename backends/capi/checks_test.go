@@ -7,12 +7,9 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"net/http/httptest"
 	"path"
 	"strings"
 	"testing"
-
-	"k8s.io/client-go/rest"
 
 	"provisioner/backends"
 	"provisioner/internal/kube"
@@ -36,8 +33,7 @@ func parse(t *testing.T, text string) []*Object {
 // names of those that it was asked to store.
 func among(t *testing.T, stored []*Object, readOnly bool) (*Backend, *[]string) {
 	var written []string
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Content-Type", "application/json")
+	b := newTestBackend(t, serving(t, func(w http.ResponseWriter, r *http.Request) {
 		switch found := named(stored, path.Base(r.URL.Path)); {
 		case r.Method != http.MethodGet && readOnly:
 			w.WriteHeader(http.StatusForbidden)
@@ -52,13 +48,9 @@ func among(t *testing.T, stored []*Object, readOnly bool) (*Backend, *[]string) 
 			_ = json.NewEncoder(w).Encode(found.Object)
 		}
 	}))
-	t.Cleanup(server.Close)
-	b := newTestBackend(t, Options{})
-	client, err := kube.NewClient(&rest.Config{Host: server.URL})
-	if err != nil {
+	if err := b.connectExternal(); err != nil {
 		t.Fatal(err)
 	}
-	b.client, b.namespace = client, ourNamespace
 	return b, &written
 }
 

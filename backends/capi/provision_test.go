@@ -23,7 +23,6 @@ import (
 func storing(t *testing.T) Options {
 	var objects sync.Map
 	return serving(t, func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Content-Type", "application/json")
 		key := r.URL.Path
 		if body, _ := io.ReadAll(r.Body); len(body) > 0 && r.Method != http.MethodDelete {
 			object, kind, err := scheme.Codecs.UniversalDeserializer().Decode(body, nil, nil)
